@@ -1,0 +1,71 @@
+"""Finds a clang for tinygrad's CPU backend, and keeps what it compiles apart from other machines' code."""
+
+import contextlib
+import functools
+import hashlib
+import importlib.util
+import os
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from extra import internals
+from extra.files import can_write, local_folder, replacing
+
+
+def _digest(text: bytes) -> str:
+    return hashlib.sha256(text).hexdigest()[:16]
+
+
+def _run(compiler: str, *flags: str) -> bytes:
+    """What the compiler makes of a one-line program for this CPU; nothing if it fails."""
+    machine = {"amd64": "x86_64", "aarch64": "arm64"}.get(platform.machine().lower(), platform.machine().lower())
+    target = [f"--target={machine}-none-unknown-elf", "-mcpu=native" if machine == "arm64" else "-march=native"]
+    command = [compiler, *flags, *target, "-ffreestanding", "-x", "c", "-", "-o", "-"]
+    try:
+        return subprocess.run(command, input=b"void f(void) {}", capture_output=True, check=True, timeout=60).stdout
+    except (OSError, subprocess.SubprocessError):
+        return b""
+
+
+def _zig_as_clang(zig: Path, folder: Path) -> str:
+    """tinygrad runs `CC` as one executable, and zig's clang is a subcommand, so a script stands between them."""
+    text = f'#!/bin/sh\nexec {shlex.quote(str(zig))} clang "$@"\n'.encode()
+    script = folder / f"zig-clang-{_digest(text)}"
+    with contextlib.suppress(OSError):
+        if not script.exists():
+            with replacing(script) as file:
+                file.write(text)
+                os.fchmod(file.fileno(), 0o755)
+    return str(script)
+
+
+def _candidates(folder: Path) -> Iterator[str]:
+    yield from filter(None, (shutil.which(name) for name in (os.environ.get("CC", ""), "clang")))
+    if (package := importlib.util.find_spec("ziglang")) and package.origin:
+        zig = Path(package.origin).with_name("zig")
+        yield _zig_as_clang(zig, folder)
+        yield _zig_as_clang(zig, local_folder())  # the cache may be mounted noexec
+
+
+@functools.cache
+def prepare() -> str | None:
+    """Sets tinygrad's compiler and compile cache, once. Returns the compiler, or None if none works."""
+    usual = Path(internals.compile_cache()).absolute()
+    folder = usual.parent if can_write(usual.parent) else local_folder()
+    compiler = next((found for found in _candidates(folder) if _run(found, "-c").startswith(b"\x7fELF")), None)
+    identity = platform.machine().encode()
+    if compiler:
+        internals.set_compiler(compiler)
+        # The predefined macros name the compiler's version and each CPU feature that it will use here.
+        identity += os.fsencode(os.path.realpath(compiler)) + _run(compiler, "-E", "-dM")
+    stem = re.sub(r"-[0-9a-f]{16}$", "", usual.stem)  # a parent process, perhaps on another machine, passed its own
+    cache = folder / f"{stem}-{_digest(identity)}.db"
+    if cache.exists() and not os.access(cache, os.W_OK):
+        cache = local_folder() / cache.name
+    internals.set_compile_cache(str(cache))
+    return compiler

@@ -1,0 +1,23 @@
+"""The errors that a user can put right. Each message gives the cause and the remedy."""
+
+__all__ = ["BackendError", "DatasetError", "TinyfeedError", "TrainingError", "UsageError"]
+
+
+class TinyfeedError(Exception):
+    """The base of them all. The commands print these without a traceback."""
+
+
+class DatasetError(TinyfeedError):
+    """Data is absent, damaged or not what was asked for."""
+
+
+class BackendError(TinyfeedError, RuntimeError):
+    """The device or the compiler that was asked for cannot be used."""
+
+
+class TrainingError(TinyfeedError, RuntimeError):
+    """A run could not go on, or a saved one could not be opened."""
+
+
+class UsageError(TinyfeedError, ValueError):
+    """An argument, a flag or a variable has a value that cannot work."""
