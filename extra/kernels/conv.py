@@ -1,0 +1,64 @@
+"""The convolution and its gradients."""
+
+import math
+from typing import NamedTuple
+
+from tinygrad import Tensor
+
+from extra.kernels.launch import WIDEST_PANEL, channels_first, channels_last, launch, round_up, sizes, supported
+from extra.kernels.norm import moments
+from extra.kernels.threads import pool
+from extra.kernels.window import Sizes, Window, window
+
+# Pixels that a tile of the weight gradient sums before it is added to memory. More would push a block out of L2.
+BLOCK_PIXELS = 256
+TILE_ROWS = 6  # ROWS of tile.h
+
+
+class Settings(NamedTuple):
+    window: Window
+    filters: int
+    backward: bool
+    has_bias: bool
+
+
+def _convolve(settings: Settings, source: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    w, filters = settings.window, settings.filters
+    depth, columns = (filters, w.channels) if settings.backward else (w.channels, filters)
+    return launch(
+        "conv",
+        [w.input_shape if settings.backward else w.output_shape(filters)],
+        [source, weight, bias],
+        settings,
+        scratch=w.y.taps * w.x.taps * depth * round_up(columns, WIDEST_PANEL),
+        gradient=None if settings.backward else _gradient,
+    )[0]
+
+
+def _weight_gradient(w: Window, filters: int, x: Tensor, dy: Tensor) -> Tensor:
+    shape, pixels = (filters, w.channels, w.y.taps, w.x.taps), w.y.outputs * w.x.outputs
+    shares, block = min(w.images, 2 * pool().threads), math.ceil(BLOCK_PIXELS / pixels)
+    total = round_up(filters, WIDEST_PANEL) * math.prod(shape[1:])
+    packed = block * (pixels * WIDEST_PANEL + w.y.inputs * w.x.inputs * round_up(w.channels, TILE_ROWS))
+    share_size = round_up(total + packed, WIDEST_PANEL)
+    settings = (w, filters, shares, block, share_size)
+    return launch("conv_weight_grad", [shape], [x, dy], settings, scratch=shares * share_size)[0]
+
+
+def _gradient(settings: Settings, dy: Tensor, x: Tensor, weight: Tensor, _: Tensor) -> list[Tensor | None]:
+    dx = _convolve(settings._replace(backward=True, has_bias=False), dy, weight, weight)
+    dbias = moments(dy)[0] * math.prod(sizes(dy)[:-1]) if settings.has_bias else None
+    return [dx, _weight_gradient(settings.window, settings.filters, x, dy), dbias]
+
+
+def conv2d(
+    x: Tensor, weight: Tensor, bias: Tensor | None, groups: int, stride: Sizes, dilation: Sizes, padding: Sizes
+) -> Tensor | None:
+    """What `Tensor.conv2d` gives, or None where we have no kernel."""
+    if groups != 1 or not supported(x, weight, bias):
+        return None
+    w, filters = window(sizes(x), sizes(weight)[2:], stride, dilation, padding), sizes(weight)[0]
+    if w is None or weight.shape[1] != w.channels or (bias is not None and bias.shape != (filters,)):
+        return None
+    settings = Settings(w, filters, backward=False, has_bias=bias is not None)
+    return channels_first(_convolve(settings, channels_last(x), weight, weight if bias is None else bias))

@@ -1,0 +1,39 @@
+// The thread pool. A kernel splits its work into numbered tasks, which the caller and the workers claim one by one.
+// What a task computes never depends on the thread that runs it, so results do not depend on timing.
+typedef void (*task_fn)(const void *job, long task);
+
+typedef struct {
+  // Filled in by threads.py. There is no libc to link, so its functions come as pointers.
+  long stop, threads, read_end, write_end;
+  long (*read)(int, void *, unsigned long);
+  long (*write)(int, const void *, unsigned long);
+  int (*yield)(void);
+  // The job in hand. It cannot change while one of its tasks is unfinished.
+  task_fn run;
+  const void *job;
+  long tasks, unclaimed, unfinished, sleepers;
+} pool;
+
+#define ATOMIC(operation, ...) __atomic_##operation(__VA_ARGS__, __ATOMIC_SEQ_CST)
+
+// Runs tasks until none is left to claim. Returns whether it ran any.
+static inline int work(pool *p) {
+  int worked = 0;
+  for (long left; (left = ATOMIC(load_n, &p->unclaimed)) > 0;) {
+    if (!ATOMIC(compare_exchange_n, &p->unclaimed, &left, left - 1, 0, __ATOMIC_SEQ_CST)) continue;
+    p->run(p->job, p->tasks - left);
+    ATOMIC(fetch_sub, &p->unfinished, 1);
+    worked = 1;
+  }
+  return worked;
+}
+
+static __attribute__((noinline, unused)) void parallel(pool *p, task_fn run, const void *job, long tasks) {
+  if (tasks == 1) return run(job, 0);
+  p->run = run, p->job = job, p->tasks = p->unfinished = tasks;
+  ATOMIC(store_n, &p->unclaimed, tasks);
+  char token = 0;
+  for (long asleep = ATOMIC(exchange_n, &p->sleepers, 0); asleep > 0; asleep--) p->write(p->write_end, &token, 1);
+  work(p);
+  while (ATOMIC(load_n, &p->unfinished)) p->yield();
+}

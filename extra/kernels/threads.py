@@ -1,0 +1,41 @@
+"""Starts and stops the threads of the pool in threads.h."""
+
+import atexit
+import ctypes
+import functools
+import os
+import threading
+
+from extra.kernels.program import load_function
+from extra.limits import usable_cores
+
+
+class Pool:
+    """The caller of a kernel works too, so there is one worker fewer than there are cores."""
+
+    def __init__(self, threads: int) -> None:
+        libc = ctypes.CDLL(None)
+        functions = [ctypes.cast(f, ctypes.c_void_p).value for f in (libc.read, libc.write, libc.sched_yield)]
+        read_end, self._write_end = os.pipe()  # an idle worker sleeps in a read of this
+        self._state = (ctypes.c_int64 * 13)(0, threads, read_end, self._write_end, *functions)  # the C struct `pool`
+        self.threads, self.address = threads, ctypes.addressof(self._state)
+        self._work = load_function("worker")
+        self._workers = [
+            threading.Thread(target=self._work, args=(ctypes.byref(self._state),), name="tinyfeed-kernels", daemon=True)
+            for _ in range(threads - 1)
+        ]
+        for worker in self._workers:
+            worker.start()
+        atexit.register(self._stop)
+
+    def _stop(self) -> None:
+        """Ends the workers before the interpreter unmaps their code. Kernels still run afterwards, on one thread."""
+        self._state[0] = 1
+        os.write(self._write_end, bytes(len(self._workers)))
+        for worker in self._workers:
+            worker.join()
+
+
+@functools.cache
+def pool() -> Pool:
+    return Pool(usable_cores())

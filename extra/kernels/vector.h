@@ -1,0 +1,67 @@
+// The vector type and the few helpers that every kernel uses. Only these two numbers depend on the instruction set.
+//   LANES    floats in a vector register
+//   VECTORS  the width, in vectors, of a product's tile (see tile.h)
+#ifndef LANES
+#if defined(__AVX512F__)
+#define LANES 16
+#define VECTORS 4
+#elif defined(__AVX__)
+#define LANES 8
+#define VECTORS 2
+#elif defined(__aarch64__)
+#define LANES 4
+#define VECTORS 4
+#else
+#define LANES 4
+#define VECTORS 2
+#endif
+#endif
+
+#pragma STDC FP_CONTRACT ON
+
+// Without min_vector_width, clang may split a 512-bit vector in two.
+#define WIDE __attribute__((min_vector_width(LANES * 32)))
+#define INLINE static inline __attribute__((always_inline)) WIDE
+#define FUNCTION static __attribute__((noinline)) WIDE
+#define UNROLLED(i, n) _Pragma("unroll") for (int i = 0; i < (n); i++)
+#define PLAIN_LOOP _Pragma("clang loop unroll(disable) vectorize(disable)")
+
+typedef float vec __attribute__((vector_size(LANES * 4), aligned(4), may_alias));
+typedef int mask __attribute__((vector_size(LANES * 4), aligned(4)));
+
+INLINE long min(long a, long b) { return a < b ? a : b; }
+INLINE long max(long a, long b) { return a > b ? a : b; }
+INLINE long ceil_div(long a, long b) { return (a + b - 1) / b; }
+INLINE long round_up(long a, long b) { return ceil_div(a, b) * b; }
+
+INLINE vec splat(float value) { return value - (vec){0}; }
+INLINE vec where(mask test, vec yes, vec no) { return (vec)((test & (mask)yes) | (~test & (mask)no)); }
+
+// Copies n < LANES floats, in at most one move for each bit of n.
+INLINE void copy_few(float *to, const float *from, long n) {
+#define MOVE(size) \
+  if (size < LANES && n & size) __builtin_memcpy(to, from, size * 4), to += size, from += size;
+  MOVE(8) MOVE(4) MOVE(2) MOVE(1)
+#undef MOVE
+}
+
+// load and store touch only the `left` floats that remain in a row; the other lanes read as zero.
+INLINE vec load(const float *from, long left) {
+  if (__builtin_expect(left >= LANES, 1)) return *(const vec *)from;
+  vec part = {0};
+  copy_few((float *)&part, from, left);
+  return part;
+}
+
+INLINE void store(float *to, vec value, long left) {
+  if (__builtin_expect(left >= LANES, 1)) {
+    *(vec *)to = value;
+  } else {
+    vec part = value;
+    copy_few(to, (const float *)&part, left);
+  }
+}
+
+INLINE void clear(float *to, long n) {
+  for (long i = 0; i < n; i += LANES) store(to + i, (vec){0}, n - i);
+}
