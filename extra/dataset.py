@@ -1,0 +1,66 @@
+"""The record that `load` returns and `fit` takes."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+__all__ = ["Dataset", "Split"]
+
+Array = NDArray[Any]
+SPLITS = ("train", "val", "test")
+
+
+class Split(NamedTuple):
+    """Images as NCHW, and their labels as int64."""
+
+    x: Array
+    y: Array
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Dataset:
+    """A set's splits, as read-only memory maps, and what is known of it.
+
+    `mean` and `std` are per channel, of the first split there is, and on the 0..1 scale for uint8 images.
+    `fingerprint` is a hash of the images and labels: it is the same wherever and in whichever format they lay.
+    """
+
+    name: str
+    train: Split | None
+    val: Split | None
+    test: Split | None
+    classes: tuple[str, ...]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    fingerprint: str
+
+    @property
+    def splits(self) -> dict[str, Split]:
+        """Those that the set has, by name."""
+        return {name: split for name in SPLITS if (split := getattr(self, name)) is not None}
+
+    def __repr__(self) -> str:
+        splits = "".join(f"{name}={split.x.dtype}{list(split.x.shape)}, " for name, split in self.splits.items())
+        return f"Dataset({self.name!r}, {splits}{len(self.classes)} classes)"
+
+
+def rows_per_chunk(x: Array, size: int = 1 << 22) -> int:
+    """How many rows of `x` hold about `size` values: the unit in which large arrays are passed through memory."""
+    return max(1, size // max(1, math.prod(x.shape[1:])))
+
+
+def channel_statistics(x: Array) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """Each channel's mean and deviation over NCHW images, on the 0..1 scale for uint8."""
+    step, origin = rows_per_chunk(x, 1 << 17), x[:1].mean((0, 2, 3), np.float64)
+    total, squares = np.zeros((2, x.shape[1]))
+    for start in range(0, len(x), step):
+        centred = x[start : start + step].astype(np.float64)
+        centred -= origin[:, None, None]
+        total += np.einsum("nchw->c", centred)
+        squares += np.einsum("nchw,nchw->c", centred, centred)
+    count, scale = x.size // x.shape[1], 255 if x.dtype == np.uint8 else 1
+    deviation = np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0))
+    return tuple(((origin + total / count) / scale).tolist()), tuple((deviation / scale).tolist())

@@ -1,0 +1,124 @@
+"""The parts of the presets' net, which follows Keller Jordan's airbench (arXiv 2404.00498)."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from tinygrad import Tensor
+
+from extra import nn
+from extra.dataset import Array, rows_per_chunk
+
+__all__ = ["Block", "Head", "Net", "Whiten"]
+
+
+def _set(tensor: Tensor, values: Array) -> None:
+    tensor.replace(Tensor(values.astype(np.float32).reshape(tensor.shape), device=tensor.device))
+
+
+def _uniform(tensor: Tensor, rng: np.random.Generator) -> Array:
+    shape = tuple(map(int, tensor.shape))
+    return rng.uniform(-1, 1, shape) / math.sqrt(math.prod(shape[1:]))
+
+
+class Whiten:
+    """A frozen 2x2 convolution that decorrelates the patches of the training images, a trained bias, and GELU.
+
+    It has each of the 4 x `channels` directions with both signs, since GELU passes only one.
+    """
+
+    def __init__(self, channels: int) -> None:
+        self.arguments, self.width = (channels,), 8 * channels
+        self.conv = nn.Conv2d(channels, self.width, 2)
+        self.conv.weight.is_param_(False)
+
+    def initialize(self, rng: np.random.Generator, images: Array) -> None:
+        step, size = rows_per_chunk(images, 1 << 16), self.width // 2
+        moments = np.zeros((size, size))
+        for start in range(0, len(images), step):
+            windows = np.lib.stride_tricks.sliding_window_view(images[start : start + step], (2, 2), axis=(2, 3))
+            patches = windows.transpose(1, 4, 5, 0, 2, 3).reshape(size, -1)
+            moments += patches @ patches.T
+        values, vectors = np.linalg.eigh(moments / (len(images) * (images.shape[2] - 1) * (images.shape[3] - 1)))
+        filters = (vectors / np.sqrt(np.maximum(values, 0) + 5e-4)).T
+        _set(self.conv.weight, np.concatenate([filters, -filters]))
+        assert self.conv.bias is not None
+        _set(self.conv.bias, np.zeros(self.width))
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return nn.gelu(self.conv(x))
+
+
+class Block:
+    """3x3 convolution, 2x2 max-pool, BatchNorm, GELU, and then the same without the pool."""
+
+    def __init__(self, channels: int, width: int) -> None:
+        self.arguments = (channels, width)
+        self.conv1, self.conv2 = (nn.Conv2d(inputs, width, 3, padding=1, bias=False) for inputs in (channels, width))
+        self.norm1, self.norm2 = (nn.BatchNormGELU(width, eps=1e-12, momentum=0.4) for _ in range(2))
+        for norm in (self.norm1, self.norm2):
+            assert norm.weight is not None
+            norm.weight.is_param_(False)  # the next BatchNorm would undo most of a learnt scale
+
+    def initialize(self, rng: np.random.Generator, images: Array) -> None:
+        """The first filters start as the identity, so that the untrained net already passes its input on."""
+        for conv in (self.conv1, self.conv2):
+            weight = _uniform(conv.weight, rng)
+            passed = np.arange(min(weight.shape[:2]))
+            weight[passed] = 0
+            weight[passed, passed, 1, 1] = 1
+            _set(conv.weight, weight)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.norm2(self.conv2(self.norm1(nn.max_pool2d(self.conv1(x)))))
+
+
+class Head:
+    """Each channel's maximum over the map, then a linear layer whose logits are divided by the width."""
+
+    def __init__(self, width: int, classes: int) -> None:
+        self.arguments = (width, classes)
+        self.linear = nn.Linear(width, classes, bias=False)
+
+    def initialize(self, rng: np.random.Generator, images: Array) -> None:
+        weight = _uniform(self.linear.weight, rng)
+        _set(self.linear.weight, weight / weight.std())
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.linear(nn.max_pool2d(x, (int(x.shape[2]), int(x.shape[3]))).flatten(1)) / x.shape[1]
+
+
+class Net:
+    """A `Whiten`, some `Block`s and a `Head`, one after the other. A saved run rebuilds it from its architecture."""
+
+    def __init__(self, whiten: Whiten, blocks: Sequence[Block], head: Head) -> None:
+        self.whiten, self.blocks, self.head = whiten, list(blocks), head
+        self.initialized = False
+
+    @classmethod
+    def of(cls, channels: int, widths: Sequence[int], classes: int) -> "Net":
+        whiten = Whiten(channels)
+        blocks = [Block(inputs, width) for inputs, width in itertools.pairwise([whiten.width, *widths])]
+        return cls(whiten, blocks, Head(widths[-1], classes))
+
+    @property
+    def architecture(self) -> dict[str, Any]:
+        """The arguments of `of` that give this net."""
+        widths = [block.arguments[1] for block in self.blocks]
+        return {"channels": self.whiten.arguments[0], "widths": widths, "classes": self.head.arguments[1]}
+
+    @property
+    def smallest_side(self) -> int:
+        return 2 ** len(self.blocks) + 1
+
+    def initialize(self, seed: int, images: Array) -> None:
+        """Sets the first weights, the same on every backend, from a seed and some normalised training images."""
+        rng = np.random.default_rng(seed)
+        for layer in (self.whiten, *self.blocks, self.head):
+            layer.initialize(rng, images)
+        self.initialized = True
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return x.sequential([self.whiten, *self.blocks, self.head])

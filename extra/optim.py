@@ -1,0 +1,48 @@
+"""Muon, in the form that the airbench recipe uses (Keller Jordan and others, 2024)."""
+
+import math
+
+from tinygrad import Tensor
+from tinygrad.nn.optim import Optimizer
+
+from extra.kernels.matmul import matmul
+
+__all__ = ["Muon"]
+
+_COEFFICIENTS = (3.4445, -4.7750, 2.0315)
+
+
+def _norm(matrix: Tensor) -> Tensor:
+    return matrix.square().sum().sqrt()
+
+
+def orthogonalize(matrix: Tensor, steps: int) -> Tensor:
+    """Newton-Schulz steps, which keep a matrix's singular vectors and push its singular values towards 1."""
+    a, b, c = _COEFFICIENTS
+    tall = matrix.shape[0] > matrix.shape[1]
+    x = (matrix / (_norm(matrix) + 1e-7)).contiguous()
+    for _ in range(steps):
+        gram = matmul(x, x, transpose_a=tall, transpose_b=not tall).contiguous()  # the smaller of the two
+        factor = (a * Tensor.eye(int(gram.shape[0])) + b * gram + c * matmul(gram, gram)).contiguous()
+        x = (matmul(x, factor) if tall else matmul(factor, x)).contiguous()
+    return x
+
+
+class Muon(Optimizer):
+    """Nesterov momentum, orthogonalised. In place of weight decay, a weight's norm is reset to sqrt(rows) each step."""
+
+    def __init__(self, params: list[Tensor], lr: float, momentum: float = 0.6, steps: int = 3) -> None:
+        super().__init__(params, lr, fused=False)
+        self.momentum, self.steps = momentum, steps
+        self.velocities = [param.zeros_like().is_param_(False) for param in self.params]
+
+    def _step(self, params: list[Tensor], grads: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        updates = []
+        for velocity, grad in zip(self.velocities, grads, strict=True):
+            velocity.assign(self.momentum * velocity + grad)
+            direction = (grad + self.momentum * velocity).reshape(grad.shape[0], -1)
+            updates.append(self.lr * orthogonalize(direction, self.steps).reshape(grad.shape))
+        return updates, self.velocities
+
+    def _apply_update(self, t: Tensor, up: Tensor) -> Tensor:
+        return t.detach() * (math.sqrt(t.shape[0]) / _norm(t.detach())) - up
