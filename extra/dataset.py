@@ -1,6 +1,7 @@
 """The record that `load` returns and `fit` takes."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ __all__ = ["Dataset", "Split"]
 
 Array = NDArray[Any]
 SPLITS = ("train", "val", "test")
+_DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 
 
 class Split(NamedTuple):
@@ -26,6 +28,8 @@ class Dataset:
 
     `mean` and `std` are per channel, of the first split there is, and on the 0..1 scale for uint8 images.
     `fingerprint` is a hash of the images and labels: it is the same wherever and in whichever format they lay.
+    `official` is the name of the published set that has this very content, or None. `mirror` says whether
+    a mirror image is likely to keep its label, as it does not for digits and characters.
     """
 
     name: str
@@ -36,6 +40,8 @@ class Dataset:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     fingerprint: str
+    official: str | None
+    mirror: bool
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -45,6 +51,10 @@ class Dataset:
     def __repr__(self) -> str:
         splits = "".join(f"{name}={split.x.dtype}{list(split.x.shape)}, " for name, split in self.splits.items())
         return f"Dataset({self.name!r}, {splits}{len(self.classes)} classes)"
+
+
+def look_like_glyphs(classes: Sequence[str]) -> bool:
+    return all(name.isdecimal() or len(name) == 1 or name.lower() in _DIGITS for name in classes)
 
 
 def rows_per_chunk(x: Array, size: int = 1 << 22) -> int:

@@ -10,6 +10,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+import filelock
+
+from extra.progress import note
+
 StrPath = str | os.PathLike[str]
 
 
@@ -25,6 +29,31 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         os.replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def locked(path: Path, waiting: str | None) -> Iterator[bool]:
+    """Holds a lock that the system frees if we are killed. Gives False, at once, on a file system that has no locks.
+
+    While another process has the lock, this prints `waiting` and waits, or with None raises `filelock.Timeout`.
+    """
+    lock = filelock.FileLock(path, fallback_to_soft=False)  # a lock that is a mere file would outlive a kill
+    try:
+        try:
+            lock.acquire(timeout=0 if waiting is None else 1)
+        except filelock.Timeout:
+            if waiting is None:
+                raise
+            note(waiting)
+            lock.acquire()
+    except filelock.Timeout:
+        raise
+    except (OSError, NotImplementedError):
+        pass
+    try:
+        yield lock.is_locked
+    finally:
+        lock.release()
 
 
 def write_whole(path: Path, content: bytes) -> None:

@@ -9,8 +9,18 @@ from typing import Any
 from tqdm import tqdm
 
 
+_muted = False
+
+
+def mute() -> None:
+    """For every process of a job but the first."""
+    global _muted
+    _muted = True
+
+
 def note(text: str) -> None:
-    tqdm.write(text, file=sys.stderr)
+    if not _muted:
+        tqdm.write(text, file=sys.stderr)
 
 
 class _Lines(io.TextIOBase):
@@ -26,7 +36,7 @@ class _Lines(io.TextIOBase):
 
 
 @contextlib.contextmanager
-def progress(description: str, total: int | None, unit: str, *, delay: float = 0) -> Iterator["tqdm[Any]"]:
+def progress(description: str, total: int | None, unit: str, *, initial: int = 0, delay: float = 0) -> Iterator["tqdm[Any]"]:
     """A bar on a terminal, and elsewhere a plain line every ten seconds. It stays hidden for `delay` seconds."""
     counts = "{n_fmt}/{total_fmt} {unit}{postfix}, {elapsed} gone, {remaining} left"
     layout = "{desc}: {percentage:3.0f}% |{bar}| " + counts if sys.stderr.isatty() else "{desc}: " + counts
@@ -38,10 +48,12 @@ def progress(description: str, total: int | None, unit: str, *, delay: float = 0
     with tqdm(
         desc=description,
         total=total,
+        initial=initial,
         unit=unit,
         unit_scale=unit == "B",
         bar_format=layout,
         miniters=1,
+        disable=_muted,
         delay=max(delay, 1e-9),  # nothing is drawn until there is something to show
         **style,
     ) as bar:

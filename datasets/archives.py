@@ -1,0 +1,154 @@
+"""Lists the members of tar and zip files. They are read in place or from a nameless spool, and never extracted."""
+
+import bz2
+import contextlib
+import functools
+import io
+import lzma
+import os
+import tarfile
+import zipfile
+from collections.abc import Callable, Iterable
+from typing import IO, Any
+
+from extra.images import is_clutter
+from extra.progress import progress
+
+from .members import DEFLATE_RATIO, Listing, Member, check_limit, damaged, reading
+
+Spool = Callable[[Iterable[bytes]], IO[bytes]]  # writes blocks to a nameless file that lasts as long as the decoding
+_BZIP2, _XZ, _ZIP = b"BZh", b"\xfd7zXZ\0", b"PK\x03\x04"
+
+
+def is_zip(member: Member) -> bool:
+    return member.head.startswith(_ZIP)
+
+
+def is_archive(member: Member) -> bool:
+    return is_zip(member) or member.head[257:262] == b"ustar" or member.head.startswith((_BZIP2, _XZ))
+
+
+class _Slice(io.RawIOBase):
+    """`size` bytes of an open file, with a position of their own."""
+
+    def __init__(self, file: IO[bytes], start: int, size: int) -> None:
+        self._file, self._at, self._end = file, start, start + size
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        block = os.pread(self._file.fileno(), min(len(buffer), self._end - self._at), self._at)
+        buffer[: len(block)] = block
+        self._at += len(block)
+        return len(block)
+
+
+def _open_slice(file: IO[bytes], start: int, size: int) -> IO[bytes]:
+    return io.BufferedReader(_Slice(file, start, size))
+
+
+def _add(listing: Listing, archive: Member, name: str, size: int | None, opener: Callable[[], IO[bytes]]) -> None:
+    """A `size` of None is a folder."""
+    inside = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".", "..")]
+    if not inside or any(map(is_clutter, inside)):
+        return
+    parts = (*archive.parts, *inside)
+    if size is None:
+        listing.folders.append(parts)
+    else:
+        listing.members.append(Member(parts, size, f"{'/'.join(inside)} in {archive}", opener, archive))
+
+
+def _as_file(archive: Member, spool: Spool, stack: contextlib.ExitStack) -> IO[bytes]:
+    if archive.archive is None and not archive.is_gzipped:
+        return stack.enter_context(archive.opener())
+    return spool(archive.blocks())
+
+
+def _zip_name(info: zipfile.ZipInfo) -> str:
+    """macOS and Linux tools write UTF-8 names without setting the flag that says so."""
+    with contextlib.suppress(UnicodeError):
+        return info.filename if info.flag_bits & 0x800 else info.filename.encode("cp437").decode()
+    return info.filename
+
+
+def _list_zip(listing: Listing, archive: Member, file: IO[bytes]) -> None:
+    try:
+        opened = zipfile.ZipFile(file)
+    except (zipfile.BadZipFile, ValueError, NotImplementedError):
+        raise damaged(archive, "it is cut short, or its table of contents is broken") from None
+    infos, length = opened.infolist(), os.fstat(file.fileno()).st_size
+    if sum(info.compress_size for info in infos) > length:
+        raise damaged(archive, "its members claim more bytes than it has")
+    check_limit(archive, sum(info.file_size for info in infos if info.compress_type != zipfile.ZIP_STORED))
+
+    def open_member(info: zipfile.ZipInfo) -> IO[bytes]:
+        try:
+            return opened.open(info)
+        except (RuntimeError, NotImplementedError) as error:
+            raise OSError(0, f"it is encrypted or packed in a rare way ({error}), so unpack the archive first") from None
+
+    for info in infos:
+        ratio = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: DEFLATE_RATIO}.get(info.compress_type)
+        if ratio and info.file_size > ratio * info.compress_size:
+            raise damaged(archive, f"{info.filename} claims {info.file_size:,} bytes, more than it can hold")
+        if info.external_attr >> 28 == 0o12:
+            listing.links += 1
+        else:
+            size = None if info.is_dir() else info.file_size
+            _add(listing, archive, _zip_name(info), size, functools.partial(open_member, info))
+
+
+def _list_tar(listing: Listing, archive: Member, spool: Spool, stack: contextlib.ExitStack) -> None:
+    """One pass, in which a compressed archive's members are copied to a spool, since they may be in any order."""
+    in_place = archive.archive is None and not archive.is_gzipped and not archive.head.startswith((_BZIP2, _XZ))
+    extents: dict[str, tuple[int, int] | None] = {}  # start and size in the file that holds them; None for a folder
+
+    def copied() -> Iterable[bytes]:
+        with archive.open() as outer, progress(f"unpacking {archive.name}", None, "B", delay=1) as bar:
+            decompress: Any = {_BZIP2: bz2.open, _XZ[:3]: lzma.open}.get(archive.head[:3])
+            stream, position = decompress(outer) if decompress else outer, 0
+            tar = tarfile.open(fileobj=stream, mode="r:")  # noqa: SIM115  (it owns nothing)
+            for info in tar:
+                if info.isdir() or (info.islnk() and info.linkname in extents):
+                    extents[info.name] = extents.get(info.linkname)
+                elif not info.isfile() or info.issparse():
+                    listing.links += 1
+                else:
+                    if not decompress:
+                        archive.check_claim(info.offset_data + info.size)
+                    extents[info.name] = (info.offset_data if in_place else position), info.size
+                    if not in_place:
+                        position += info.size
+                        check_limit(archive, position)
+                        content = tar.extractfile(info)
+                        while content and (block := content.read(1 << 22)):
+                            bar.update(len(block))
+                            yield block
+            # tarfile stops without a word at a cut or broken header. Reading on also checks the stream's checksum.
+            whole = stream.tell() >= tar.offset + tarfile.BLOCKSIZE
+            while whole and (block := stream.read(1 << 20)):
+                whole = not block.strip(b"\0")
+                check_limit(archive, 0 if in_place else stream.tell())
+            if not whole:
+                raise damaged(archive, "it is cut short, or has a broken header")
+
+    file = spool(copied())
+    if in_place:
+        file = stack.enter_context(archive.opener())
+    for name, extent in extents.items():
+        _add(listing, archive, name, extent and extent[1], functools.partial(_open_slice, file, *(extent or (0, 0))))
+
+
+def list_archives(where: str, archives: Iterable[Member], spool: Spool, stack: contextlib.ExitStack) -> Listing:
+    """Their members, each under its archive's name. They can be read until `stack` closes."""
+    listing = Listing(where)
+    for archive in archives:
+        with reading(archive):
+            if is_zip(archive):
+                _list_zip(listing, archive, _as_file(archive, spool, stack))
+            else:
+                _list_tar(listing, archive, spool, stack)
+    listing.members.sort(key=lambda member: member.parts)
+    return listing

@@ -1,0 +1,78 @@
+"""What names say: which split a file belongs to, which files go together, and the order of classes."""
+
+import hashlib
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+from extra.dataset import SPLITS
+from extra.errors import DatasetError
+
+from ..members import Member
+from .sink import Sink
+
+K = TypeVar("K")
+_SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training", "tune"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing", "t10k"), "test"),
+}
+
+
+def words(name: str) -> list[str]:
+    return re.findall(r"t10k|[a-z]+", re.sub(r"([a-z])([A-Z])", r"\1 \2", name).lower())
+
+
+def split_named(name: str) -> str | None:
+    """The one split that a name speaks of, as `Train`, `mnist_test.csv` and `t10k-images` do."""
+    found = {_SPLIT_WORDS[word] for word in words(name) if word in _SPLIT_WORDS}
+    return found.pop() if len(found) == 1 else None
+
+
+def split_of(member: Member) -> str:
+    """From its own name or its nearest folder's. A file that names no split is for training."""
+    return next(filter(None, map(split_named, reversed(member.parts))), "train")
+
+
+def _content(member: Member) -> bytes:
+    digest = hashlib.sha256()
+    for block in member.blocks():
+        digest.update(block)
+    return digest.digest()
+
+
+def by_role(members: Iterable[Member], role: Callable[[Member], K]) -> dict[K, Member]:
+    """One file for each role. Two for one role are fine if they have the same content, as a file and its .gz do."""
+    chosen: dict[K, Member] = {}
+    for member in members:
+        other = chosen.setdefault(role(member), member)
+        if other is not member and _content(other) != _content(member):
+            raise DatasetError(
+                f"{other} and {member} differ, but stand for the same part of a set. "
+                "Give the path of one set alone, with train, val or test in its files' names."
+            )
+    return chosen
+
+
+def pairs(members: Iterable[Member], is_labels: Callable[[Member], bool], sink: Sink) -> dict[str, tuple[Member, Member]]:
+    """For each split, its file of images and its file of labels."""
+    files = by_role(members, lambda member: (split_of(member), is_labels(member)))
+    for (split, labels), member in files.items():
+        if (split, not labels) not in files:
+            raise DatasetError(
+                f"{member} holds the {split} {'labels' if labels else 'images'}, but no {'images' if labels else 'labels'} "
+                f"for them are in {sink.listing.where}. Give a folder or an archive that has both."
+            )
+    return {split: (files[split, False], files[split, True]) for split in SPLITS if (split, False) in files}
+
+
+def normal(name: str) -> str:
+    """macOS spells an accented letter as two code points, and other systems as one."""
+    return unicodedata.normalize("NFC", name)
+
+
+def sorted_classes(names: Iterable[str]) -> Sequence[str]:
+    """As numbers if every name is one, else as text."""
+    found = sorted(set(names))
+    return sorted(found, key=float) if all(re.fullmatch(r"-?\d+(\.\d+)?", name) for name in found) else found

@@ -1,0 +1,157 @@
+"""`load`: from a name or a path to a `Dataset`, through the cache."""
+
+import contextlib
+import difflib
+import operator
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+from extra.dataset import Dataset, look_like_glyphs
+from extra.errors import DatasetError, UsageError
+from extra.files import StrPath, locked, sha256_of
+from extra.progress import note
+
+from . import cache, copies, store
+from .catalog import CATALOG, File
+from .formats import decode
+from .formats.sink import Options
+from .members import Listing, list_path, reading
+
+Build = Callable[[Path], store.Manifest]  # decodes a set into a folder of the store
+
+
+def _open(folder: Path, signature: str | None) -> Dataset | None:
+    manifest = store.read_manifest(folder)
+    if manifest is None or manifest["signature"] != signature or (dataset := store.open_set(folder, manifest)) is None:
+        return None
+    for text in manifest["notes"]:
+        note(text)
+    return dataset
+
+
+def _cached(roots: list[Path], name: str, signature: str | None, build: Build) -> Dataset:
+    for root in roots:
+        if dataset := _open(root / cache.SETS / name, signature):
+            return dataset
+    folder = cache.writable(roots, cache.SETS, name)
+    with locked(folder / "lock", f"Waiting for another process that is preparing {folder}.") as alone:
+        if (dataset := _open(folder, signature)) is None:
+            if alone:
+                store.remove_leftovers(folder)
+            build(folder)
+            if alone:
+                store.remove_leftovers(folder)
+            dataset = _open(folder, signature)
+    if dataset is None:
+        raise DatasetError(f"{folder} was changed by another process while it was written. Try again.")
+    return dataset
+
+
+def _decode_into(
+    folder: Path, listing: Listing, options: Options, name: str, signature: str | None, *, verified: bool = False
+) -> store.Manifest:
+    """A named set has no `signature`, and unless its files are `verified` it is stored only if it proves to be that set."""
+    with contextlib.ExitStack() as stack:
+        writer = store.Writer(folder, stack)
+        found = decode(listing, options, writer, stack)
+        official = name if verified else copies.official_name(found.used, writer.fingerprint)
+        if signature is None and official != name:
+            raise DatasetError(f"{listing.where} is not the published {name}.")
+        known = CATALOG[official].classes if official else None
+        classes = known if known and len(known) == len(found.classes) else found.classes
+        about = {"name": name, "signature": signature, "official": official, "classes": classes, "notes": found.notes}
+        mirror = CATALOG[official].mirror if official else not look_like_glyphs(classes)
+        return writer.commit(**about, mirror=mirror, source=name if signature is None else os.path.realpath(listing.where))
+
+
+def _download(name: str, file: File, roots: list[Path]) -> Path:
+    from extra.download import NoMirrorError, download_file  # TLS takes a while to import, and is seldom needed
+
+    mirrors = os.environ.get("TINYFEED_MIRRORS", "").split() or CATALOG[name].mirrors
+    urls = [f"{base.rstrip('/')}/{file.name}" for base in mirrors]
+    try:
+        path = cache.writable(roots, cache.DOWNLOADS, name) / file.name
+        return download_file(urls, path, sha256=file.sha256, size=file.size)
+    except NoMirrorError as error:
+        raise DatasetError(
+            f"{error.cause}\nTry again with a network, give your own copy of {name} with --data PATH (in Python, "
+            "source=PATH), or use --data sample, which needs no download."
+        ) from None
+
+
+def _downloaded(name: str, file: File, roots: list[Path]) -> Path | None:
+    paths = (root / cache.DOWNLOADS / name / file.name for root in roots)
+    return next((path for path in paths if os.access(path, os.R_OK) and sha256_of(path) == file.sha256), None)
+
+
+def _named_builder(name: str, options: Options, roots: list[Path], download: bool) -> Build:
+    entry = CATALOG[name]
+
+    def from_copies(folder: Path) -> Iterator[store.Manifest]:
+        for path in copies.candidates(entry):
+            try:
+                yield _decode_into(folder, list_path(path)[0], options, name, None)
+            except DatasetError as error:
+                note(f"Not using {path}: {str(error).partition('. ')[0]}")
+            else:
+                return
+
+    def build(folder: Path) -> store.Manifest:
+        paths = [_downloaded(name, file, roots) for file in entry.files]
+        if not all(paths) and (manifest := next(from_copies(folder), None)):
+            return manifest
+        if not all(paths) and not download:
+            raise DatasetError(
+                f"{name} is not in the cache {os.pathsep.join(map(str, roots))}, and download=False. "
+                "Allow the download, or give your own copy as source=PATH."
+            )
+        found = [path or _download(name, file, roots) for path, file in zip(paths, entry.files, strict=True)]
+        members = [m for path in ([entry.bundled] if entry.bundled else found) for m in list_path(path)[0].members]
+        return _decode_into(folder, Listing(name, members), options, name, None, verified=True)
+
+    return build
+
+
+def _size(size: int | tuple[int, int] | None) -> tuple[int, int] | None:
+    if size is None:
+        return None
+    with contextlib.suppress(TypeError, ValueError):
+        height, width = map(operator.index, size if isinstance(size, tuple | list) else (size, size))
+        if min(height, width) >= 1:
+            return height, width
+    raise UsageError(f"The size is {size!r}. Give a number of pixels, 1 or more, or (height, width).")
+
+
+def load(
+    name_or_path: StrPath,
+    *,
+    size: int | tuple[int, int] | None = None,
+    skip_unreadable: bool = False,
+    cache_dir: StrPath | None = None,
+    download: bool = True,
+    coarse: bool = False,
+) -> Dataset:
+    """A named set, or your own file or folder in any format that docs/data.md lists. It is decoded only once.
+
+    A string that is a set's name means that set: write "./mnist" for a folder. `size` resizes and crops the images,
+    and `coarse` takes CIFAR-100's 20 superclasses as the labels.
+    """
+    options, roots = Options(_size(size), skip_unreadable, coarse), cache.roots(cache_dir)
+    if isinstance(name_or_path, str) and name_or_path in CATALOG:
+        name = name_or_path
+        folder = store.folder_name(name, [name, asdict(options)])
+        return _cached(roots, folder, None, _named_builder(name, options, roots, download))
+    path = Path(os.path.expanduser(name_or_path))
+    with reading(path):
+        exists = bool(os.fspath(name_or_path)) and path.exists()
+    if not exists:
+        close = difflib.get_close_matches(path.name.lower(), CATALOG, 1) if len(path.parts) == 1 else []
+        advice = f"Did you mean {close[0]}?" if close else f"Check the path, or give one of {', '.join(CATALOG)}."
+        raise DatasetError(f"{name_or_path} does not exist, and is not the name of a set. {advice}")
+    ours = [root / kind for root in roots for kind in (cache.SETS, cache.STATISTICS)]
+    listing, signature = list_path(path, skip=ours)
+    real = path.resolve()
+    folder = store.folder_name(real.name, [str(real), asdict(options)])
+    return _cached(roots, folder, signature, lambda into: _decode_into(into, listing, options, str(real), signature))

@@ -1,0 +1,163 @@
+"""A source as a list of files, whether they lie in a folder or in an archive. Readers see nothing else."""
+
+import contextlib
+import functools
+import gzip
+import hashlib
+import lzma
+import os
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, cast
+
+from extra.errors import DatasetError, UsageError
+from extra.images import is_clutter
+
+GZIP = b"\x1f\x8b\x08"
+DEFLATE_RATIO = 1032  # the most that deflate can expand
+_DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile)
+
+
+def damaged(what: object, cause: str) -> DatasetError:
+    return DatasetError(f"{what} is damaged: {cause}. Download or copy it again.")
+
+
+def check_limit(what: object, size: int) -> None:
+    """A few compressed bytes can claim, or unpack to, enough to fill a disk."""
+    text = os.environ.get("TINYFEED_MAX_GB") or "64"
+    try:
+        limit = float(text)
+    except ValueError:
+        raise UsageError(f"TINYFEED_MAX_GB={text} is not a number. Set it to a number of gigabytes.") from None
+    if size > limit * 1e9:
+        raise DatasetError(
+            f"{what} unpacks to at least {size / 1e9:.3g} GB, over the limit of {limit:g} GB. "
+            "If that is as it should be, raise TINYFEED_MAX_GB."
+        )
+
+
+@contextlib.contextmanager
+def reading(what: object) -> Iterator[None]:
+    """Turns the errors of files and decompressors into ours."""
+    try:
+        yield
+    except _DAMAGE as error:
+        raise damaged(what, "it is cut short" if isinstance(error, EOFError) else str(error)) from None
+    except OSError as error:
+        if error.errno is None:  # how bz2 reports bad data
+            raise damaged(what, str(error)) from None
+        raise DatasetError(f"Cannot read {what}: {error.strerror}. Check the path and its permissions.") from None
+
+
+@dataclass(eq=False, slots=True)
+class Member:
+    """One file. `parts` is its path inside the source, and `where` names it for messages."""
+
+    parts: tuple[str, ...]
+    size: int
+    where: str
+    opener: Callable[[], IO[bytes]]
+    archive: "Member | None" = None
+    _head: bytes | None = None
+    _layers: int = 0
+
+    def __str__(self) -> str:
+        return self.where
+
+    @property
+    def name(self) -> str:
+        return self.parts[-1]
+
+    @property
+    def outermost(self) -> "Member":
+        return self.archive.outermost if self.archive else self
+
+    @contextlib.contextmanager
+    def open(self, *, unpack: bool = True) -> Iterator[IO[bytes]]:
+        """Its content. `unpack` takes off gzip, going by the bytes and not the name, and twice or thrice if need be."""
+        with reading(self), contextlib.ExitStack() as stack:
+            stream, layers = stack.enter_context(self.opener()), 0
+            while unpack and layers < 3 and stream.peek(3)[:3] == GZIP:  # type: ignore[attr-defined]
+                stream, layers = cast(IO[bytes], stack.enter_context(gzip.GzipFile(fileobj=stream))), layers + 1
+            if unpack:
+                self._layers = layers
+            yield stream
+
+    @property
+    def head(self) -> bytes:
+        """The first bytes of its content, by which its format is told."""
+        if self._head is None:
+            with self.open() as stream:
+                self._head = stream.read(512)
+        return self._head
+
+    @property
+    def is_gzipped(self) -> bool:
+        return bool(self.head) and self._layers > 0
+
+    def check_claim(self, size: int) -> None:
+        """Refuses a header that speaks of `size` bytes of content where there cannot be so many."""
+        if size > self.size * (DEFLATE_RATIO**self._layers if self.is_gzipped else 1):
+            raise damaged(self, f"its header claims {size:,} bytes, more than a file of {self.size:,} can hold")
+        if self.is_gzipped:
+            check_limit(self, size)
+
+    def blocks(self) -> Iterator[bytes]:
+        with self.open() as stream:
+            total = 0
+            while block := stream.read(1 << 22):
+                total += len(block)
+                if self._layers:
+                    check_limit(self, total)
+                yield block
+
+    def read(self) -> bytes:
+        return b"".join(self.blocks())
+
+
+@dataclass
+class Listing:
+    where: str
+    members: list[Member] = field(default_factory=list)
+    folders: list[tuple[str, ...]] = field(default_factory=list)  # so that an empty one can be reported
+    links: int = 0  # archive members that point at another name, and are not followed
+
+
+def list_path(path: Path, skip: Collection[Path] = ()) -> tuple[Listing, str]:
+    """The files at `path`, without clutter and the folders in `skip`, and a hash that changes when any of them does."""
+    listing, signature = Listing(str(path)), hashlib.sha256()
+    skipped = {(found.st_dev, found.st_ino) for folder in skip if os.path.isdir(folder) and (found := folder.stat())}
+
+    def add(parts: tuple[str, ...], where: str) -> None:
+        try:
+            found = os.stat(where)
+            size, stamp = found.st_size, (found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+        except OSError:  # a broken link: the reader that wants it will say so
+            size, stamp = 0, (0, 0, 0)
+        listing.members.append(Member(parts, size, where, functools.partial(open, where, "rb")))
+        signature.update(f"{parts!a}{stamp}".encode())
+
+    def walk(folder: str, parts: tuple[str, ...], above: set[tuple[int, int]]) -> None:
+        with reading(folder):
+            found = os.stat(folder)
+            if (identity := (found.st_dev, found.st_ino)) in above:  # a link back up, or our own cache
+                return
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        listing.folders.append(parts)
+        for entry in entries:
+            if is_clutter(entry.name):
+                continue
+            if entry.is_dir():
+                walk(entry.path, (*parts, entry.name), above | {identity})
+            elif entry.is_file() or not os.path.exists(entry.path):  # not a pipe or a device, which would block
+                add((*parts, entry.name), entry.path)
+
+    if path.is_dir():
+        walk(str(path), (), skipped)
+    elif path.is_file():
+        add((path.name,), str(path))
+    return listing, signature.hexdigest()

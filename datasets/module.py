@@ -1,0 +1,104 @@
+"""`loaders`, the data module: a set's three splits as loaders of float32 batches."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from extra.collate import empty
+from extra.dataset import Array, Dataset, Split
+from extra.errors import DatasetError, UsageError
+from extra.files import StrPath
+from extra.loader import Batches, Transform, batches
+from extra.rows import Columns, View, random_split
+
+from .loading import load
+
+
+@dataclass(frozen=True)
+class Loaders:
+    """What `loaders` returns. A split that the set does not have is None."""
+
+    train: Batches
+    val: Batches | None
+    test: Batches | None
+    classes: tuple[str, ...]
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.classes)
+
+
+class _Scaled(Columns):
+    """A split whose images become float32 in the loader's threads."""
+
+    threads = 2
+
+    def __init__(self, split: Split, mean: Array, std: Array) -> None:
+        super().__init__(split)
+        top = 255 if split.x.dtype == np.uint8 else 1
+        # Whole images, not channels: numpy is much faster along one long axis.
+        self._offset, self._divisor = (
+            np.broadcast_to(values[:, None, None] * top, split.x.shape[1:]).astype(np.float32) for values in (mean, std)
+        )
+
+    def _host_part(self, rows: Array) -> list[Any]:
+        x, y = super()._host_part(rows)
+        scaled, step = empty(x.shape, np.float32), max(1, (1 << 16) // self._offset.size)
+        for start in range(0, len(x), step):  # pieces that stay in the cache for all three passes
+            piece = scaled[start : start + step]
+            piece[...] = x[start : start + step]
+            piece -= self._offset
+            piece /= self._divisor
+        return [scaled, y]
+
+
+def _statistics(data: Dataset, normalize: bool | tuple[Any, Any]) -> tuple[Array, Array]:
+    own = data.mean, [value or 1.0 for value in data.std]
+    try:
+        mean, std = own if normalize is True else (0, 1) if normalize is False else normalize
+        found = np.broadcast_to(np.array(mean, float), len(data.mean)), np.broadcast_to(np.array(std, float), len(data.mean))
+        if (found[1] > 0).all():
+            return found
+    except (TypeError, ValueError):
+        pass
+    raise UsageError(
+        f"normalize is {normalize!r}. Give True, False, or (mean, std), each a number or {len(data.mean)}, with std above 0."
+    )
+
+
+def loaders(
+    name_or_path: StrPath = "mnist",
+    *,
+    batch_size: int = 32,
+    test_batch_size: int | None = None,
+    val_size: float | None = None,
+    normalize: bool | tuple[Any, Any] = False,
+    shuffle: bool = True,
+    seed: int = 42,
+    last: str = "drop",
+    eval_last: str = "keep",
+    limit: int | None = None,
+    transform: Transform | None = None,
+    **load_options: Any,
+) -> Loaders:
+    """Loaders of `(x, y)` Tensors, x float32 NCHW: in 0..1, or normalised by the set's statistics or by `(mean, std)`.
+
+    `val_size=None` is the set's own validation split, or else 5,000 training rows or a tenth, whichever is fewer; 0 is
+    no validation. `shuffle`, `last`, `limit` and `transform` are for training alone, so evaluation sees every row.
+    """
+    data = load(name_or_path, **load_options)
+    if data.train is None:
+        raise DatasetError(f"{data.name} has no training split. Use batches(load(...).test, ...) for the one that it has.")
+    views = {name: View(_Scaled(split, *_statistics(data, normalize))) for name, split in data.splits.items()}
+    train, val, test = views["train"], views.get("val"), views.get("test")
+    if val_size is not None or val is None:
+        size = min(5000, len(train) // 10) if val_size is None else val_size
+        train, val = random_split(train, size, seed=seed) if size else (train, None)
+
+    def evaluation(view: View | None) -> Batches | None:
+        size = batch_size if test_batch_size is None else test_batch_size
+        return None if view is None else batches(view, size, last=eval_last)
+
+    training = batches(train, batch_size, shuffle=shuffle, seed=seed, last=last, limit=limit, transform=transform)
+    return Loaders(training, evaluation(val), evaluation(test), data.classes)

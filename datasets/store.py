@@ -1,0 +1,173 @@
+"""The decoded cache: for each set, a folder of flat arrays and a manifest. docs/data.md describes the format.
+
+Arrays are named by their content and never changed, and the manifest is replaced last, so readers need no lock.
+"""
+
+import contextlib
+import hashlib
+import json
+import math
+import os
+import re
+import secrets
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from extra.dataset import SPLITS, Array, Dataset, Split, channel_statistics
+from extra.errors import DatasetError
+from extra.files import sha256_of, write_whole
+
+from . import cache
+
+VERSION = 1
+MANIFEST = "manifest.json"
+Manifest = dict[str, Any]
+
+
+def _checksum(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def folder_name(name: str, identity: object) -> str:
+    return f"{re.sub(r'[^A-Za-z0-9._-]+', '_', name)[:40].lstrip('.') or 'set'}-{_checksum(identity)[:16]}"
+
+
+def read_manifest(folder: Path) -> Manifest | None:
+    """None if it is absent or damaged."""
+    try:
+        manifest: Manifest = json.loads((folder / MANIFEST).read_bytes())
+        if manifest.pop("checksum") != _checksum(manifest):
+            return None
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return None
+    if manifest["version"] > VERSION:
+        raise DatasetError(
+            f"{folder} is in cache format {manifest['version']}, of a newer tinyfeed. "
+            "Upgrade tinyfeed, or set TINYFEED_CACHE to another folder."
+        )
+    return manifest
+
+
+def _path(folder: Path, array: Manifest) -> Path:
+    return folder / f"{array['sha256'][:32]}.bin"
+
+
+def _arrays(manifest: Manifest) -> list[Manifest]:
+    return [array for split in manifest["splits"].values() for array in split.values()]
+
+
+def _map(folder: Path, array: Manifest) -> Array:
+    dtype, shape, path = np.dtype(array["dtype"]), tuple(array["shape"]), _path(folder, array)
+    if path.stat().st_size != math.prod(shape) * dtype.itemsize:
+        raise OSError(f"{path} has the wrong length")
+    return np.memmap(path, dtype, "r", shape=shape)
+
+
+def open_set(folder: Path, manifest: Manifest) -> Dataset | None:
+    """None if an array is absent or cut."""
+    try:
+        splits = {name: Split(_map(folder, s["x"]), _map(folder, s["y"])) for name, s in manifest["splits"].items()}
+    except OSError:
+        return None
+    return Dataset(
+        **{name: splits.get(name) for name in SPLITS},
+        **{key: tuple(manifest[key]) for key in ("classes", "mean", "std")},
+        **{key: manifest[key] for key in ("name", "fingerprint", "official", "mirror")},
+    )
+
+
+def damaged_files(folder: Path) -> list[Path]:
+    """Reads every byte."""
+    if (manifest := read_manifest(folder)) is None:
+        return [folder / MANIFEST]
+    expected = {_path(folder, array): array["sha256"] for array in _arrays(manifest)}
+    return [path for path, sha256 in expected.items() if not path.is_file() or sha256_of(path) != sha256]
+
+
+class _Column:
+    """An array that grows by rows in a temporary file."""
+
+    def __init__(self, folder: Path, first: Array) -> None:
+        self.path = folder / f".{secrets.token_hex(8)}.part"
+        self.file, self.hash = open(self.path, "xb"), hashlib.sha256()  # noqa: SIM115  (closed by `Writer.reset`)
+        self.dtype, self.row_shape, self.rows = first.dtype.newbyteorder("<"), first.shape[1:], 0
+
+    def append(self, rows: Array) -> None:
+        flat = np.ascontiguousarray(rows, self.dtype).reshape(-1).view(np.uint8).data
+        self.file.write(flat)
+        self.hash.update(flat)
+        self.rows += len(rows)
+
+    def describe(self) -> Manifest:
+        return {"dtype": self.dtype.str, "shape": [self.rows, *self.row_shape], "sha256": self.hash.hexdigest()}
+
+
+class Writer:
+    """Collects a set's rows. Nothing is visible to readers until `commit`."""
+
+    def __init__(self, folder: Path, stack: contextlib.ExitStack) -> None:
+        self._folder, self._stack = folder, stack
+        self._columns: dict[str, dict[str, _Column]] = {}
+        stack.callback(self.reset)
+
+    def append(self, split: str, column: str, rows: Array) -> None:
+        with cache.writing(self._folder):
+            columns = self._columns.setdefault(split, {})
+            if column not in columns:
+                columns[column] = _Column(self._folder, rows)
+            columns[column].append(rows)
+
+    def spool(self, blocks: Iterable[bytes]) -> IO[bytes]:
+        """The blocks in a nameless file, which goes with the writer, or with the process if that is killed."""
+        with cache.writing(self._folder):
+            file = self._stack.enter_context(tempfile.TemporaryFile(dir=self._folder, buffering=0))  # noqa: SIM115
+            for block in blocks:
+                while block:
+                    block = block[file.write(block) :]
+            file.seek(0)
+        return file
+
+    def _each(self) -> Iterator[_Column]:
+        return (column for columns in self._columns.values() for column in columns.values())
+
+    def reset(self) -> None:
+        for column in self._each():
+            with contextlib.suppress(OSError):
+                column.file.close()
+            column.path.unlink(missing_ok=True)
+        self._columns.clear()
+
+    def _splits(self) -> Manifest:
+        found = [name for name in SPLITS if name in self._columns]
+        return {name: {key: column.describe() for key, column in self._columns[name].items()} for name in found}
+
+    @property
+    def fingerprint(self) -> str:
+        return _checksum(self._splits())
+
+    def commit(self, **about: Any) -> Manifest:
+        splits = self._splits()
+        with cache.writing(self._folder):
+            for column in self._each():
+                column.file.flush()
+                os.fsync(column.file.fileno())
+                os.replace(column.path, _path(self._folder, column.describe()))
+            mean, std = channel_statistics(_map(self._folder, next(iter(splits.values()))["x"]))
+            manifest = {"version": VERSION, **about, "fingerprint": self.fingerprint, "mean": mean, "std": std}
+            manifest["splits"] = splits
+            write_whole(self._folder / MANIFEST, json.dumps(manifest | {"checksum": _checksum(manifest)}).encode())
+        return manifest
+
+
+def remove_leftovers(folder: Path) -> None:
+    """Removes what a killed writer left, and the arrays of a replaced manifest. The caller holds the folder's lock."""
+    manifest = read_manifest(folder)
+    keep = {_path(folder, array) for array in _arrays(manifest)} if manifest else set()
+    for path in cache.own_files(folder):
+        if path.suffix == ".part" or (manifest and path.suffix == ".bin" and path not in keep):
+            with contextlib.suppress(OSError):
+                path.unlink()

@@ -1,0 +1,94 @@
+"""Decodes many images on all cores.
+
+Pillow spends most of a small image's time in Python, so the workers are processes. They run this file, and not
+`multiprocessing`, which would import the user's script again in each of them.
+"""
+
+import contextlib
+import itertools
+import pickle
+import signal
+import subprocess
+import sys
+import warnings
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from extra import images
+from extra.errors import DatasetError
+
+
+class Decoded(NamedTuple):
+    pixels: images.Pixels  # of the images that could be read
+    natural: set[images.Shape]  # their shapes before resizing
+    unreadable: dict[int, str]  # the others' positions, and why
+
+
+def decode(contents: list[bytes], shape: images.Shape) -> Decoded:
+    pixels, natural, unreadable = [], set(), {}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of large photos and odd metadata
+        for position, content in enumerate(contents):
+            try:
+                with images.opened(content) as image:
+                    found = images.natural_shape(image)
+                    pixels.append(images.to_pixels(image, shape))
+                natural.add(found)
+            except images.UnreadableError as error:
+                unreadable[position] = str(error)
+    return Decoded(np.array(pixels, np.uint8).reshape(-1, *shape), natural, unreadable)
+
+
+@contextlib.contextmanager
+def _worker() -> Iterator["subprocess.Popen[bytes]"]:
+    code = f"import sys; sys.path[:] = {[str(entry) for entry in sys.path]!r}; from extra.decoders import _serve; _serve()"
+    process = subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    try:
+        yield process
+    finally:
+        process.kill()
+        with contextlib.suppress(BrokenPipeError):
+            process.communicate()
+
+
+def _serve() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends us
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    with contextlib.suppress(EOFError, pickle.UnpicklingError):
+        while True:
+            pickle.dump(decode(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
+            sys.stdout.buffer.flush()
+
+
+def decode_groups(groups: Iterable[list[bytes]], shape: images.Shape, workers: int) -> Iterator[Decoded]:
+    """`decode` of each group, in order. With no `workers` it is all done in this process."""
+    if not workers:
+        yield from (decode(group, shape) for group in groups)
+        return
+    busy: deque[subprocess.Popen[bytes]] = deque()
+
+    def answer() -> Decoded:
+        output = busy.popleft().stdout
+        assert output is not None
+        decoded: Decoded = pickle.load(output)
+        return decoded
+
+    with contextlib.ExitStack() as stack:
+        processes = [stack.enter_context(_worker()) for _ in range(workers)]
+        try:
+            for process, group in zip(itertools.cycle(processes), groups):
+                done = [answer()] if len(busy) == workers else []
+                assert process.stdin is not None
+                pickle.dump((group, shape), process.stdin)
+                process.stdin.flush()
+                busy.append(process)
+                yield from done
+            while busy:
+                yield answer()
+        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+            raise DatasetError(
+                "A process that decodes images died, perhaps for want of memory. Try NUM_CPU_THREADS=1."
+            ) from None
