@@ -9,8 +9,19 @@ from collections.abc import Sequence
 from tinygrad import Tensor, dtypes
 
 from extra import backend  # noqa: F401  (chooses the device)
+from extra.errors import UsageError
 
-__all__ = ["Draws", "alternating_flip", "normalize", "random_shift", "shift"]
+__all__ = [
+    "Draws",
+    "alternating_flip",
+    "color_jitter",
+    "cutmix",
+    "cutout",
+    "mixup",
+    "normalize",
+    "random_flip",
+    "random_shift",
+]
 
 
 def _hash(z: Tensor) -> Tensor:
@@ -20,15 +31,21 @@ def _hash(z: Tensor) -> Tensor:
     return z ^ z >> 16
 
 
+def _counter(value: Tensor, name: str) -> Tensor:
+    if not isinstance(value, Tensor):
+        raise UsageError(f"{name} is {value!r}, which TinyJit would freeze. Pass Tensor([{name}]) into the jitted function.")
+    return value
+
+
 class Draws:
     """A batch's random numbers, from its `rows` (see `batches(indices=True)`), a `step` and a `seed`.
 
-    Under TinyJit `step` must be a Tensor, since a Python number is frozen at capture.
+    `step` is a Tensor of one integer, since TinyJit would freeze a Python number and repeat its draws.
     """
 
-    def __init__(self, rows: Tensor, step: Tensor | int, seed: Tensor | int = 0) -> None:
-        self._rows = rows.cast(dtypes.uint32)
-        self._step, self._seed = (v.cast(dtypes.uint32) if isinstance(v, Tensor) else v % 2**32 for v in (step, seed))
+    def __init__(self, rows: Tensor, step: Tensor, seed: Tensor | int = 0) -> None:
+        self._rows, self._step = rows.cast(dtypes.uint32), _counter(step, "step").cast(dtypes.uint32)
+        self._seed = seed.cast(dtypes.uint32) if isinstance(seed, Tensor) else seed % 2**32
 
     def bits(self, purpose: str, *, each_step: bool = True) -> Tensor:
         """32 bits for each image. Draws with different `purpose`s are independent."""
@@ -38,6 +55,10 @@ class Draws:
     def integers(self, purpose: str, low: int, high: int) -> Tensor:
         """For each image, an integer from `low` to `high`, both included."""
         return (self.bits(purpose) % (high - low + 1)).cast(dtypes.int32) + low
+
+    def uniform(self, purpose: str, low: float = 0, high: float = 1) -> Tensor:
+        """For each image, a float from `low` up to `high`."""
+        return (self.bits(purpose) >> 8).float() * ((high - low) / 2**24) + low
 
 
 def _per_image(values: Tensor) -> Tensor:
@@ -58,26 +79,85 @@ def mirror(x: Tensor, which: Tensor) -> Tensor:
     return _per_image(which).where(x.flip(3), x)
 
 
-def alternating_flip(x: Tensor, draws: Draws, epoch: Tensor | int) -> Tensor:
+def random_flip(x: Tensor, draws: Draws) -> Tensor:
+    """Mirrors each image with probability one half."""
+    return mirror(x, draws.bits("random flip") >> 31 == 1)
+
+
+def alternating_flip(x: Tensor, draws: Draws, epoch: Tensor) -> Tensor:
     """Mirrors a random half of the images in even epochs and the other half in odd ones, so both views are seen."""
-    return mirror(x, ((draws.bits("flip", each_step=False) >> 31).cast(dtypes.int32) + epoch) % 2 == 1)
+    return mirror(x, ((draws.bits("flip", each_step=False) >> 31).cast(dtypes.int32) + _counter(epoch, "epoch")) % 2 == 1)
 
 
-def _reflected(size: int, offsets: Tensor) -> Tensor:
-    """For each offset, the `size` positions from there on, folded back at both ends."""
+def _reflected(size: int, count: int, offsets: Tensor) -> Tensor:
+    """For each offset, `count` positions from there on, folded back at both ends of an axis of `size`."""
     period = max(1, 2 * (size - 1))
-    positions = (Tensor.arange(size) + offsets.reshape(-1, 1)).abs() % period
+    positions = (Tensor.arange(count) + offsets.reshape(-1, 1)).abs() % period
     return positions.minimum(period - positions).contiguous()
 
 
-def shift(x: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    """Each image as seen from `rows` pixels further down and `columns` further right, reflected at its edges."""
+def shift(x: Tensor, rows: Tensor, columns: Tensor, size: tuple[int, int] | None = None) -> Tensor:
+    """A window of `size` on each image, from `rows` pixels down and `columns` right, reflected at the edges."""
     n, c, h, w = map(int, x.shape)
+    height, width = size or (h, w)
     planes = Tensor.arange(n * c).reshape(n, c, 1, 1)
-    ys, xs = _reflected(h, rows).reshape(-1, 1, h, 1), _reflected(w, columns).reshape(-1, 1, 1, w)
+    ys, xs = _reflected(h, height, rows)[:, None, :, None], _reflected(w, width, columns)[:, None, None, :]
     return x.contiguous().flatten()[(planes * h + ys) * w + xs].contiguous()
 
 
-def random_shift(x: Tensor, draws: Draws, pixels: int) -> Tensor:
-    """Shifts each image by up to `pixels` along both axes: a random crop of its reflected padding."""
-    return shift(x, draws.integers("rows", -pixels, pixels), draws.integers("columns", -pixels, pixels))
+def random_shift(x: Tensor, draws: Draws, pixels: int, size: int | tuple[int, int] | None = None) -> Tensor:
+    """A random crop, of `size` or else the image's own, from each image padded with `pixels` of its reflection."""
+    h, w = map(int, x.shape[2:])
+    height, width = (size, size) if isinstance(size, int) else (size or (h, w))
+    if pixels < 0 or not (0 < height <= h + 2 * pixels and 0 < width <= w + 2 * pixels):
+        raise UsageError(f"A crop of {height} x {width} does not fit {h} x {w} padded by {pixels}. Give a smaller size.")
+    rows, columns = draws.integers("rows", -pixels, h + pixels - height), draws.integers("columns", -pixels, w + pixels - width)
+    return shift(x, rows, columns, (height, width))
+
+
+def _boxes(x: Tensor, draws: Draws, purpose: str, heights: Tensor | int, widths: Tensor | int) -> Tensor:
+    """A mask with one box on each image, wholly inside it and at a random place."""
+    inside = []
+    for axis, length in ((2, heights), (3, widths)):
+        size = int(x.shape[axis])
+        first = (draws.uniform(f"{purpose} {axis}") * (size + 1 - length)).cast(dtypes.int32)
+        at = Tensor.arange(size).reshape(1, 1, *((-1, 1) if axis == 2 else (1, -1)))
+        inside.append((at >= _per_image(first)) & (at < _per_image(first + length)))
+    return inside[0] & inside[1]
+
+
+def cutout(x: Tensor, draws: Draws, size: int, fill: float = 0) -> Tensor:
+    """Sets a random square of `size` pixels in each image to `fill`."""
+    heights, widths = (min(size, int(side)) for side in x.shape[2:])
+    return _boxes(x, draws, "cutout", heights, widths).where(x.full_like(fill), x)
+
+
+def color_jitter(x: Tensor, draws: Draws, brightness: float = 0.2, contrast: float = 0.2, saturation: float = 0.2) -> Tensor:
+    """Scales each of the three by a random factor within that much of 1. For uint8, or floats before normalisation."""
+
+    def factor(purpose: str, spread: float) -> Tensor:
+        return _per_image(draws.uniform(purpose, 1 - spread, 1 + spread))
+
+    y = x.float() * factor("brightness", brightness)
+    y = y.mean((1, 2, 3), keepdim=True).lerp(y, factor("contrast", contrast))
+    y = y.mean(1, keepdim=True).lerp(y, factor("saturation", saturation))
+    return (y.round().clip(0, 255) if x.dtype == dtypes.uint8 else y).cast(x.dtype)
+
+
+def _mixed_targets(y: Tensor, classes: int, own_share: Tensor) -> Tensor:
+    targets = y.one_hot(classes).float() if y.ndim == 1 else y
+    return targets.roll(1, 0).lerp(targets, own_share.reshape(-1, 1))
+
+
+def mixup(x: Tensor, y: Tensor, draws: Draws, classes: int) -> tuple[Tensor, Tensor]:
+    """Blends each image with the one before it, by a uniform share. Returns float32 images and (N, classes) targets."""
+    share = draws.uniform("mixup")
+    return x.float().roll(1, 0).lerp(x.float(), _per_image(share)), _mixed_targets(y, classes, share)
+
+
+def cutmix(x: Tensor, y: Tensor, draws: Draws, classes: int) -> tuple[Tensor, Tensor]:
+    """Pastes a box of uniform area from the image before. Returns the images and (N, classes) targets, mixed by area."""
+    side = draws.uniform("cutmix").sqrt()
+    heights, widths = ((side * size).round().cast(dtypes.int32) for size in x.shape[2:])
+    own_share = 1 - (heights * widths).float() / (x.shape[2] * x.shape[3])
+    return _boxes(x, draws, "cutmix", heights, widths).where(x.roll(1, 0), x), _mixed_targets(y, classes, own_share)

@@ -11,10 +11,22 @@ import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from tinygrad import Context, Device, Tensor, TinyJit, helpers
-from tinygrad.dtype import DType
+import numpy as np
+from numpy.typing import NDArray
+from tinygrad import Context, Device, Tensor, TinyJit, UOp, dtypes, helpers
+from tinygrad.dtype import DType, _from_np_dtype
+from tinygrad.uop.ops import Ops
 
 T = TypeVar("T")
+ALIGNMENT = 64  # bytes; tinygrad's CPU kernels take a buffer's alignment for granted
+_VIEWS: dict[Ops, Callable[[NDArray[Any], Any], Any]] = {
+    Ops.RESHAPE: lambda array, node: array.reshape(node.shape),
+    Ops.PERMUTE: lambda array, node: array.transpose(node.marg),
+    Ops.EXPAND: lambda array, node: np.broadcast_to(array, node.shape),
+    Ops.SHRINK: lambda array, node: array[tuple(slice(start, start + size) for start, size in node.marg)],
+    Ops.FLIP: lambda array, node: np.flip(array, np.flatnonzero(node.marg).tolist()),
+    Ops.BITCAST: lambda array, node: array.view(node.dtype.fmt),
+}
 _disk_names = itertools.count()
 
 
@@ -103,6 +115,61 @@ def private_disk_tensor(descriptor: int, shape: tuple[int, ...], dtype: DType) -
     tensor = Tensor.empty(*shape, dtype=dtype, device=name)
     tensor.uop.buffer.ensure_allocated()  # type: ignore[union-attr]
     return tensor
+
+
+def _as_numpy(node: UOp) -> NDArray[Any] | None:
+    if node.op is Ops.BUFFER:
+        buffer: Any = node.buffer
+        memory = buffer.ensure_allocated().as_memoryview(force_zero_copy=True)
+        return np.frombuffer(memory, np.dtype(node.dtype.fmt))
+    if node.op not in _VIEWS or (inner := _as_numpy(node.src[0])) is None:
+        return None
+    view: NDArray[Any] = _VIEWS[node.op](inner, node)
+    return view
+
+
+def host_view(tensor: Tensor) -> NDArray[Any] | None:
+    """A view of a disk or CPU Tensor's memory, which lasts as long as the Tensor; None where there can be none."""
+    if not isinstance(tensor.device, str) or tensor.device.split(":")[0] not in ("DISK", "CPU") or not tensor.dtype.fmt:
+        return None
+    if not tensor.device.startswith("DISK"):
+        tensor.realize()
+    return _as_numpy(tensor.uop)
+
+
+def adopt(array: NDArray[Any]) -> Tensor:
+    """A realized Tensor on the default device. On the CPU it takes over the array's memory, with no copy."""
+    kind = _from_np_dtype(array.dtype)
+    if Device.DEFAULT != "CPU" or not array.size or array.ctypes.data % ALIGNMENT:
+        return Tensor(array).realize()
+    node = UOp.new_buffer("CPU", array.size, kind)
+    buffer: Any = node.buffer
+    buffer.allocate(external_ptr=array.ctypes.data)._buf.meta = array  # which keeps the array alive
+    return Tensor(node.reshape(array.shape))
+
+
+def random_state() -> dict[str, Tensor]:
+    """The Tensors behind `Tensor.rand`, on each device that has drawn any."""
+    kinds = {"seed": Tensor._device_seeds, "counter": Tensor._device_rng_counters}
+    return {f"{kind}.{device}": tensor for kind, found in kinds.items() for device, tensor in found.items()}
+
+
+def start_random_state(seed: int, device: str) -> None:
+    """`Tensor.manual_seed`, and then makes the state that would otherwise appear with the first draw."""
+    Tensor.manual_seed(seed)
+    Tensor._device_seeds[device] = Tensor([0, seed], device=device, dtype=dtypes.uint32)
+    Tensor._device_rng_counters[device] = Tensor([0, 0], device=device, dtype=dtypes.uint32)
+
+
+def has_half(device: str) -> bool:
+    return dtypes.half in Device[device].renderer.supported_dtypes()
+
+
+def release_cached_buffers(device: str) -> None:
+    """tinygrad keeps a freed buffer for the next one of the very same size."""
+    allocator: Any = Device[device].allocator
+    if hasattr(allocator, "free_cache"):
+        allocator.free_cache()
 
 
 def jit_at_once(function: Callable[..., T]) -> Callable[..., T]:

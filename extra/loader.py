@@ -1,59 +1,202 @@
-"""Batches of rows, in order or shuffled."""
+"""`batches`: exact, resumable and sharded passes over any data. docs/loader.md is its manual."""
 
-from collections.abc import Iterator
+import functools
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import numpy as np
-from tinygrad import Tensor
 
 from extra import backend  # noqa: F401  (chooses the device)
+from extra.collate import map_leaves, pad, to_numpy, to_tensor
+from extra.dataset import Array
 from extra.errors import UsageError
 from extra.order import shuffled_rows
+from extra.rows import View, as_view
 
 __all__ = ["batches"]
 
+STATE_VERSION = 1
+_LAST = ("keep", "drop", "pad")
+_AHEAD = 2  # batches that are read while the caller has one
+_ORDER_ROWS = 1 << 13  # the order is worked out for about so many rows at a time, since a numpy call has its price
+
+Transform = Callable[[Any], Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Options:
+    batch_size: int
+    shuffle: bool
+    last: str
+    limit: int | None
+    rank: int
+    world_size: int
+    transform: Transform | None
+    indices: bool
+    tensors: bool
+
+
+def _check_whole(least: int, **values: object) -> None:
+    for name, value in values.items():
+        if not isinstance(value, Integral) or int(value) < least:
+            raise UsageError(f"{name} is {value!r}. Give a whole number, {least} or more.")
+
+
+def _count_batches(rows: int, o: _Options) -> int:
+    """Checks that the options can work, and give something."""
+    _check_whole(1, batch_size=o.batch_size, world_size=o.world_size, limit=1 if o.limit is None else o.limit)
+    if o.rank not in range(o.world_size):
+        raise UsageError(f"rank is {o.rank}, and world_size {o.world_size}. Give a rank from 0 to {o.world_size - 1}.")
+    if o.last not in _LAST:
+        raise UsageError(f"last is {o.last!r}. Give 'keep', 'drop' or 'pad'.")
+    if not rows:
+        raise UsageError("The data is empty. Give one row or more.")
+    if o.batch_size % o.world_size:
+        raise UsageError(f"{o.world_size} ranks cannot share a batch of {o.batch_size}. Give a multiple of {o.world_size}.")
+    full, rest = divmod(rows, o.batch_size)
+    count = min(full + bool(rest and o.last != "drop"), o.limit or rows)
+    if not count:
+        raise UsageError(
+            f"{rows} rows give no batch of {o.batch_size} under last='drop'. Give a smaller batch_size, or last='keep'."
+        )
+    if count > full and o.last == "keep" and rest % o.world_size:
+        raise UsageError(f"{o.world_size} ranks cannot share the last batch, of {rest} rows. Give last='drop' or 'pad'.")
+    return int(count)
+
 
 class Batches:
-    """What `batches` returns. Each pass over it is the next epoch."""
+    """What `batches` returns. Each pass over it is the next epoch, and `len()` is a whole pass."""
 
-    def __init__(
-        self, data: tuple[Any, ...], batch_size: int, shuffle: bool, seed: int, epoch: int, last: str, indices: bool, tensors: bool
-    ) -> None:
-        self._columns = [column.numpy() if isinstance(column, Tensor) else np.asarray(column) for column in data]
-        lengths = [len(column) for column in self._columns]
-        if len(set(lengths)) != 1:
-            raise UsageError(f"The columns have {lengths} rows. Give columns of one length.")
-        if batch_size < 1:
-            raise UsageError(f"batch_size is {batch_size}. Give 1 or more.")
-        if last not in ("keep", "drop"):
-            raise UsageError(f"last is {last!r}. Give 'keep' or 'drop'.")
-        self._rows, self._batch_size, self._last = lengths[0], batch_size, last
-        self._shuffle, self._seed, self._epoch, self._indices, self._tensors = shuffle, seed, epoch, indices, tensors
-        if not len(self):
-            raise UsageError(f"{self._rows} rows give no batch of {batch_size}. Give more rows or a smaller batch_size.")
+    def __init__(self, view: View, options: _Options, seed: int, epoch: int, start: int) -> None:
+        self._view, self._options, self._length = view, options, _count_batches(len(view), options)
+        self._shared: tuple[Any, Any] = None, None
+        self._seek(seed, epoch, start)
+
+    def _seek(self, seed: int, epoch: int, start: int) -> None:
+        _check_whole(0, seed=seed, epoch=epoch, start=start)
+        if start >= len(self):
+            raise UsageError(f"start is {start}, but a pass has {len(self)} batches, so none is left. Give the next epoch.")
+        self._seed = int(seed)
+        self._next_pass = self._consumed = int(epoch), int(start)
 
     def __len__(self) -> int:
-        return self._rows // self._batch_size if self._last == "drop" else -(-self._rows // self._batch_size)
+        return self._length
 
     def __iter__(self) -> Iterator[Any]:
-        epoch, self._epoch = self._epoch, self._epoch + 1
-        for start in range(0, len(self) * self._batch_size, self._batch_size):
-            stop = min(self._rows, start + self._batch_size)
-            rows = shuffled_rows(self._rows, self._seed, epoch, start, stop) if self._shuffle else np.arange(start, stop)
-            batch = [column[rows] for column in self._columns] + [rows] * self._indices
-            yield tuple(Tensor(column).realize() if self._tensors else column for column in batch)
+        epoch, start = self._consumed = self._next_pass
+        self._next_pass = epoch + 1, 0
+        return self._pass(self._seed, epoch, start)
+
+    def _rows(self, seed: int, epoch: int, start: int) -> Iterator[Array]:
+        """This rank's source rows, for each batch. Under "pad" the last may be fewer than its share, or none."""
+        o, size = self._options, len(self._view)
+        step, end = max(1, _ORDER_ROWS // o.batch_size) * o.batch_size, min(size, len(self) * o.batch_size)
+        for first in range(start * o.batch_size, end, step):
+            stop = min(end, first + step)
+            block = shuffled_rows(size, seed, epoch, first, stop) if o.shuffle else np.arange(first, stop)
+            block = self._view.source_rows(block)
+            for at in range(0, len(block), o.batch_size):
+                rows = block[at : at + o.batch_size]
+                share = (o.batch_size if o.last == "pad" else len(rows)) // o.world_size
+                yield rows[o.rank * share : (o.rank + 1) * share]
+
+    def _pass(self, seed: int, epoch: int, start: int) -> Iterator[Any]:
+        source = self._view.source
+        pool = ThreadPoolExecutor(source.threads, thread_name_prefix="tinyfeed-loader")
+        try:
+            stand_in = self._view.source_rows(np.zeros(1, np.int64))  # gives its shape to a batch that is all padding
+            begun = ((rows, source.begin(rows if len(rows) else stand_in, pool)) for rows in self._rows(seed, epoch, start))
+            ahead = deque(itertools.islice(begun, _AHEAD))
+            for done in range(start + 1, len(self) + 1):
+                rows, pending = ahead.popleft()
+                ahead.extend(itertools.islice(begun, 1))
+                batch = self._finish(pending(), rows)
+                self._consumed = (epoch, done) if done < len(self) else (epoch + 1, 0)
+                yield batch
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _finish(self, batch: Any, rows: Array) -> Any:
+        o = self._options
+        if o.transform and (batch := o.transform(map_leaves(batch, to_numpy))) is None:
+            raise UsageError("transform returned None. Have it return the batch.")
+        if o.indices and isinstance(batch, Mapping):
+            batch = {**batch, "index": rows.copy()}
+        elif o.indices:
+            batch = (*batch, rows.copy()) if isinstance(batch, tuple | list) else (batch, rows.copy())
+        if o.last == "pad":
+            batch = map_leaves(batch, lambda value: pad(value, len(rows), o.batch_size // o.world_size))
+        if not o.tensors:
+            return map_leaves(batch, to_numpy)
+        return map_leaves(batch, lambda value: to_tensor(value, ours=o.transform is None), self._shared_tensor)
+
+    def _shared_tensor(self, array: Any) -> Any:
+        if self._shared[0] is not array:
+            self._shared = array, to_tensor(array, ours=False)
+        return self._shared[1]
+
+    @functools.cached_property
+    def _identity(self) -> dict[str, int]:
+        o = self._options
+        data = {"rows": len(self._view), "checksum": self._view.checksum()}
+        return data | {"batch_size": int(o.batch_size), "shuffle": int(o.shuffle), "batches": len(self)}
+
+    def state_dict(self) -> dict[str, int]:
+        """The place after the last batch that was handed out, as a few numbers that JSON can hold."""
+        epoch, batch = self._consumed
+        return {"version": STATE_VERSION, **self._identity, "seed": self._seed, "epoch": epoch, "batch": batch}
+
+    def load_state_dict(self, state: Mapping[str, int]) -> None:
+        """The next pass goes on from that place, with that seed. The number of ranks may have changed."""
+        if state.get("version") != STATE_VERSION or self.state_dict().keys() - state.keys():
+            raise UsageError(
+                f"This is not a whole loader state of version {STATE_VERSION} (its version is {state.get('version')}). "
+                "Give what state_dict() returned, and upgrade tinyfeed if that was a newer one."
+            )
+        if differs := [f"{key} {state[key]}, not {value}" for key, value in self._identity.items() if state[key] != value]:
+            raise UsageError(
+                f"The state was made for other data or batches: {'; '.join(differs)}. Make the loader as it was made then."
+            )
+        self._seek(state["seed"], state["epoch"], state["batch"])
 
 
 def batches(
-    data: tuple[Any, ...],
+    data: Any,
     batch_size: int,
     *,
     shuffle: bool = False,
     seed: int = 0,
     epoch: int = 0,
+    start: int = 0,
     last: str = "keep",
+    limit: int | None = None,
+    rank: int = 0,
+    world_size: int = 1,
+    transform: Transform | None = None,
     indices: bool = False,
     tensors: bool = True,
 ) -> Batches:
-    """Batches of `data`, a tuple of arrays or Tensors of one length."""
-    return Batches(data, batch_size, shuffle, seed, epoch, last, indices, tensors)
+    """Batches of `data`: a tuple of columns (arrays or Tensors of one length), or any other sequence of samples.
+
+    `start` skips batches in the first pass, and `limit` ends each pass after so many, counted from batch 0.
+    `batch_size` is the global batch, of which `rank` gets its contiguous slice. A short last batch is kept, dropped, or
+    padded with zeros and the label -100. `transform` takes and returns a numpy batch. `indices` adds the source's row
+    numbers as a last column, and `tensors=False` gives numpy arrays.
+    """
+    options = _Options(
+        batch_size=batch_size,
+        shuffle=bool(shuffle),
+        last=last,
+        limit=limit,
+        rank=rank,
+        world_size=world_size,
+        transform=transform,
+        indices=indices,
+        tensors=tensors,
+    )
+    return Batches(as_view(data), options, seed, epoch, start)

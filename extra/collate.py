@@ -1,0 +1,102 @@
+"""A batch is an array, or tuples and dicts of arrays. This joins samples into one, pads it and moves it."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+from tinygrad import Tensor
+
+from extra import internals
+from extra.dataset import Array
+from extra.errors import UsageError
+
+IGNORED_LABEL = -100
+SHARED_KEY = "embed_map"  # COCO CSE's samples all hold the one array, which a batch does not stack
+
+
+def empty(shape: Sequence[int], dtype: DTypeLike) -> Array:
+    """A new array that a CPU Tensor can take over."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + internals.ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % internals.ALIGNMENT)
+
+
+def leaves(batch: Any) -> Iterator[Any]:
+    if isinstance(batch, Mapping | tuple | list):
+        for part in batch.values() if isinstance(batch, Mapping) else batch:
+            yield from leaves(part)
+    else:
+        yield batch
+
+
+def map_leaves(batch: Any, function: Callable[[Any], Any], shared: Callable[[Any], Any] = lambda value: value) -> Any:
+    if isinstance(batch, Mapping):
+        return {key: shared(v) if key == SHARED_KEY else map_leaves(v, function, shared) for key, v in batch.items()}
+    if isinstance(batch, tuple | list):
+        return tuple(map_leaves(part, function, shared) for part in batch)
+    return function(batch)
+
+
+def to_numpy(value: Any) -> Array:
+    return value.numpy() if isinstance(value, Tensor) else np.asarray(value)
+
+
+def _form(sample: Any, top: bool) -> object:
+    """What all samples must have in common. A list inside a sample is an array of numbers."""
+    if isinstance(sample, Mapping):
+        return f"the keys {sorted(map(str, sample))}"
+    if isinstance(sample, tuple) or (top and isinstance(sample, list)):
+        return f"{len(sample)} parts"
+    return sample.shape if hasattr(sample, "shape") else np.shape(sample)
+
+
+def collate(samples: list[Any], rows: Array, first_row: int, first: Any, where: str = "") -> Any:
+    """Stacks the samples of `rows`, each of which must have the form of `first`."""
+    form = _form(first, not where)
+    for row, sample in zip(rows, samples, strict=True):
+        if (found := _form(sample, not where)) != form:
+            raise UsageError(
+                f"Row {row} has {found}{where and ' at ' + where}, but row {first_row} has {form}. "
+                "Bring all samples to one shape; columns go in a tuple, not a list."
+            )
+
+    def part(key: Any) -> Any:
+        return collate([sample[key] for sample in samples], rows, first_row, first[key], f"{where}[{key!r}]")
+
+    if isinstance(first, Mapping):
+        return {key: samples[0][key] if key == SHARED_KEY else part(key) for key in first}
+    if isinstance(form, str):
+        return tuple(map(part, range(len(first))))
+    stacked = np.stack([to_numpy(sample) for sample in samples])
+    return stacked.astype(np.float32) if stacked.dtype == np.float64 and not hasattr(first, "dtype") else stacked
+
+
+def pad(value: Any, keep: int, size: int) -> Array:
+    """The first `keep` rows, filled up to `size`. A column of single integers is taken for labels."""
+    array = to_numpy(value)
+    labels = array.dtype.kind in "iu" and array.shape[1:] in ((), (1,))
+    dtype = np.int64 if labels and array.dtype.kind == "u" else array.dtype
+    if keep == size:
+        return array.astype(dtype, copy=False)
+    padded = np.zeros((size, *array.shape[1:]), dtype)
+    padded[:keep] = array[:keep]
+    if labels:
+        padded[keep:] = IGNORED_LABEL
+    return padded
+
+
+def to_tensor(value: Any, *, ours: bool) -> Any:
+    """A Tensor with a buffer to itself. Unless the array is `ours`, its maker may write to it again, so it is copied."""
+    if isinstance(value, Tensor):
+        return value.to(None).realize()
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        return array  # names and the like
+    usable = array.flags.c_contiguous and array.dtype.isnative and not array.ctypes.data % internals.ALIGNMENT
+    if not (ours and usable):
+        copy = empty(array.shape, array.dtype.newbyteorder("="))
+        copy[...] = array
+        array = copy
+    return internals.adopt(array)
