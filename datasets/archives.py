@@ -87,7 +87,9 @@ def _list_zip(listing: Listing, archive: Member, file: IO[bytes]) -> None:
         try:
             return opened.open(info)
         except (RuntimeError, NotImplementedError) as error:
-            raise OSError(0, f"it is encrypted or packed in a rare way ({error}), so unpack the archive first") from None
+            raise OSError(
+                0, f"it is encrypted or packed in a rare way ({error}), so unpack the archive first"
+            ) from None
 
     for info in infos:
         ratio = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: DEFLATE_RATIO}.get(info.compress_type)

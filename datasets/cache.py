@@ -47,7 +47,8 @@ def writing(folder: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise DatasetError(
-            f"Could not write in {folder}: {error.strerror or error}. Make room, or set TINYFEED_CACHE to another folder."
+            f"Could not write in {folder}: {error.strerror or error}. "
+            "Make room, or set TINYFEED_CACHE to another folder."
         ) from None
 
 

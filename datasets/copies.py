@@ -31,13 +31,16 @@ def _digest(member: Member, algorithm: str) -> str:
 
 def _has_files(members: Sequence[Member], files: Sequence[File]) -> bool:
     return bool(files) and all(
-        any(member.size == file.size and _digest(member, "sha256") == file.sha256 for member in members) for file in files
+        any(member.size == file.size and _digest(member, "sha256") == file.sha256 for member in members)
+        for file in files
     )
 
 
 def _has_unpacked(members: Sequence[Member], digests: dict[str, str]) -> bool:
     named = {member.name: member for member in members if member.name in digests}
-    return bool(digests) and named.keys() == digests.keys() and all(_digest(named[n], "md5") == digests[n] for n in named)
+    return (
+        bool(digests) and named.keys() == digests.keys() and all(_digest(named[n], "md5") == digests[n] for n in named)
+    )
 
 
 def official_name(used: Sequence[Member], fingerprint: str) -> str | None:

@@ -26,7 +26,9 @@ Tensors = tuple[Tensor, Tensor, Tensor, Tensor]
 Columns = tuple[Any, Any, Any, Any]  # arrays or Tensors, as `tensors` says
 
 
-def _splits(name: str, shape: tuple[int, ...], classes: int, source: StrPath | None, **options: Any) -> tuple[Split, Split]:
+def _splits(
+    name: str, shape: tuple[int, ...], classes: int, source: StrPath | None, **options: Any
+) -> tuple[Split, Split]:
     """The set's training and test splits, once they are seen to have its structure."""
     data = load(name if source is None else Path(source) if os.path.exists(source) else source, **options)
     train, test = data.train, data.test or data.val
@@ -44,7 +46,7 @@ def _splits(name: str, shape: tuple[int, ...], classes: int, source: StrPath | N
 
 
 def _fetch_digits(name: str, tensors: bool, source: StrPath | None, **options: Any) -> Columns:
-    columns = []
+    columns: list[Array] = []
     for x, y in _splits(name, (1, 28, 28), 10, source, **options):
         images = np.array(x, np.float32)
         columns += [images if tensors else images.reshape(len(x), -1), np.array(y, np.uint8)]

@@ -52,7 +52,7 @@ def _cached(roots: list[Path], name: str, signature: str | None, build: Build) -
 def _decode_into(
     folder: Path, listing: Listing, options: Options, name: str, signature: str | None, *, verified: bool = False
 ) -> store.Manifest:
-    """A named set has no `signature`, and unless its files are `verified` it is stored only if it proves to be that set."""
+    """A named set has no `signature`. Unless its files are `verified`, it must prove to be that set."""
     with contextlib.ExitStack() as stack:
         writer = store.Writer(folder, stack)
         found = decode(listing, options, writer, stack)
@@ -63,7 +63,9 @@ def _decode_into(
         classes = known if known and len(known) == len(found.classes) else found.classes
         about = {"name": name, "signature": signature, "official": official, "classes": classes, "notes": found.notes}
         mirror = CATALOG[official].mirror if official else not look_like_glyphs(classes)
-        return writer.commit(**about, mirror=mirror, source=name if signature is None else os.path.realpath(listing.where))
+        return writer.commit(
+            **about, mirror=mirror, source=name if signature is None else os.path.realpath(listing.where)
+        )
 
 
 def _download(name: str, file: File, roots: list[Path]) -> Path:

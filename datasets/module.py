@@ -57,13 +57,17 @@ def _statistics(data: Dataset, normalize: bool | tuple[Any, Any]) -> tuple[Array
     own = data.mean, [value or 1.0 for value in data.std]
     try:
         mean, std = own if normalize is True else (0, 1) if normalize is False else normalize
-        found = np.broadcast_to(np.array(mean, float), len(data.mean)), np.broadcast_to(np.array(std, float), len(data.mean))
+        found = (
+            np.broadcast_to(np.array(mean, float), len(data.mean)),
+            np.broadcast_to(np.array(std, float), len(data.mean)),
+        )
         if (found[1] > 0).all():
             return found
     except (TypeError, ValueError):
         pass
     raise UsageError(
-        f"normalize is {normalize!r}. Give True, False, or (mean, std), each a number or {len(data.mean)}, with std above 0."
+        f"normalize is {normalize!r}. "
+        f"Give True, False, or (mean, std), each a number or {len(data.mean)}, with std above 0."
     )
 
 
@@ -89,7 +93,9 @@ def loaders(
     """
     data = load(name_or_path, **load_options)
     if data.train is None:
-        raise DatasetError(f"{data.name} has no training split. Use batches(load(...).test, ...) for the one that it has.")
+        raise DatasetError(
+            f"{data.name} has no training split. Use batches(load(...).test, ...) for the one that it has."
+        )
     views = {name: View(_Scaled(split, *_statistics(data, normalize))) for name, split in data.splits.items()}
     train, val, test = views["train"], views.get("val"), views.get("test")
     if val_size is not None or val is None:

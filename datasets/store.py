@@ -73,11 +73,9 @@ def open_set(folder: Path, manifest: Manifest) -> Dataset | None:
         splits = {name: Split(_map(folder, s["x"]), _map(folder, s["y"])) for name, s in manifest["splits"].items()}
     except OSError:
         return None
-    return Dataset(
-        **{name: splits.get(name) for name in SPLITS},
-        **{key: tuple(manifest[key]) for key in ("classes", "mean", "std")},
-        **{key: manifest[key] for key in ("name", "fingerprint", "official", "mirror")},
-    )
+    fields: Manifest = {name: splits.get(name) for name in SPLITS}
+    fields |= {key: tuple(manifest[key]) for key in ("classes", "mean", "std")}
+    return Dataset(**fields, **{key: manifest[key] for key in ("name", "fingerprint", "official", "mirror")})
 
 
 def damaged_files(folder: Path) -> list[Path]:

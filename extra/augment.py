@@ -33,7 +33,9 @@ def _hash(z: Tensor) -> Tensor:
 
 def _counter(value: Tensor, name: str) -> Tensor:
     if not isinstance(value, Tensor):
-        raise UsageError(f"{name} is {value!r}, which TinyJit would freeze. Pass Tensor([{name}]) into the jitted function.")
+        raise UsageError(
+            f"{name} is {value!r}, which TinyJit would freeze. Pass Tensor([{name}]) into the jitted function."
+        )
     return value
 
 
@@ -67,9 +69,13 @@ def _per_image(values: Tensor) -> Tensor:
 
 def normalize(x: Tensor, mean: Sequence[float], std: Sequence[float]) -> Tensor:
     """float32 `(x - mean) / std` for each channel, with uint8 first brought to 0..1."""
+    if not len(mean) == len(std) == x.shape[1]:
+        raise UsageError(
+            f"There are {len(mean)} means and {len(std)} deviations for {x.shape[1]} channels. Give one each."
+        )
     top = 255 if x.dtype == dtypes.uint8 else 1
-    offset, scale = (
-        Tensor(values, device=x.device, dtype=dtypes.float32).reshape(1, -1, 1, 1)
+    offset, scale = (  # constants in the kernel: Tensors made from lists would be copied to the device at each step
+        Tensor.stack(*(Tensor(float(value), dtype=dtypes.float32) for value in values)).reshape(1, -1, 1, 1)
         for values in ([m * top for m in mean], [1 / (s * top) for s in std])
     )
     return (x.float() - offset) * scale
@@ -86,7 +92,9 @@ def random_flip(x: Tensor, draws: Draws) -> Tensor:
 
 def alternating_flip(x: Tensor, draws: Draws, epoch: Tensor) -> Tensor:
     """Mirrors a random half of the images in even epochs and the other half in odd ones, so both views are seen."""
-    return mirror(x, ((draws.bits("flip", each_step=False) >> 31).cast(dtypes.int32) + _counter(epoch, "epoch")) % 2 == 1)
+    return mirror(
+        x, ((draws.bits("flip", each_step=False) >> 31).cast(dtypes.int32) + _counter(epoch, "epoch")) % 2 == 1
+    )
 
 
 def _reflected(size: int, count: int, offsets: Tensor) -> Tensor:
@@ -110,8 +118,13 @@ def random_shift(x: Tensor, draws: Draws, pixels: int, size: int | tuple[int, in
     h, w = map(int, x.shape[2:])
     height, width = (size, size) if isinstance(size, int) else (size or (h, w))
     if pixels < 0 or not (0 < height <= h + 2 * pixels and 0 < width <= w + 2 * pixels):
-        raise UsageError(f"A crop of {height} x {width} does not fit {h} x {w} padded by {pixels}. Give a smaller size.")
-    rows, columns = draws.integers("rows", -pixels, h + pixels - height), draws.integers("columns", -pixels, w + pixels - width)
+        raise UsageError(
+            f"A crop of {height} x {width} does not fit {h} x {w} padded by {pixels}. Give a smaller size."
+        )
+    rows, columns = (
+        draws.integers("rows", -pixels, h + pixels - height),
+        draws.integers("columns", -pixels, w + pixels - width),
+    )
     return shift(x, rows, columns, (height, width))
 
 
@@ -132,7 +145,9 @@ def cutout(x: Tensor, draws: Draws, size: int, fill: float = 0) -> Tensor:
     return _boxes(x, draws, "cutout", heights, widths).where(x.full_like(fill), x)
 
 
-def color_jitter(x: Tensor, draws: Draws, brightness: float = 0.2, contrast: float = 0.2, saturation: float = 0.2) -> Tensor:
+def color_jitter(
+    x: Tensor, draws: Draws, brightness: float = 0.2, contrast: float = 0.2, saturation: float = 0.2
+) -> Tensor:
     """Scales each of the three by a random factor within that much of 1. For uint8, or floats before normalisation."""
 
     def factor(purpose: str, spread: float) -> Tensor:
@@ -156,8 +171,8 @@ def mixup(x: Tensor, y: Tensor, draws: Draws, classes: int) -> tuple[Tensor, Ten
 
 
 def cutmix(x: Tensor, y: Tensor, draws: Draws, classes: int) -> tuple[Tensor, Tensor]:
-    """Pastes a box of uniform area from the image before. Returns the images and (N, classes) targets, mixed by area."""
+    """Pastes a box of uniform area from the image before. Returns images, and (N, classes) targets mixed by area."""
     side = draws.uniform("cutmix").sqrt()
-    heights, widths = ((side * size).round().cast(dtypes.int32) for size in x.shape[2:])
-    own_share = 1 - (heights * widths).float() / (x.shape[2] * x.shape[3])
+    heights, widths = ((side * size).round().cast(dtypes.int32) for size in map(int, x.shape[2:]))
+    own_share = 1 - (heights * widths).float() / int(x.shape[2] * x.shape[3])
     return _boxes(x, draws, "cutmix", heights, widths).where(x.roll(1, 0), x), _mixed_targets(y, classes, own_share)

@@ -12,7 +12,7 @@ from pathlib import Path
 from tinygrad import Device
 
 from extra import compiler, internals
-from extra.errors import BackendError
+from extra.errors import BackendError, UsageError
 
 # Best first. CUDA goes through NVIDIA's own library, so it depends less on the driver's version than NV does.
 GPUS = ("METAL", "CUDA", "NV", "AMD", "CL")
@@ -55,6 +55,15 @@ def _has_opencl_gpu() -> bool:
         return False
 
 
+def _worth_trying(backend: str, any_gpu: bool) -> bool:
+    """Importing the backends that a machine cannot have would cost every start most of a second."""
+    if backend == "CL":
+        return any_gpu or _has_opencl_gpu()
+    if backend == "METAL":
+        return platform.system() == "Darwin"
+    return os.path.exists({"NV": "/dev/nvidiactl", "AMD": "/dev/kfd"}.get(backend, "/"))
+
+
 def _choose() -> str:
     flags = [flag for flag in FLAGS if _is_set(flag)]
     asked, any_gpu = {FLAGS[flag] for flag in flags}, _is_set("GPU")
@@ -64,7 +73,7 @@ def _choose() -> str:
     if asked:
         return _require(asked.pop(), f"{flags[0]}=1 is set")
     for backend in GPUS:
-        if (backend != "CL" or any_gpu or _has_opencl_gpu()) and not _why_absent(backend):
+        if _worth_trying(backend, any_gpu) and not _why_absent(backend):
             return backend
     if any_gpu:
         raise BackendError(
@@ -85,6 +94,21 @@ def _prepare(backend: str) -> None:
 def default_device() -> str:
     """tinygrad's name for the default device, which is open once this returns."""
     return _require(Device.DEFAULT, f"DEV={os.environ.get('DEV', Device.DEFAULT)} is set")
+
+
+def is_cpu(device: str) -> bool:
+    return device.split(":")[0] == "CPU"
+
+
+def devices(count: int, first: int = 0) -> tuple[str, ...]:
+    """`count` devices of the default backend, from number `first` on and round again. The CPU has any number."""
+    name = default_device()
+    present = first + count if is_cpu(name) or name == "NULL" else Device[name].count()
+    if not 1 <= count <= present:
+        raise UsageError(
+            f"{count} devices were asked for, and {name} has {present} here. Give --devices from 1 to that."
+        )
+    return tuple(Device.canonicalize(f"{name}:{(first + number) % present}") for number in range(count))
 
 
 def describe(device: str) -> str:

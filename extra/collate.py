@@ -88,7 +88,7 @@ def pad(value: Any, keep: int, size: int) -> Array:
 
 
 def to_tensor(value: Any, *, ours: bool) -> Any:
-    """A Tensor with a buffer to itself. Unless the array is `ours`, its maker may write to it again, so it is copied."""
+    """A Tensor with a buffer to itself. An array that is not `ours` is copied: its maker may write to it again."""
     if isinstance(value, Tensor):
         return value.to(None).realize()
     array = np.asarray(value)

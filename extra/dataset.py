@@ -62,15 +62,16 @@ def rows_per_chunk(x: Array, size: int = 1 << 22) -> int:
     return max(1, size // max(1, math.prod(x.shape[1:])))
 
 
-def channel_statistics(x: Array) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """Each channel's mean and deviation over NCHW images, on the 0..1 scale for uint8."""
-    step, origin = rows_per_chunk(x, 1 << 17), x[:1].mean((0, 2, 3), np.float64)
+def channel_statistics(x: Array, rows: Array | None = None) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """Each channel's mean and deviation over NCHW images, or over some `rows` of them; on the 0..1 scale for uint8."""
+    length, step = len(x if rows is None else rows), rows_per_chunk(x, 1 << 17)
+    origin = x[0 if rows is None else rows[0]].mean((1, 2), np.float64)
     total, squares = np.zeros((2, x.shape[1]))
-    for start in range(0, len(x), step):
-        centred = x[start : start + step].astype(np.float64)
+    for start in range(0, length, step):
+        centred = np.array(x[slice(start, start + step) if rows is None else rows[start : start + step]], np.float64)
         centred -= origin[:, None, None]
         total += np.einsum("nchw->c", centred)
         squares += np.einsum("nchw,nchw->c", centred, centred)
-    count, scale = x.size // x.shape[1], 255 if x.dtype == np.uint8 else 1
+    count, scale = length * x.shape[2] * x.shape[3], 255 if x.dtype == np.uint8 else 1
     deviation = np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0))
     return tuple(((origin + total / count) / scale).tolist()), tuple((deviation / scale).tolist())

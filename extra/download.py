@@ -22,7 +22,9 @@ PAUSE = 0.5  # seconds before a mirror is asked again, times the failures that i
 class NoMirrorError(DatasetError):
     """No mirror gave the file. `cause` is the message without its remedy, for a caller that knows a better one."""
 
-    def __init__(self, cause: str, remedy: str = "Check the network and the URL, or copy the file there yourself.") -> None:
+    def __init__(
+        self, cause: str, remedy: str = "Check the network and the URL, or copy the file there yourself."
+    ) -> None:
         super().__init__(f"{cause}\n{remedy}")
         self.cause = cause
 
@@ -70,7 +72,9 @@ def _try_mirrors(urls: list[str], partial: Partial, sha256: str | None) -> None:
     raise NoMirrorError(f"Could not download {partial.name}: {told}.")
 
 
-def download_file(url: str | Sequence[str], path: StrPath, *, sha256: str | None = None, size: int | None = None) -> Path:
+def download_file(
+    url: str | Sequence[str], path: StrPath, *, sha256: str | None = None, size: int | None = None
+) -> Path:
     """Downloads `url`, or the first of a list of mirrors that works, to `path`, and returns the path.
 
     A file that is already there is kept unless its hash is wrong. A cut transfer is resumed, by a later call too.
@@ -89,7 +93,9 @@ def download_file(url: str | Sequence[str], path: StrPath, *, sha256: str | None
             return target
         if os.environ.get("TINYFEED_OFFLINE", "").lower() not in ("", "0", "false", "no", "off"):
             state = "has the wrong hash" if target.exists() else "is absent"
-            raise NoMirrorError(f"{target} {state}, and TINYFEED_OFFLINE=1 forbids a download.", "Unset it to download.")
+            raise NoMirrorError(
+                f"{target} {state}, and TINYFEED_OFFLINE=1 forbids a download.", "Unset it to download."
+            )
         target.parent.mkdir(parents=True, exist_ok=True)
         lock = target.with_name(f".{target.name}.lock")
         with locked(lock, f"Waiting for another process that is downloading {target.name}.") as alone:
@@ -106,5 +112,7 @@ def download_file(url: str | Sequence[str], path: StrPath, *, sha256: str | None
                 if not alone or not partial.length:
                     partial.discard()
     except OSError as error:
-        raise DatasetError(f"Could not write {target}: {error.strerror}. Make room, or choose another folder.") from None
+        raise DatasetError(
+            f"Could not write {target}: {error.strerror}. Make room, or choose another folder."
+        ) from None
     return target

@@ -1,5 +1,7 @@
 """The errors that a user can put right. Each message gives the cause and the remedy."""
 
+from pathlib import Path
+
 __all__ = ["BackendError", "DatasetError", "TinyfeedError", "TrainingError", "UsageError"]
 
 
@@ -17,6 +19,14 @@ class BackendError(TinyfeedError, RuntimeError):
 
 class TrainingError(TinyfeedError, RuntimeError):
     """A run could not go on, or a saved one could not be opened."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM stopped a run, which `resume` can continue from `folder`."""
+
+    def __init__(self, signal: int, folder: Path, step: int) -> None:
+        super().__init__(f"Stopped after step {step}. Continue with fit(..., out={str(folder)!r}, resume=True).")
+        self.signal, self.folder, self.step = signal, folder, step
 
 
 class UsageError(TinyfeedError, ValueError):

@@ -41,7 +41,9 @@ def _formats() -> tuple[str, ...]:
 
         pillow_heif.register_heif_opener()
     Image.init()
-    return tuple(name for name in ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "HEIF") if name in Image.OPEN)
+    return tuple(
+        name for name in ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "HEIF") if name in Image.OPEN
+    )
 
 
 @contextlib.contextmanager
@@ -85,10 +87,13 @@ def _in_mode(image: Image.Image, mode: str) -> Image.Image:
     return image if image.mode == mode else image.convert(mode)
 
 
-def to_pixels(image: Image.Image, shape: Shape) -> Pixels:
-    """The image upright, as CHW of `shape`: resized until it just covers that, and cropped about its centre."""
+def to_pixels(image: Image.Image, shape: Shape, *, shrink: bool = True) -> Pixels:
+    """The image upright, as CHW of `shape`: resized until it just covers that, and cropped about its centre.
+
+    `shrink` may change an `image` that is not yet decoded, and so is not for one that belongs to a user.
+    """
     channels, height, width = shape
-    if min(image.size) >= 4 * max(height, width):
+    if shrink and min(image.size) >= 4 * max(height, width):
         # JPEG can shrink by up to 8 as it decodes. Twice the size is kept, so that resizing still averages.
         image.draft(None, (2 * max(height, width),) * 2)
     if _orientation(image) != 1:
@@ -105,3 +110,11 @@ def resize(x: NDArray[np.generic], height: int, width: int) -> NDArray[np.generi
     planes = planes if x.dtype == np.uint8 else planes.astype(np.float32)
     fitted = [ImageOps.fit(Image.fromarray(plane), (width, height), Image.Resampling.BILINEAR) for plane in planes]
     return np.array(fitted).reshape(*x.shape[:2], height, width)
+
+
+def to_picture(x: NDArray[np.generic]) -> Image.Image:
+    """A CHW array of any type, to look at. Types other than uint8 are stretched over their own range."""
+    if x.dtype != np.uint8:
+        values = x.astype(np.float64) - x.astype(np.float64).min()
+        x = (values * (255 / (values.max() or 1))).astype(np.uint8)
+    return Image.fromarray(x[:3].transpose(1, 2, 0) if len(x) >= 3 else x[0])

@@ -24,7 +24,7 @@ _VIEWS: dict[Ops, Callable[[NDArray[Any], Any], Any]] = {
     Ops.PERMUTE: lambda array, node: array.transpose(node.marg),
     Ops.EXPAND: lambda array, node: np.broadcast_to(array, node.shape),
     Ops.SHRINK: lambda array, node: array[tuple(slice(start, start + size) for start, size in node.marg)],
-    Ops.FLIP: lambda array, node: np.flip(array, np.flatnonzero(node.marg).tolist()),
+    Ops.FLIP: lambda array, node: np.flip(array, tuple(np.flatnonzero(node.marg))),
     Ops.BITCAST: lambda array, node: array.view(node.dtype.fmt),
 }
 _disk_names = itertools.count()
@@ -57,7 +57,7 @@ def before_opening(prepare: Callable[[str], None]) -> None:
         prepare(device.split(":")[0])
         return find_class(device)
 
-    Device.get_class = get_class  # type: ignore[method-assign, assignment]
+    Device.get_class = get_class  # type: ignore[assignment]
     for device in list(Device._opened_devices):
         prepare(device.split(":")[0])
 
@@ -91,7 +91,7 @@ def prefer_opencl_gpus() -> bool:
         if cl.clGetDeviceIDs(platform, cl.CL_DEVICE_TYPE_GPU, 0, None, count) == 0 and count.value:
             gpus = (cl.cl_device_id * count.value)()
             cl.clGetDeviceIDs(platform, cl.CL_DEVICE_TYPE_GPU, count.value, gpus, None)
-            CLDevice.device_ids = gpus  # type: ignore[assignment]
+            CLDevice.device_ids = gpus
             return True
     return False
 
@@ -120,7 +120,10 @@ def private_disk_tensor(descriptor: int, shape: tuple[int, ...], dtype: DType) -
 def _as_numpy(node: UOp) -> NDArray[Any] | None:
     if node.op is Ops.BUFFER:
         buffer: Any = node.buffer
-        memory = buffer.ensure_allocated().as_memoryview(force_zero_copy=True)
+        memory: Any = (ctypes.c_char * buffer.nbytes).from_buffer(
+            buffer.ensure_allocated().as_memoryview(force_zero_copy=True)
+        )
+        memory.owner = node  # so that the memory lasts as long as any view of it
         return np.frombuffer(memory, np.dtype(node.dtype.fmt))
     if node.op not in _VIEWS or (inner := _as_numpy(node.src[0])) is None:
         return None
@@ -129,7 +132,7 @@ def _as_numpy(node: UOp) -> NDArray[Any] | None:
 
 
 def host_view(tensor: Tensor) -> NDArray[Any] | None:
-    """A view of a disk or CPU Tensor's memory, which lasts as long as the Tensor; None where there can be none."""
+    """A view of a disk or CPU Tensor's memory; None where there can be none."""
     if not isinstance(tensor.device, str) or tensor.device.split(":")[0] not in ("DISK", "CPU") or not tensor.dtype.fmt:
         return None
     if not tensor.device.startswith("DISK"):

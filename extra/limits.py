@@ -25,13 +25,17 @@ def _read(path: Path) -> str:
     return ""
 
 
+def affinity() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
 def usable_cores(root: Path = Path("/")) -> int:
     """`NUM_CPU_THREADS` if it is set, else the smaller of the CPU affinity and the cgroup quota."""
     if asked := os.environ.get("NUM_CPU_THREADS"):
         if not asked.isdecimal() or int(asked) < 1:
             raise UsageError(f"NUM_CPU_THREADS={asked} is not a number of threads. Set it to 1 or more, or unset it.")
         return int(asked)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(affinity())
     for group in _cgroups(root, "cpu"):
         words = " ".join(_read(group / name) for name in ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")).split()
         if len(words) == 2 and words[0].isdecimal():  # no limit is written as "max" or "-1"

@@ -57,7 +57,9 @@ def _count_batches(rows: int, o: _Options) -> int:
     if not rows:
         raise UsageError("The data is empty. Give one row or more.")
     if o.batch_size % o.world_size:
-        raise UsageError(f"{o.world_size} ranks cannot share a batch of {o.batch_size}. Give a multiple of {o.world_size}.")
+        raise UsageError(
+            f"{o.world_size} ranks cannot share a batch of {o.batch_size}. Give a multiple of {o.world_size}."
+        )
     full, rest = divmod(rows, o.batch_size)
     count = min(full + bool(rest and o.last != "drop"), o.limit or rows)
     if not count:
@@ -65,7 +67,9 @@ def _count_batches(rows: int, o: _Options) -> int:
             f"{rows} rows give no batch of {o.batch_size} under last='drop'. Give a smaller batch_size, or last='keep'."
         )
     if count > full and o.last == "keep" and rest % o.world_size:
-        raise UsageError(f"{o.world_size} ranks cannot share the last batch, of {rest} rows. Give last='drop' or 'pad'.")
+        raise UsageError(
+            f"{o.world_size} ranks cannot share the last batch, of {rest} rows. Give last='drop' or 'pad'."
+        )
     return int(count)
 
 
@@ -80,7 +84,9 @@ class Batches:
     def _seek(self, seed: int, epoch: int, start: int) -> None:
         _check_whole(0, seed=seed, epoch=epoch, start=start)
         if start >= len(self):
-            raise UsageError(f"start is {start}, but a pass has {len(self)} batches, so none is left. Give the next epoch.")
+            raise UsageError(
+                f"start is {start}, but a pass has {len(self)} batches, so none is left. Give the next epoch."
+            )
         self._seed = int(seed)
         self._next_pass = self._consumed = int(epoch), int(start)
 
@@ -110,7 +116,9 @@ class Batches:
         pool = ThreadPoolExecutor(source.threads, thread_name_prefix="tinyfeed-loader")
         try:
             stand_in = self._view.source_rows(np.zeros(1, np.int64))  # gives its shape to a batch that is all padding
-            begun = ((rows, source.begin(rows if len(rows) else stand_in, pool)) for rows in self._rows(seed, epoch, start))
+            begun = (
+                (rows, source.begin(rows if len(rows) else stand_in, pool)) for rows in self._rows(seed, epoch, start)
+            )
             ahead = deque(itertools.islice(begun, _AHEAD))
             for done in range(start + 1, len(self) + 1):
                 rows, pending = ahead.popleft()
@@ -158,9 +166,12 @@ class Batches:
                 f"This is not a whole loader state of version {STATE_VERSION} (its version is {state.get('version')}). "
                 "Give what state_dict() returned, and upgrade tinyfeed if that was a newer one."
             )
-        if differs := [f"{key} {state[key]}, not {value}" for key, value in self._identity.items() if state[key] != value]:
+        if differs := [
+            f"{key} {state[key]}, not {value}" for key, value in self._identity.items() if state[key] != value
+        ]:
             raise UsageError(
-                f"The state was made for other data or batches: {'; '.join(differs)}. Make the loader as it was made then."
+                f"The state was made for other data or batches: {'; '.join(differs)}. "
+                "Make the loader as it was made then."
             )
         self._seek(state["seed"], state["epoch"], state["batch"])
 

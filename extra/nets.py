@@ -87,7 +87,7 @@ class Head:
         _set(self.linear.weight, weight / weight.std())
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self.linear(nn.max_pool2d(x, (int(x.shape[2]), int(x.shape[3]))).flatten(1)) / x.shape[1]
+        return self.linear(nn.max_pool2d(x, (int(x.shape[2]), int(x.shape[3]))).flatten(1)) / int(x.shape[1])
 
 
 class Net:
@@ -116,7 +116,8 @@ class Net:
     def initialize(self, seed: int, images: Array) -> None:
         """Sets the first weights, the same on every backend, from a seed and some normalised training images."""
         rng = np.random.default_rng(seed)
-        for layer in (self.whiten, *self.blocks, self.head):
+        layers: list[Whiten | Block | Head] = [self.whiten, *self.blocks, self.head]
+        for layer in layers:
             layer.initialize(rng, images)
         self.initialized = True
 

@@ -19,7 +19,7 @@ def _norm(matrix: Tensor) -> Tensor:
 def orthogonalize(matrix: Tensor, steps: int) -> Tensor:
     """Newton-Schulz steps, which keep a matrix's singular vectors and push its singular values towards 1."""
     a, b, c = _COEFFICIENTS
-    tall = matrix.shape[0] > matrix.shape[1]
+    tall = int(matrix.shape[0]) > int(matrix.shape[1])
     x = (matrix / (_norm(matrix) + 1e-7)).contiguous()
     for _ in range(steps):
         gram = matmul(x, x, transpose_a=tall, transpose_b=not tall).contiguous()  # the smaller of the two

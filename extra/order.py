@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,7 @@ _ROUNDS = 8
 _TINY = 1024  # up to here a Feistel network has too few states to be uniform, and sorting costs next to nothing
 
 
-def _mix(z: NDArray[np.uint64]) -> NDArray[np.uint64]:
+def _mix(z: NDArray[Any]) -> NDArray[Any]:
     """SplitMix64's finaliser (Steele, Lea and Flood, 2014): a bijection in which each bit moves all the others."""
     z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9
     z = (z ^ z >> 27) * 0x94D049BB133111EB
@@ -18,7 +19,7 @@ def _mix(z: NDArray[np.uint64]) -> NDArray[np.uint64]:
 
 
 def _feistel(values: NDArray[np.uint64], high: int, low: int, keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """A keyed permutation of range(high * low): each of a value's two digits in turn is moved by a hash of the other."""
+    """A keyed permutation of range(high * low): a value's two digits take turns to move by a hash of the other."""
     left, right = np.divmod(values, np.uint64(low))
     for key in keys:
         left += (_mix(right + key) >> 32) * high >> 32

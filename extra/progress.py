@@ -8,7 +8,6 @@ from typing import Any
 
 from tqdm import tqdm
 
-
 _muted = False
 
 
@@ -36,7 +35,9 @@ class _Lines(io.TextIOBase):
 
 
 @contextlib.contextmanager
-def progress(description: str, total: int | None, unit: str, *, initial: int = 0, delay: float = 0) -> Iterator["tqdm[Any]"]:
+def progress(
+    description: str, total: int | None, unit: str, *, initial: int = 0, delay: float = 0
+) -> Iterator["tqdm[Any]"]:
     """A bar on a terminal, and elsewhere a plain line every ten seconds. It stays hidden for `delay` seconds."""
     counts = "{n_fmt}/{total_fmt} {unit}{postfix}, {elapsed} gone, {remaining} left"
     layout = "{desc}: {percentage:3.0f}% |{bar}| " + counts if sys.stderr.isatty() else "{desc}: " + counts

@@ -43,7 +43,7 @@ class Columns:
     threads = 1
 
     def __init__(self, columns: Sequence[Any], *, bare: bool = False) -> None:
-        self._given, self._bare = columns, bare  # the Tensors own the memory of their views
+        self._bare = bare
         self.columns = [self._column(column) for column in columns]
         lengths = [column.shape[0] if column.ndim else "no" for column in self.columns]
         if len(set(lengths)) != 1 or "no" in lengths:
@@ -72,7 +72,9 @@ class Columns:
         return [column if isinstance(column, Tensor) else _gather(column, rows) for column in self.columns]
 
     def _finish(self, parts: list[Any], rows: Array) -> Any:
-        batch = tuple(part[Tensor(rows, device=part.device)].clone() if isinstance(part, Tensor) else part for part in parts)
+        batch = tuple(
+            part[Tensor(rows, device=part.device)].clone() if isinstance(part, Tensor) else part for part in parts
+        )
         return batch[0] if self._bare else batch
 
     def take(self, rows: Array) -> Any:
@@ -108,7 +110,9 @@ class Samples:
 
     def begin(self, rows: Array, pool: Executor) -> Pending:
         parts = np.array_split(rows, min(len(rows), self.threads))
-        futures: list[Future[list[Any]]] = [pool.submit(lambda part: [self[r] for r in part], p.tolist()) for p in parts]
+        futures: list[Future[list[Any]]] = [
+            pool.submit(lambda part: [self[r] for r in part], p.tolist()) for p in parts
+        ]
 
         def finish() -> Any:
             samples = [sample for future in futures for sample in future.result()]
@@ -157,7 +161,9 @@ def as_view(data: Any, threads: int = 4) -> View:
     if isinstance(data, np.ndarray | Tensor):
         return View(Columns([data], bare=True))
     if isinstance(data, Mapping | str) or not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
-        remedy = "one of its splits, such as .train" if isinstance(data, Dataset) else "a tuple of arrays, or a sequence"
+        remedy = (
+            "one of its splits, such as .train" if isinstance(data, Dataset) else "a tuple of arrays, or a sequence"
+        )
         raise UsageError(f"The data is a {type(data).__name__}. Give {remedy}.")
     return View(Samples(data, threads))
 
@@ -169,18 +175,22 @@ def subset(data: Any, rows: Any) -> View:
     if chosen.dtype == bool and chosen.shape == (len(view),):
         chosen = np.flatnonzero(chosen)
     if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "iu"):
-        raise UsageError(f"rows is {chosen.dtype}{list(chosen.shape)}. Give row numbers, a slice, or a mask of {len(view)}.")
+        raise UsageError(
+            f"rows is {chosen.dtype}{list(chosen.shape)}. Give row numbers, a slice, or a mask of {len(view)}."
+        )
     if (outside := chosen[(chosen < 0) | (chosen >= len(view))]).size:
         raise UsageError(f"There is no row {outside[0]} among {len(view)} rows. Give rows from 0 to {len(view) - 1}.")
     return View(view.source, view.source_rows(chosen.astype(np.int64)))
 
 
 def random_split(data: Any, val_size: float, *, seed: int = 42) -> tuple[View, View]:
-    """`(train, val)` views of `data`, each in the source's order. `val_size` is a number of rows, or a share below 1."""
+    """`(train, val)` views of `data`, each in the source's order. `val_size` is rows, or a share below 1."""
     view = as_view(data)
     size = math.ceil(round(val_size * len(view), 6)) if 0 < val_size < 1 else val_size
     if not 0 <= size < len(view) or size != int(size):
-        raise UsageError(f"val_size is {val_size}, of {len(view)} rows. Give a number of rows below that, or a share below 1.")
+        raise UsageError(
+            f"val_size is {val_size}, of {len(view)} rows. Give a number of rows below that, or a share below 1."
+        )
     held = np.zeros(len(view), bool)
     held[shuffled_rows(len(view), seed, -1, 0, int(size))] = True  # no loader's epoch shares this order
     return subset(view, ~held), subset(view, held)

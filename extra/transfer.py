@@ -62,7 +62,7 @@ class Partial:
         self._note.write_text(json.dumps({url: validator}))
 
     def range_headers(self, url: str) -> dict[str, str]:
-        """Without a hash, bytes are joined only if the server can vouch that the file is the same, or is the same call's."""
+        """With no hash, bytes are joined only within one call, or if the server vouches that the file is unchanged."""
         headers = {"Range": f"bytes={self.length}-"} if self.length else {}
         if self.has_hash or not headers:
             return headers

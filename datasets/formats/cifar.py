@@ -25,19 +25,21 @@ class _Pickled:
     """Stands for numpy's array and its dtype, whose real constructors would allocate whatever they were told to."""
 
     def __init__(self, *arguments: Any) -> None:
-        self.arguments, self.state = arguments, ()
+        self.arguments = arguments
+        self.state: Any = ()
 
     def __setstate__(self, state: Any) -> None:
         self.state = state
 
     def array(self) -> Array:
-        _, shape, dtype, fortran, content = self.state  # type: ignore[misc]
-        kind = np.dtype(_text(dtype.state[1]) + _text(dtype.arguments[0]))  # type: ignore[has-type]
-        return np.frombuffer(content, kind).reshape(shape, order="F" if fortran else "C")  # type: ignore[has-type]
+        _, shape, dtype, fortran, content = self.state
+        kind = np.dtype(_text(dtype.state[1]) + _text(dtype.arguments[0]))
+        return np.frombuffer(content, kind).reshape(shape, order="F" if fortran else "C")
 
 
 _ALLOWED = dict.fromkeys(
-    ("numpy.ndarray", "numpy.dtype", "numpy.core.multiarray._reconstruct", "numpy._core.multiarray._reconstruct"), _Pickled
+    ("numpy.ndarray", "numpy.dtype", "numpy.core.multiarray._reconstruct", "numpy._core.multiarray._reconstruct"),
+    _Pickled,
 )
 
 
@@ -71,7 +73,9 @@ def _read_python(member: Member, split: str, key: str, sink: Sink) -> None:
     except (KeyError, ValueError, TypeError, AttributeError, IndexError) as error:
         raise damaged(member, f"it has no plain 'data' and {key!r} arrays ({error})") from None
     if x.dtype != np.uint8 or x.shape[1:] != (_PIXELS,) or labels.shape[:1] != x.shape[:1]:
-        raise damaged(member, f"it has {x.dtype}{list(x.shape)} and {labels.size} labels, not uint8 rows of 3072, each with one")
+        raise damaged(
+            member, f"it has {x.dtype}{list(x.shape)} and {labels.size} labels, not uint8 rows of 3072, each with one"
+        )
     sink.add_labels(split, labels, member)
     sink.add_images(split, x.reshape(-1, 3, 32, 32), member)
 
@@ -91,7 +95,7 @@ def _read_binary(member: Member, split: str, labels: int, column: int, sink: Sin
 def _class_names(files: dict[str, Member], kind: str, binary: bool) -> list[str] | None:
     if binary:
         member = files.get(f"{kind}label_names.txt" if kind else "batches.meta.txt")
-        return member and [name for line in lines(member) if (name := line.strip())]
+        return [name for line in lines(member) if (name := line.strip())] if member else None
     member = files.get("meta" if kind else "batches.meta")
     names = member and _dictionary(member).get(f"{kind}label_names")
     return [_text(name) for name in names] if isinstance(names, list) else None
@@ -109,7 +113,9 @@ def read(members: list[Member], sink: Sink) -> list[str]:
     count = max(5, sum(bool(found[2]) == binary and found[1].startswith("data") for found in data))
     names = ["train", "test"] if hundred else [*(f"data_batch_{i + 1}" for i in range(count)), "test_batch"]
     if absent := [name + suffix for name in names if name + suffix not in files]:
-        raise DatasetError(f"{where} lacks {', '.join(absent)}, or has them empty. Give the whole CIFAR folder or archive.")
+        raise DatasetError(
+            f"{where} lacks {', '.join(absent)}, or has them empty. Give the whole CIFAR folder or archive."
+        )
     kind = ("coarse_" if sink.options.coarse else "fine_") if hundred else ""
     with progress("reading CIFAR", len(names), "files", delay=1) as bar:
         for name in names:

@@ -56,7 +56,9 @@ class CocoCSE(Sequence[Sample]):
         self._folder, self._transform = folder, transform
         with reading(folder):
             found, embeddings = sorted(os.listdir(folder / "images")), set(os.listdir(folder / "embedding"))
-        self._names = [name for name in found if not images.is_clutter(name) and Path(name).suffix.lower() in images.SUFFIXES]
+        self._names = [
+            name for name in found if not images.is_clutter(name) and Path(name).suffix.lower() in images.SUFFIXES
+        ]
         if not self._names:
             raise DatasetError(f"{folder / 'images'} holds no images. Give the folder of one split of COCO CSE.")
         if lacking := [name for name in self._names if f"{Path(name).stem}.npy" not in embeddings]:
@@ -72,7 +74,9 @@ class CocoCSE(Sequence[Sample]):
         self.embed_mean, self.embed_rstd = mean.astype(np.float32), rstd.astype(np.float32)
         self.embed_map = ((raw - mean) * rstd if normalize else raw).astype(np.float32)
         self.embed_map.flags.writeable = False  # every sample has this one array
-        self.stats_path = _saved({name: getattr(self, name) for name in ("embed_map", "embed_mean", "embed_rstd")}, roots)
+        self.stats_path = _saved(
+            {name: getattr(self, name) for name in ("embed_map", "embed_mean", "embed_rstd")}, roots
+        )
 
     def __len__(self) -> int:
         return len(self._names)
@@ -94,7 +98,9 @@ class CocoCSE(Sequence[Sample]):
             raise damaged(picture, str(error)) from None
         embedding = _read_npy(path := self._folder / "embedding" / f"{picture.stem}.npy")
         if embedding.shape != (*pixels.shape[1:], 3) or embedding.dtype.kind not in "uif":
-            raise damaged(path, f"it is {embedding.dtype}{list(embedding.shape)}, and its image needs {[*pixels.shape[1:], 3]}")
+            raise damaged(
+                path, f"it is {embedding.dtype}{list(embedding.shape)}, and its image needs {[*pixels.shape[1:], 3]}"
+            )
         vertices, mask, border = np.split(embedding.transpose(2, 0, 1), 3)
         mask, border = mask.astype(np.float32, order="C"), border.astype(np.float32, order="C")
         sample = {"img": pixels, "vertices": vertices.astype(np.int64, order="C"), "mask": mask, "border": border}

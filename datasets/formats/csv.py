@@ -67,7 +67,9 @@ def _could_be_labels(column: list[str], neighbour: list[str]) -> bool:
     """A corner pixel is nearly always the same, or much like the pixel beside it."""
     if not all(map(_NUMBER.fullmatch, column)):
         return True
-    values, beside = (np.array([float(v.replace(",", ".")) if _NUMBER.fullmatch(v) else 0 for v in c]) for c in (column, neighbour))
+    values, beside = (
+        np.array([float(v.replace(",", ".")) if _NUMBER.fullmatch(v) else 0 for v in c]) for c in (column, neighbour)
+    )
     if (values % 1).any() or values.min() == values.max():
         return False
     if len(values) < 20:
@@ -105,14 +107,22 @@ def _layout(member: Member) -> _Layout:
     header = above if sum(map(bool, above)) > width / 2 else []  # else it is a title
     names = [re.sub(r"[\s_]", "", name.lower()) for name in header]
     if header and len(names) not in (width - 1, width, width + 1):
-        raise DatasetError(f"{member} has {len(names)} names in its header and {width} values in line {rows[start][0]}. Mend the file.")
-    columns = [i for i in range(width) if any(cells[i : i + 1] not in ([], [""]) for cells in data)]  # not an empty last one
+        raise DatasetError(
+            f"{member} has {len(names)} names in its header and {width} values in line {rows[start][0]}. Mend the file."
+        )
+    columns = [
+        i for i in range(width) if any(cells[i : i + 1] not in ([], [""]) for cells in data)
+    ]  # not an empty last one
     columns = [i for i in columns if not (names[i : i + 1] and i == columns[0] and names[i] in _ROW_NUMBERS)]
     label = next((i for name in _LABELS for i in columns if names[i : i + 1] == [name]), None)
     if label is None and not flat_image_shape(len(columns)) and flat_image_shape(len(columns) - 1):
         kinds = [re.sub(r"\d+", "0", names[i]) for i in columns if i < len(names)]  # pixel0, pixel1... are one kind
         odd = [i for i, kind in zip(columns, kinds, strict=False) if kinds.count(kind) == 1]
-        label = odd[0] if len(odd) == 1 else columns[_guess_label(member, [[c[i] for i in columns] for c in data if len(c) == width])]
+        label = (
+            odd[0]
+            if len(odd) == 1
+            else columns[_guess_label(member, [[c[i] for i in columns] for c in data if len(c) == width])]
+        )
     pixels = [i for i in columns if i != label]
     if not flat_image_shape(len(pixels)):
         raise DatasetError(
@@ -127,12 +137,18 @@ def _fault(member: Member, layout: _Layout, group: list[tuple[int, str]]) -> Dat
     for number, line in group:
         cells = _cells(line, layout.delimiter)
         if len(cells) != layout.width:
-            return DatasetError(f"{member} has {len(cells)} values in line {number}, not {layout.width}. Mend or remove that line.")
+            return DatasetError(
+                f"{member} has {len(cells)} values in line {number}, not {layout.width}. Mend or remove that line."
+            )
         for i in (*layout.pixels, layout.label or 0):
             if not cells[i] or (i != layout.label and i in layout.pixels and not _NUMBER.fullmatch(cells[i])):
                 wanted = "label" if i == layout.label else "number"
-                return DatasetError(f"{member} has {cells[i]!r} in line {number}, column {i + 1}. Put a {wanted} there.")
-    return DatasetError(f"{member} has a value that is no plain number in lines {group[0][0]} to {group[-1][0]}. Mend it.")
+                return DatasetError(
+                    f"{member} has {cells[i]!r} in line {number}, column {i + 1}. Put a {wanted} there."
+                )
+    return DatasetError(
+        f"{member} has a value that is no plain number in lines {group[0][0]} to {group[-1][0]}. Mend it."
+    )
 
 
 def _rows(member: Member, layout: _Layout) -> Iterator[tuple[Array, list[str]]]:
@@ -144,11 +160,16 @@ def _rows(member: Member, layout: _Layout) -> Iterator[tuple[Array, list[str]]]:
         labels.append(normal(cell.strip().strip('"').strip()))
         return 0 if labels[-1] else np.nan
 
-    converters = dict.fromkeys(set(range(layout.width)) - set(layout.pixels), lambda _: 0.0) | {layout.label: take_label}
+    converters: Any = dict.fromkeys(set(range(layout.width)) - set(layout.pixels), lambda _: 0.0) | {
+        layout.label: take_label
+    }
     with progress(f"reading {member.name}", None, "rows", delay=1) as bar:
         while group := list(itertools.islice(data, max(1, (1 << 20) // layout.width))):
             # Where commas do not separate, they are decimal commas.
-            texts = [line if layout.delimiter == "," else re.sub(r"(?<=\d),(?=\d)", ".", line) if "," in line else line for _, line in group]
+            texts = [
+                line if layout.delimiter == "," else re.sub(r"(?<=\d),(?=\d)", ".", line) if "," in line else line
+                for _, line in group
+            ]
             try:
                 table = np.loadtxt(texts, np.float32, None, layout.delimiter, converters, ndmin=2, quotechar='"')
             except ValueError:
@@ -160,7 +181,9 @@ def _rows(member: Member, layout: _Layout) -> Iterator[tuple[Array, list[str]]]:
             bar.update(len(group))
 
 
-def _add_images(files: dict[str, Member], layouts: dict[Member, _Layout], sink: Sink, as_bytes: bool) -> dict[str, list[str]] | None:
+def _add_images(
+    files: dict[str, Member], layouts: dict[Member, _Layout], sink: Sink, as_bytes: bool
+) -> dict[str, list[str]] | None:
     """Returns each split's labels, or None if the pixels turn out not to be bytes."""
     labels: dict[str, list[str]] = {}
     for split in filter(files.__contains__, SPLITS):
@@ -177,7 +200,9 @@ def read(members: list[Member], sink: Sink) -> list[str] | None:
     files = by_role([member for member in members if layouts[member].label is not None], split_of)
     for member in (member for member in members if layouts[member].label is None):
         if not files:
-            raise DatasetError(f"{member} has {len(layouts[member].pixels)} pixels in a row and no labels. Add a `label` column.")
+            raise DatasetError(
+                f"{member} has {len(layouts[member].pixels)} pixels in a row and no labels. Add a `label` column."
+            )
         sink.note(f"left out {member.name}, which has no labels")
     if (labels := _add_images(files, layouts, sink, as_bytes=True)) is None:
         sink.reset()

@@ -61,7 +61,9 @@ def _split_folders(members: list[Member], sink: Sink) -> dict[str, tuple[list[Me
             sink.note(f"left out the folder {name} ({len(inside)} images), which {why}")
         elif classed[name] in found:
             first = found[classed[name]][0][0].parts[depth]
-            raise DatasetError(f"{sink.listing.where} has two {classed[name]} splits, {first} and {name}. Move one away.")
+            raise DatasetError(
+                f"{sink.listing.where} has two {classed[name]} splits, {first} and {name}. Move one away."
+            )
         else:
             below = depth + 1
             while len(only := _children(inside, below)) == 1 and split_named(next(iter(only)) or "") == classed[name]:
@@ -108,7 +110,9 @@ def read_tree(members: list[Member], sink: Sink) -> Tree:
 
 def note_ignored(images: list[Member], sink: Sink) -> None:
     used = set(images)
-    kinds = Counter(m.name[m.name.rfind(".") :] if "." in m.name else m.name for m in sink.listing.members if m not in used)
+    kinds = Counter(
+        m.name[m.name.rfind(".") :] if "." in m.name else m.name for m in sink.listing.members if m not in used
+    )
     if sink.listing.links:
         kinds["links"] = sink.listing.links
     if kinds:

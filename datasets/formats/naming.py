@@ -55,14 +55,17 @@ def by_role(members: Iterable[Member], role: Callable[[Member], K]) -> dict[K, M
     return chosen
 
 
-def pairs(members: Iterable[Member], is_labels: Callable[[Member], bool], sink: Sink) -> dict[str, tuple[Member, Member]]:
+def pairs(
+    members: Iterable[Member], is_labels: Callable[[Member], bool], sink: Sink
+) -> dict[str, tuple[Member, Member]]:
     """For each split, its file of images and its file of labels."""
     files = by_role(members, lambda member: (split_of(member), is_labels(member)))
     for (split, labels), member in files.items():
         if (split, not labels) not in files:
             raise DatasetError(
-                f"{member} holds the {split} {'labels' if labels else 'images'}, but no {'images' if labels else 'labels'} "
-                f"for them are in {sink.listing.where}. Give a folder or an archive that has both."
+                f"{member} holds the {split} {'labels' if labels else 'images'}, but "
+                f"{sink.listing.where} has no {'images' if labels else 'labels'} for them. "
+                "Give a folder or an archive that has both."
             )
     return {split: (files[split, False], files[split, True]) for split in SPLITS if (split, False) in files}
 

@@ -43,19 +43,22 @@ def _rows(member: Member, sink: Sink) -> Iterator[Array]:
         except (ValueError, SyntaxError, TypeError, tokenize.TokenError) as error:
             raise damaged(member, f"its header is broken ({str(error)[:80]})") from None
         if dtype.hasobject:
-            raise DatasetError(f"{member} holds pickled objects, which could run code. Save it as plain numbers or strings.")
+            raise DatasetError(
+                f"{member} holds pickled objects, which could run code. Save it as plain numbers or strings."
+            )
         if not fortran or not math.prod(shape):
             yield from stream_rows(stream, member, dtype, shape)
             return
         file = sink.spool(piece.tobytes() for piece in stream_rows(stream, member, dtype, [math.prod(shape)]))
-    yield from pieces(np.memmap(file, dtype, "r", shape=shape, order="F"))  # type: ignore[call-overload]
+    yield from pieces(np.memmap(file, dtype, "r", shape=shape, order="F"))
 
 
 def read(members: list[Member], sink: Sink) -> list[str] | None:
     roles = {member: _role(member) for member in members}
     if "x" not in roles.values():
+        found = ", ".join(member.name.removesuffix(".npy") for member in members[:8])
         raise DatasetError(
-            f"{sink.listing.where} has the arrays {', '.join(member.name.removesuffix('.npy') for member in members[:8])}, "
+            f"{sink.listing.where} has the arrays {found}, "
             "and none is named as images. Name them x_train, y_train, x_test and y_test."
         )
     if unknown := [member.name for member, role in roles.items() if role is None]:

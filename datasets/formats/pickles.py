@@ -54,7 +54,7 @@ def unpickle(
         unpickler = _Unpickler(b"".join(recorded.blocks), member, allowed)
         recorded.blocks.clear()
         if persistent:
-            unpickler.persistent_load = persistent  # type: ignore[method-assign, assignment]
+            unpickler.persistent_load = persistent  # type: ignore[method-assign]
         return unpickler.load()
     except (pickle.UnpicklingError, ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
         raise damaged(member, f"its pickle is cut short or broken ({str(error)[:80]})") from None

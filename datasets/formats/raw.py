@@ -80,7 +80,9 @@ def fetch_raw(
     """
     row = SHAPES.get(shape, ()) if isinstance(shape, str) else tuple(shape)
     if not row or min(row) < 1:
-        raise UsageError(f"The shape is {shape!r}. Give one image's, such as (3, 32, 32), or one of {', '.join(SHAPES)}.")
+        raise UsageError(
+            f"The shape is {shape!r}. Give one image's, such as (3, 32, 32), or one of {', '.join(SHAPES)}."
+        )
     sizes = _size(input_file), _size(labels_file)
     if sizes[0] != sizes[1] * math.prod(row) or not sizes[0]:
         counts = f"{sizes[0] / 4 / math.prod(row):g} rows against {sizes[1] / 4:g} labels"
@@ -96,12 +98,13 @@ def read_tensor_from_file(
     count: int = -1,
     offset: int = 0,
 ) -> Tensor:
-    """`count` elements of `read_dtype` from element `offset` on, as a Tensor of `dtype` and `shape`, which may have a -1."""
+    """`count` elements of `read_dtype` from element `offset` on, as a Tensor of `dtype` and `shape`."""
     values = _map(path, read_dtype, (), count, offset)
     try:
         shaped = values.reshape(*shape) if shape else values
     except ValueError:
         raise DatasetError(
-            f"The {values.size:,} elements taken from {path} do not make the shape {shape}. Check it, `count` and `read_dtype`."
+            f"The {values.size:,} elements taken from {path} do not make the shape {shape}. "
+            "Check it, `count` and `read_dtype`."
         ) from None
     return Tensor(np.array(shaped, np.dtype(dtype).newbyteorder("="))).realize()

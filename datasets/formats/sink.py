@@ -50,7 +50,9 @@ class Sink:
         if not len(x):
             return
         if x.dtype.kind not in "uif" or not x.size:
-            raise DatasetError(f"{origin} holds {x.dtype}{list(x.shape[1:])}, which is no image. Save pixels as numbers.")
+            raise DatasetError(
+                f"{origin} holds {x.dtype}{list(x.shape[1:])}, which is no image. Save pixels as numbers."
+            )
         if x.dtype.kind == "f" and not np.isfinite(x).all():
             row = self._rows.get(split, [0])[0] + np.argwhere(~np.isfinite(x))[0][0]
             raise DatasetError(f"{origin} has NaN or infinity in image {row}. Mend or remove that image.")
@@ -93,5 +95,7 @@ class Sink:
                 )
         highest, origin = self._highest
         if classes is not None and highest >= len(classes):
-            raise DatasetError(f"{origin} has the label {highest}, but there are {len(classes)} classes. Copy it again.")
+            raise DatasetError(
+                f"{origin} has the label {highest}, but there are {len(classes)} classes. Copy it again."
+            )
         return tuple(map(str, range(highest + 1)) if classes is None else classes)

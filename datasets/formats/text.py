@@ -7,11 +7,15 @@ from collections.abc import Iterator
 from ..members import Member, damaged
 
 LONGEST_LINE = 1 << 24
-# Bytes that are not UTF-8 are taken as Windows wrote them.
-codecs.register_error(
-    "tinyfeed-cp1252",
-    lambda error: (error.object[error.start : error.end].decode("cp1252", "replace"), error.end),  # type: ignore[attr-defined]
-)
+
+
+def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
+    """Bytes that are not UTF-8 are taken as Windows wrote them."""
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("tinyfeed-cp1252", _as_windows_text)
 
 
 def encoding(head: bytes) -> str:

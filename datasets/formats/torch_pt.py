@@ -20,7 +20,16 @@ from .sink import Sink
 
 NAME = "torch.save files"
 _MAGIC = b"\x8a\x0a" + (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
-_TYPES = {"Byte": "u1", "Char": "i1", "Short": "i2", "Int": "i4", "Long": "i8", "Half": "f2", "Float": "f4", "Double": "f8"}
+_TYPES = {
+    "Byte": "u1",
+    "Char": "i1",
+    "Short": "i2",
+    "Int": "i4",
+    "Long": "i8",
+    "Half": "f2",
+    "Float": "f4",
+    "Double": "f8",
+}
 
 
 class _Storage(NamedTuple):
@@ -45,7 +54,9 @@ _ALLOWED: dict[str, Any] = {
 def claims(member: Member) -> bool:
     """A model's checkpoint has the same layout, so among other files one must be named after a split."""
     saved = _MAGIC in member.head[:32] or (is_zip(member) and b"/data.pkl" in member.head)
-    return saved and (split_named(member.name) is not None or member.where.endswith(member.name) == (len(member.parts) == 1))
+    return saved and (
+        split_named(member.name) is not None or member.where.endswith(member.name) == (len(member.parts) == 1)
+    )
 
 
 def _text(value: Any) -> str:
@@ -107,7 +118,9 @@ def _array(view: _View, content: Array, order: str, member: Member) -> Array:
     if not view.shape or min(view.offset, *view.strides, *view.shape) < 0:
         raise ValueError("a tensor has no rows, or a negative size or stride")
     # numpy refuses a view that leaves its buffer.
-    array: Array = np.ndarray(view.shape, dtype, content, view.offset * dtype.itemsize, [s * dtype.itemsize for s in view.strides])
+    array: Array = np.ndarray(
+        view.shape, dtype, content, view.offset * dtype.itemsize, [s * dtype.itemsize for s in view.strides]
+    )
     if array.nbytes > max(len(content), 1 << 24):
         member.check_claim(array.nbytes)  # a stride of 0 repeats a few bytes any number of times
     return array

@@ -16,7 +16,7 @@ PER_CLASS = {"train": 400, "test": 100}
 
 
 def cut(source: str) -> dict[str, Array]:
-    full, arrays = load(source), {}
+    full, arrays = load(source), dict[str, Array]()
     if full.official != "fashion-mnist":
         sys.exit(f"{source} is not the published Fashion-MNIST.")
     for name, count in PER_CLASS.items():

@@ -55,7 +55,7 @@ def normalize(
     gelu: bool,
     batch_statistics: bool,
 ) -> Tensor:
-    """`batch_statistics` says that `mean` and `variance` are `moments(x)`, so that the gradient of x includes theirs."""
+    """`batch_statistics` says that `mean` and `variance` are `moments(x)`, so x's gradient includes theirs."""
     settings = _settings(x, gelu, batch_statistics, eps)
     inputs = [x, mean, variance, weight, bias]
     return launch("normalize", [sizes(x)], inputs, settings, scratch=settings.scratch(4, 0), gradient=_gradient)[0]

@@ -45,7 +45,9 @@ def load_function(name: str) -> Callable[..., None]:
 def _program(name: str, written: int, *buffers: UOp) -> UOp:
     slots = tuple(range(len(buffers)))
     target = Device["CPU"].renderer.target
-    info = ProgramInfo(name, local_size=(1, 1, 1), globals=slots, outs=slots[:written], ins=slots[written:], target=target)
+    info = ProgramInfo(
+        name, local_size=(1, 1, 1), globals=slots, outs=slots[:written], ins=slots[written:], target=target
+    )
     sink = UOp.sink(*buffers, arg=KernelInfo(name=name))
     code = UOp(Ops.SOURCE, arg=source(name)), UOp(Ops.BINARY, arg=_binary(name))
     return UOp(Ops.PROGRAM, src=(sink, UOp(Ops.LINEAR, src=tuple(sink.toposort())), *code), arg=info)

@@ -15,7 +15,7 @@ class Pool:
 
     def __init__(self, threads: int) -> None:
         libc = ctypes.CDLL(None)
-        functions = [ctypes.cast(f, ctypes.c_void_p).value for f in (libc.read, libc.write, libc.sched_yield)]
+        functions = [ctypes.cast(f, ctypes.c_void_p).value or 0 for f in (libc.read, libc.write, libc.sched_yield)]
         read_end, self._write_end = os.pipe()  # an idle worker sleeps in a read of this
         self._state = (ctypes.c_int64 * 13)(0, threads, read_end, self._write_end, *functions)  # the C struct `pool`
         self.threads, self.address = threads, ctypes.addressof(self._state)

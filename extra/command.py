@@ -1,0 +1,34 @@
+"""What all the commands share: a user's mistake is a line or two on stderr and a non-zero exit, with no traceback."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+from extra.errors import TinyfeedError, UsageError
+from extra.world import World, world
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See {self.prog} --help.")
+
+
+def run_command(command: Callable[[], int | None], *, ranks: bool = False) -> NoReturn:
+    """Runs it and exits. With `ranks` it joins the launcher's job first, so that one rank's error ends them all."""
+    job, status = World(), 1
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # names may be in any encoding
+    try:
+        job = world() if ranks else job
+        status = command() or 0
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader has had enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except KeyboardInterrupt as stop:
+        job.fail(str(stop) or "Stopped.", status := 128 + getattr(stop, "signal", signal.SIGINT))
+    except (TinyfeedError, OSError) as error:
+        job.fail(f"error: {error}", status := 2 if isinstance(error, UsageError) else 1)
+    sys.exit(status)

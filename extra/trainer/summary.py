@@ -1,0 +1,24 @@
+"""The accuracy of several seeds in three numbers."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+_T = (12.706, 4.303, 3.182, 2.776, 2.571)  # Student's two-sided 95% points for 1 to 5 degrees of freedom
+
+
+def t_value(freedom: int) -> float:
+    """Beyond the table, Fisher's expansion about the normal distribution is good to three digits."""
+    z = statistics.NormalDist().inv_cdf(0.975)
+    terms = (z**3 + z) / 4, (5 * z**5 + 16 * z**3 + 3 * z) / 96, (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384
+    return _T[freedom - 1] if freedom <= len(_T) else z + sum(term / freedom**n for n, term in enumerate(terms, 1))
+
+
+def summarize(results: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Of two or more runs. The interval is for the mean over seeds, and says nothing of another test set."""
+    accuracies = [result["accuracy"] for result in results]
+    mean, deviation = statistics.mean(accuracies), statistics.stdev(accuracies)
+    half = t_value(len(results) - 1) * deviation / math.sqrt(len(results))
+    found = {"seeds": [result["seed"] for result in results], "accuracies": accuracies}
+    return {"format": 1, **found, "mean": mean, "deviation": deviation, "interval_95": [mean - half, mean + half]}

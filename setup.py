@@ -1,0 +1,77 @@
+"""Our top-level names are taken: `datasets` by Hugging Face, and `extra` by tinygrad's checkout.
+
+So the wheel puts all three folders under `tinyfeed/`, where they overwrite nothing, and `tinyfeed.pth` adds that
+folder to the end of `sys.path`, where it hides nothing.
+"""
+
+import runpy
+from pathlib import Path
+
+from setuptools import find_namespace_packages, setup
+from setuptools.command.build_py import build_py
+from setuptools.command.editable_wheel import editable_wheel
+
+FOLDERS = ["datasets", "extra", "examples"]
+
+
+class BuildWithPath(build_py):
+    def run(self):
+        super().run()
+        if not self.editable_mode:
+            Path(self.build_lib, "tinyfeed.pth").write_text("tinyfeed\n")
+
+
+class EditableByPath(editable_wheel):
+    """A flat layout makes setuptools add the clone itself to the end of `sys.path`; `tinyfeed.py` does the rest."""
+
+    def finalize_options(self):
+        self.distribution.packages, self.distribution.package_dir = [], {"": "."}
+        super().finalize_options()
+
+
+setup(
+    name="tinyfeed",
+    version=runpy.run_path("extra/version.py")["VERSION"],
+    description="Datasets, a loader and fast training for tinygrad",
+    long_description=Path("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="MIT",
+    python_requires=">=3.11",
+    packages=[
+        f"tinyfeed.{name}"
+        for name in find_namespace_packages(include=[*FOLDERS, *(f"{folder}.*" for folder in FOLDERS)])
+        if "__pycache__" not in name
+    ],
+    package_dir={f"tinyfeed.{folder}": folder for folder in FOLDERS},
+    package_data={"": ["*.c", "*.h", "*.npz", "LICENSE", "py.typed"]},
+    install_requires=[
+        "tinygrad>=0.14,<0.15",
+        "numpy>=2",
+        "tqdm",
+        "Pillow>=10.1",
+        "filelock>=4",
+        "platformdirs",
+        "certifi",
+        "safetensors>=0.4",
+        "ziglang>=0.13; sys_platform != 'darwin'",
+    ],
+    extras_require={
+        "heic": ["pillow-heif"],
+        "mpi": ["mpi4py>=4.1", "mpich"],
+        "bench": ["torch"],
+        "test": [
+            "pytest",
+            "pytest-xdist",
+            "torch",
+            "pillow-heif",
+            "mpi4py>=4.1",
+            "mpich",
+            "trustme",
+            "setuptools>=70.1",
+            "nvidia-cuda-nvrtc; sys_platform == 'linux'",
+        ],
+        "lint": ["ruff", "mypy", "types-tqdm"],
+    },
+    entry_points={"console_scripts": ["tinyfeed = tinyfeed.examples.cli:main"]},
+    cmdclass={"build_py": BuildWithPath, "editable_wheel": EditableByPath},
+)
