@@ -137,7 +137,7 @@ def list_path(path: Path, skip: Collection[Path] = ()) -> tuple[Listing, str]:
             size, stamp = found.st_size, (found.st_size, found.st_mtime_ns, found.st_ctime_ns)
         except OSError:  # a broken link: the reader that wants it will say so
             size, stamp = 0, (0, 0, 0)
-        listing.members.append(Member(parts, size, where, lambda: open(where, "rb")))
+        listing.members.append(Member(parts, size, where, lambda: open(where, "rb")))  # noqa: SIM115
         signature.update(f"{parts!a}{stamp}".encode())
 
     def walk(folder: str, parts: tuple[str, ...], above: set[tuple[int, int]]) -> None:

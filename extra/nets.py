@@ -1,5 +1,6 @@
 """The parts of the presets' net, which follows Keller Jordan's airbench (arXiv 2404.00498)."""
 
+import copy
 import itertools
 import math
 from collections.abc import Sequence
@@ -23,6 +24,15 @@ def _uniform(tensor: Tensor, rng: np.random.Generator) -> Array:
     return rng.uniform(-1, 1, shape) / math.sqrt(math.prod(shape[1:]))
 
 
+def _in_type_of(x: Tensor, conv: nn.Conv2d) -> nn.Conv2d:
+    """For half-precision input, a copy of the layer with its weights cast: the trained ones stay float32."""
+    if x.dtype == conv.weight.dtype:
+        return conv
+    conv = copy.copy(conv)
+    conv.weight, conv.bias = conv.weight.cast(x.dtype), None if conv.bias is None else conv.bias.cast(x.dtype)
+    return conv
+
+
 class Whiten:
     """A frozen 2x2 convolution that decorrelates the patches of the training images, a trained bias, and GELU.
 
@@ -33,6 +43,7 @@ class Whiten:
         self.arguments, self.width = (channels,), 8 * channels
         self.conv = nn.Conv2d(channels, self.width, 2)
         self.conv.weight.is_param_(False)
+        self.trains = True  # if not, the layer after it need not work out the gradient of its input
 
     def initialize(self, rng: np.random.Generator, images: Array) -> None:
         step, size = rows_per_chunk(images, 1 << 16), self.width // 2
@@ -48,7 +59,8 @@ class Whiten:
         _set(self.conv.bias, np.zeros(self.width))
 
     def __call__(self, x: Tensor) -> Tensor:
-        return nn.gelu(self.conv(x))
+        y = nn.gelu(_in_type_of(x, self.conv)(x))
+        return y if self.trains else y.detach()
 
 
 class Block:
@@ -56,7 +68,8 @@ class Block:
 
     def __init__(self, channels: int, width: int) -> None:
         self.arguments = (channels, width)
-        self.conv1, self.conv2 = (nn.Conv2d(inputs, width, 3, padding=1, bias=False) for inputs in (channels, width))
+        self.conv1 = nn.Conv2dMaxPool(channels, width, 3, padding=1, bias=False)
+        self.conv2 = nn.Conv2d(width, width, 3, padding=1, bias=False)
         self.norm1, self.norm2 = (nn.BatchNormGELU(width, eps=1e-12, momentum=0.4) for _ in range(2))
         for norm in (self.norm1, self.norm2):
             assert norm.weight is not None
@@ -72,7 +85,9 @@ class Block:
             _set(conv.weight, weight)
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self.norm2(self.conv2(self.norm1(nn.max_pool2d(self.conv1(x)))))
+        for conv, norm in ((self.conv1, self.norm1), (self.conv2, self.norm2)):
+            x = norm(_in_type_of(x, conv)(x).float()).cast(x.dtype)
+        return x
 
 
 class Head:
@@ -87,7 +102,8 @@ class Head:
         _set(self.linear.weight, weight / weight.std())
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self.linear(nn.max_pool2d(x, (int(x.shape[2]), int(x.shape[3]))).flatten(1)) / int(x.shape[1])
+        _, width, *sides = map(int, x.shape)
+        return self.linear(nn.max_pool2d(x, sides).flatten(1).float()) / width
 
 
 class Net:

@@ -14,15 +14,25 @@ from extra.kernels.launch import channels_first, channels_last, sizes, supported
 from extra.kernels.matmul import matmul
 from extra.kernels.window import Sizes
 
-__all__ = ["BatchNorm", "BatchNormGELU", "Conv2d", "Linear", "gelu", "max_pool2d"]
+__all__ = ["BatchNorm", "BatchNormGELU", "Conv2d", "Conv2dMaxPool", "Linear", "gelu", "max_pool2d"]
 
 
 class Conv2d(nn.Conv2d):
     """`tinygrad.nn.Conv2d`."""
 
+    _then_pool = False
+
     def __call__(self, x: Tensor) -> Tensor:
-        y = conv.conv2d(x, self.weight, self.bias, self.groups, self.stride, self.dilation, cast(Sizes, self.padding))
-        return super().__call__(x) if y is None else y
+        geometry = self.groups, self.stride, self.dilation, cast(Sizes, self.padding)
+        if (y := conv.conv2d(x, self.weight, self.bias, *geometry, then_pool=self._then_pool)) is not None:
+            return y
+        return max_pool2d(super().__call__(x)) if self._then_pool else super().__call__(x)
+
+
+class Conv2dMaxPool(Conv2d):
+    """Conv2d and then a 2x2 max-pool in one kernel, with Conv2d's arguments and state dict."""
+
+    _then_pool = True
 
 
 class Linear(nn.Linear):

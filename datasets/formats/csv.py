@@ -4,7 +4,7 @@ import csv
 import itertools
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -126,8 +126,8 @@ def _layout(member: Member) -> _Layout:
     pixels = [i for i in columns if i != label]
     if not flat_image_shape(len(pixels)):
         raise DatasetError(
-            f"{member} has {len(pixels)} values in a row{' beside the label' * (label is not None)}, which is no square "
-            "image. Keep only the label and the pixels, or save other shapes as an .npz."
+            f"{member} has {len(pixels)} values in a row{' beside the label' * (label is not None)}, which is "
+            "no square image. Keep only the label and the pixels, or save other shapes as an .npz."
         )
     return _Layout(delimiter, rows[start][0], width, label, pixels)
 

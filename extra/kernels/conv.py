@@ -5,14 +5,24 @@ from typing import NamedTuple
 
 from tinygrad import Tensor
 
-from extra.kernels.launch import WIDEST_PANEL, channels_first, channels_last, launch, round_up, sizes, supported
-from extra.kernels.norm import moments
+from extra.kernels.launch import (
+    TILE_ROWS,
+    WIDEST_PANEL,
+    channels_first,
+    channels_last,
+    launch,
+    round_up,
+    sizes,
+    supported,
+)
+from extra.kernels import winograd
+from extra.kernels.max_pool import max_pool2d
+from extra.kernels.norm import channel_sums
 from extra.kernels.threads import pool
 from extra.kernels.window import Sizes, Window, window
 
 # Pixels that a tile of the weight gradient sums before it is added to memory. More would push a block out of L2.
 BLOCK_PIXELS = 256
-TILE_ROWS = 6  # ROWS of tile.h
 
 
 class Settings(NamedTuple):
@@ -47,18 +57,34 @@ def _weight_gradient(w: Window, filters: int, x: Tensor, dy: Tensor) -> Tensor:
 
 def _gradient(settings: Settings, dy: Tensor, x: Tensor, weight: Tensor, _: Tensor) -> list[Tensor | None]:
     dx = _convolve(settings._replace(backward=True, has_bias=False), dy, weight, weight)
-    dbias = moments(dy)[0] * math.prod(sizes(dy)[:-1]) if settings.has_bias else None
+    dbias = channel_sums(dy) if settings.has_bias else None
     return [dx, _weight_gradient(settings.window, settings.filters, x, dy), dbias]
 
 
 def conv2d(
-    x: Tensor, weight: Tensor, bias: Tensor | None, groups: int, stride: Sizes, dilation: Sizes, padding: Sizes
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    groups: int,
+    stride: Sizes,
+    dilation: Sizes,
+    padding: Sizes,
+    *,
+    then_pool: bool = False,
 ) -> Tensor | None:
-    """What `Tensor.conv2d` gives, or None where we have no kernel."""
+    """What `Tensor.conv2d` gives, with `then_pool` after a 2x2 max-pool; None where we have no kernel."""
     if groups != 1 or not supported(x, weight, bias):
         return None
     w, filters = window(sizes(x), sizes(weight)[2:], stride, dilation, padding), sizes(weight)[0]
     if w is None or weight.shape[1] != w.channels or (bias is not None and bias.shape != (filters,)):
         return None
-    settings = Settings(w, filters, backward=False, has_bias=bias is not None)
-    return channels_first(_convolve(settings, channels_last(x), weight, weight if bias is None else bias))
+    if then_pool:  # which never looks at an odd last row or column
+        w = w._replace(y=w.y._replace(outputs=w.y.outputs // 2 * 2), x=w.x._replace(outputs=w.x.outputs // 2 * 2))
+        if not w.y.outputs or not w.x.outputs:
+            return None
+    inputs = channels_last(x), weight, weight if bias is None else bias
+    if fast := winograd.plan(w, filters, has_bias=bias is not None, pool=then_pool):
+        y, then_pool = winograd.convolve(fast, *inputs), then_pool and not fast.pool
+    else:
+        y = _convolve(Settings(w, filters, backward=False, has_bias=bias is not None), *inputs)
+    return max_pool2d(channels_first(y), 2, 2, 1, 0) if then_pool else channels_first(y)

@@ -14,6 +14,7 @@ from tinygrad import Tensor, dtypes
 from extra.kernels import program
 from extra.kernels.threads import pool
 
+TILE_ROWS = 6  # ROWS of tile.h
 WIDEST_PANEL = 64  # floats: COLUMNS of tile.h on AVX-512. Scratch that is sized by it is enough for every build.
 
 
@@ -72,10 +73,10 @@ def launch(
     """Lazy Tensors, of the shapes in `results`, that `name`.c computes from `inputs` with `scratch` floats to spare.
 
     `settings` are the C struct's fields after the pool: ints as long, floats as double, tuples as nested structs.
-    `gradient(settings, dy, *inputs)` gives the gradient of each input, or None, from that of the first result.
+    `gradient(settings, dy, *inputs, *other_results)` gives each input's gradient, or None, from the first result's.
     """
     device = inputs[0].device
-    shapes = [*results, (scratch,)] if scratch else results
-    written = [Tensor.empty(*shape, dtype=dtypes.float32, device=device) for shape in shapes]
+    outputs = [Tensor.empty(*shape, dtype=dtypes.float32, device=device) for shape in results]
+    spare = [Tensor.empty(scratch, dtype=dtypes.float32, device=device)] if scratch else []
     arguments, _ = _arguments(b"".join(_fields((pool().address, *settings))), device)
-    return program.call(name, written, [*inputs, arguments], gradient, settings)[: len(results)]
+    return program.call(name, outputs, spare, [*inputs, arguments], gradient, settings)

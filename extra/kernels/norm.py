@@ -38,6 +38,10 @@ def moments(x: Tensor) -> list[Tensor]:
     return [statistic.detach() for statistic in found]
 
 
+def channel_sums(x: Tensor) -> Tensor:
+    return moments(x)[0] * math.prod(sizes(x)[:-1])
+
+
 def _gradient(settings: Settings, dy: Tensor, *inputs: Tensor) -> list[Tensor | None]:
     shapes = [sizes(dy), (settings.channels,), (settings.channels,)]
     dx, dweight, dbias = launch("normalize_grad", shapes, [*inputs, dy], settings, scratch=settings.scratch(4, 2))

@@ -54,10 +54,13 @@ def _program(name: str, written: int, *buffers: UOp) -> UOp:
 
 
 @functools.cache  # tinygrad's schedule cache goes by this function's identity
-def _grad_fxn(gradient: Gradient, settings: tuple[Any, ...], written: int) -> Callable[[UOp, UOp], tuple[Any, ...]]:
+def _grad_fxn(
+    gradient: Gradient, settings: tuple[Any, ...], results: int, written: int
+) -> Callable[[UOp, UOp], tuple[Any, ...]]:
     def grad_fxn(dy: UOp, call: UOp) -> tuple[UOp | None, ...]:
         inputs = [Tensor(buffer) for buffer in call.src[1 + written : -1]]
-        found = gradient(settings, Tensor(dy), *inputs)
+        kept = [Tensor(buffer.after(call)) for buffer in call.src[2 : 1 + results]]
+        found = gradient(settings, Tensor(dy), *inputs, *kept)
         return (*[None] * written, *(None if grad is None else grad.uop for grad in found), None)
 
     return grad_fxn
@@ -65,12 +68,22 @@ def _grad_fxn(gradient: Gradient, settings: tuple[Any, ...], written: int) -> Ca
 
 def call(
     name: str,
-    written: Sequence[Tensor],
+    results: Sequence[Tensor],
+    scratch: Sequence[Tensor],
     read: Sequence[Tensor],
     gradient: Gradient | None,
     settings: tuple[Any, ...],
 ) -> list[Tensor]:
-    """The `written` Tensors after `name`.c has run on them and on `read`, whose last holds the settings."""
+    """The `results` after `name`.c has run on them, on `scratch` and on `read`, whose last holds the settings."""
+    written = [*results, *scratch]
     fxn = functools.partial(_program, name, len(written))
-    grad_fxn = _grad_fxn(gradient, settings, len(written)) if gradient else None
-    return Tensor.custom_kernel(*written, *read, fxn=fxn, grad_fxn=grad_fxn)[: len(written)]
+    grad_fxn = _grad_fxn(gradient, settings, len(results), len(written)) if gradient else None
+    return Tensor.custom_kernel(*written, *read, fxn=fxn, grad_fxn=grad_fxn)[: len(results)]
+
+
+def is_detached(tensor: Tensor) -> bool:
+    """Whether it is a view of a `detach()`, so that no gradient of it can be wanted."""
+    node = tensor.uop
+    while node.op in (Ops.PERMUTE, Ops.RESHAPE):
+        node = node.src[0]
+    return node.op is Ops.DETACH

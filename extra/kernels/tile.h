@@ -35,6 +35,20 @@ INLINE void pack_row(float *to, const float *from, long stride, long columns) {
   }
 }
 
+INLINE void accumulate(vec sum[ROWS][VECTORS], const float *const *a, long at, long a_step, const float *b, long b_step,
+                       const float *end, const int vectors) {
+  PLAIN_LOOP for (; b != end; b += b_step, at += a_step) {
+    UNROLLED(i, ROWS) UNROLLED(v, vectors) sum[i][v] += a[i][at] * ((const vec *)b)[v];
+  }
+}
+
+// Calls a function with one more argument, a constant: the vectors in a panel that starts with `columns` remaining.
+#define WITH_VECTORS(columns, function, ...)                                   \
+  ((columns) > COLUMNS - LANES                 ? function(__VA_ARGS__, VECTORS) \
+   : VECTORS == 4 && (columns) > 2 * LANES ? function(__VA_ARGS__, VECTORS - 1) \
+   : VECTORS == 4 && (columns) > LANES     ? function(__VA_ARGS__, 2)           \
+                                           : function(__VA_ARGS__, 1))
+
 FUNCTION void write_ragged(const tile *t, const vec *sums, long vectors) {
   for (long i = 0; i < min(ROWS, t->rows); i++)
     for (long v = 0; v < vectors; v++) {
@@ -56,11 +70,8 @@ INLINE void multiply_vectors(const tile *t, const int vectors) {
   }
   for (long o = 0; o < t->outer.count; o++)
     for (long m = 0; m < t->middle.count; m++) {
-      long at = o * t->outer.a + m * t->middle.a;
-      const float *b = t->b + (o * t->outer.b + m * t->middle.b) * width, *end = b + t->inner.count * width;
-      PLAIN_LOOP for (; b != end; b += width, at += step) {
-        UNROLLED(i, ROWS) UNROLLED(v, vectors) sum[i][v] += a[i][at] * ((const vec *)b)[v];
-      }
+      const float *b = t->b + (o * t->outer.b + m * t->middle.b) * width;
+      accumulate(sum, a, o * t->outer.a + m * t->middle.a, step, b, width, b + t->inner.count * width, vectors);
     }
   if (t->rows < ROWS || t->columns < width) {
     vec spilled[ROWS * VECTORS];
@@ -73,11 +84,4 @@ INLINE void multiply_vectors(const tile *t, const int vectors) {
   UNROLLED(i, ROWS) UNROLLED(v, vectors) ((vec *)(c + i * c_row))[v] = sum[i][v];
 }
 
-FUNCTION void multiply(const tile *t) {
-  if (t->columns > COLUMNS - LANES) multiply_vectors(t, VECTORS);
-#if VECTORS == 4
-  else if (t->columns > 2 * LANES) multiply_vectors(t, 3);
-  else if (t->columns > LANES) multiply_vectors(t, 2);
-#endif
-  else multiply_vectors(t, 1);
-}
+FUNCTION void multiply(const tile *t) { WITH_VECTORS(t->columns, multiply_vectors, t); }

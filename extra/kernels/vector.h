@@ -22,7 +22,7 @@
 // Without min_vector_width, clang may split a 512-bit vector in two.
 #define WIDE __attribute__((min_vector_width(LANES * 32)))
 #define INLINE static inline __attribute__((always_inline)) WIDE
-#define FUNCTION static __attribute__((noinline)) WIDE
+#define FUNCTION static __attribute__((noinline, unused)) WIDE
 #define UNROLLED(i, n) _Pragma("unroll") for (int i = 0; i < (n); i++)
 #define PLAIN_LOOP _Pragma("clang loop unroll(disable) vectorize(disable)")
 

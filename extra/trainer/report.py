@@ -73,7 +73,8 @@ def render(result: dict[str, Any], inputs: Inputs, history: Array, logits: Array
         f"{result['test_images']:,} {inputs.scored_on} images; "
         f"{result['accuracy_no_tta']:.2%} without test-time views. "
         f"Preset {result['preset']}, seed {result['seed']}: {result['steps']:,} steps "
-        f"in {result['train_seconds']:.0f} s on {result['backend']}, {result['images_per_second']:,.0f} images a second."
+        f"in {result['train_seconds']:.0f} s on {result['backend']}, "
+        f"{result['images_per_second']:,.0f} images a second."
     )
     final = f"{inputs.scored_on}, at the end: {result['accuracy']:.1%}", 100 * result["accuracy"]
     return f"""<!doctype html>

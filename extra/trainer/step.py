@@ -90,6 +90,8 @@ class Step:
         """Frees the step's memory, and leaves the model on one device."""
         self._jits.clear()
         del self.feed
+        if isinstance(self.model, Net):
+            self.model.whiten.trains = True
         Tensor.realize(*(tensor.to_(self.devices[0]) for tensor in self.weights.values()))
         internals.release_cached_buffers(self.devices[0])
 
@@ -99,6 +101,8 @@ class Step:
         repays = backend.is_cpu(self.devices[0]) and (self.steps - self.done) * self.recipe.batch_size >= RETRACE_IMAGES
         if not self._active or (len(active) < len(self._active) and repays):
             self._active = active
+            if isinstance(self.model, Net):
+                self.model.whiten.trains = len(active) == len(self.groups)
             parts: list[Any] = [self._whole] if self.world.size == 1 else [self._flat_sums, self._flat_update]
             self._jits = [jit(part, self.model) for part in parts]
             internals.release_cached_buffers(self.devices[0])

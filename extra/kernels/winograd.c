@@ -1,0 +1,78 @@
+// The convolution by Winograd's method, with a 2x2 max-pool on each tile while it is in registers if that is asked for.
+#include "product.h"
+#include "winograd.h"
+
+typedef struct {
+  const arguments *is;
+  float *y;
+  signed char *chosen;
+  float *scratch;  // the filters' sheets; then for each share, planes of x and of y
+  const float *x, *weight, *bias;
+  long *claimed;  // tiles
+} job;
+
+FUNCTION void prepare_filters(const void *any, long panel) {
+  const job *j = any;
+  transform_filters(j->is, j->scratch, j->weight, panel, 0);
+}
+
+INLINE void keep_larger(vec *best, mask *which, vec value, int number) {
+  mask larger = (value > *best) | (value != value);
+  *best = where(larger, value, *best);
+  *which = (larger & number) | (~larger & *which);
+}
+
+// Takes row r of a tile. `upper` keeps an even row until the odd one below it comes.
+INLINE void pool_line(const job *j, const place *p, long c, vec bias, vec *upper, const vec *line, const int r) {
+  if (r % 2 == 0) UNROLLED(s, 4) upper[s] = line[s];
+  else UNROLLED(s, 2) if (INSIDE(*p, r / 2, s)) {
+    vec best = upper[2 * s];
+    mask which = {0};
+    keep_larger(&best, &which, upper[2 * s + 1], 1);
+    keep_larger(&best, &which, line[2 * s], 2);
+    keep_larger(&best, &which, line[2 * s + 1], 3);
+    VEC(j->y + OFFSET(*p, r / 2, s) + c) = best + bias;
+    *(choices *)(j->chosen + OFFSET(*p, r / 2, s) + c) = __builtin_convertvector(which, choices);
+  }
+}
+
+INLINE void write_outputs(const job *any, const float *planes, long first, long count, const int m, const int pools) {
+  const job j = *any;
+  const long plane = j.is->y_plane, has_bias = j.is->has_bias;
+  EACH_TILE(j.is, t, tile, first, count) {
+    const place p = output_place(j.is, tile);
+    const float *row = planes + t * j.is->y_row;
+    EACH_VECTOR(c, j.is->filters) {
+      vec upper[4], bias = has_bias ? VEC(j.bias + c) : (vec){0};
+      TRANSFORM(m, AT(m), 0, m + 2, VEC(row + (r * (m + 2) + s) * plane + c),
+                if (pools) pool_line(&j, &p, c, bias, upper, line, r);
+                else UNROLLED(s, m) if (INSIDE(p, r, s)) VEC(j.y + OFFSET(p, r, s) + c) = line[s] + bias)
+    }
+  }
+}
+
+// A share is only a place in scratch. It claims blocks until none is left.
+FUNCTION void convolve(const void *any, long share) {
+  const job *j = any;
+  const arguments *is = j->is;
+  const long points = (is->m + 2) * (is->m + 2), tiles = is->w.images * tiles_per_image(is);
+  float *v = j->scratch + points * is->sheet + share * is->share_size, *y = v + points * is->x_plane;
+  for (long first; (first = ATOMIC(fetch_add, j->claimed, is->block)) < tiles;) {
+    const long count = min(is->block, tiles - first);
+    transform_inputs(is, v, j->x, first, count);
+    for (long i = 0; i < points; i++)
+      multiply_all(&(product){count, is->filters, is->w.channels, v + i * is->x_plane, is->x_row, 1,
+                              j->scratch + i * is->sheet, 0, y + i * is->y_plane, is->y_row, 0});
+    if (is->pools) write_outputs(j, y, first, count, 4, 1);
+    else if (is->m == 4) write_outputs(j, y, first, count, 4, 0);
+    else write_outputs(j, y, first, count, 3, 0);
+  }
+}
+
+void winograd(float *y, signed char *chosen, float *scratch, const float *x, const float *weight, const float *bias,
+              const arguments *is) {
+  long claimed = 0;
+  job j = {is, y, chosen, scratch, x, weight, bias, &claimed};
+  parallel(is->pool, prepare_filters, &j, ceil_div(is->filters, COLUMNS));
+  parallel(is->pool, convolve, &j, is->shares);
+}

@@ -1,0 +1,160 @@
+// Winograd's minimal filtering for 3x3 convolutions of stride 1 (Lavin and Gray, 2015): the shared parts.
+//
+// An m x m tile of output is  At [(G w Gt) * (Bt x B)] A,  where * is taken point by point on (m + 2)^2 points. Summed
+// over channels, each point is one matrix product: 36 of them for 16 outputs where m is 4, against 144 done directly.
+// A thread takes a block of tiles through all three stages, so the transformed data stays in its caches.
+#include "threads.h"
+#include "tile.h"
+#include "window.h"
+
+// Mirrors winograd.py.
+typedef struct {
+  pool *pool;
+  window w;
+  long filters, m, has_bias, pools, wants_dx;
+  long shares, block;  // tiles in a block
+  // Scratch, in floats. A plane has one point of a block, a row for each tile; a sheet has one point of the filters.
+  long x_row, x_plane, y_row, y_plane, sheet, share_size;
+} arguments;
+
+typedef float matrix[6][6];
+
+// Toom-Cook on the points 0, P, -P, Q, -Q and infinity. These two lose far fewer digits than the usual 1 and 2.
+#define P 0.625f
+#define Q 1.5f
+#define PP (P * P)
+#define QQ (Q * Q)
+#define POWERS(p, over) {1 / (over), (p) / (over), (p) * (p) / (over)}
+static const matrix BT4 = {{PP * QQ, 0, -PP - QQ, 0, 1, 0}, {0, -P * QQ, -QQ, P, 1, 0}, {0, P * QQ, -QQ, -P, 1, 0},
+                           {0, -Q * PP, -PP, Q, 1, 0},      {0, Q * PP, -PP, -Q, 1, 0}, {0, PP * QQ, 0, -PP - QQ, 0, 1}};
+static const matrix AT4 = {
+    {1, 1, 1, 1, 1, 0}, {0, P, -P, Q, -Q, 0}, {0, PP, PP, QQ, QQ, 0}, {0, P * PP, -P * PP, Q * QQ, -Q * QQ, 1}};
+static const matrix G4 = {POWERS(0, PP * QQ),
+                          POWERS(P, 2 * PP * (PP - QQ)), POWERS(-P, 2 * PP * (PP - QQ)),
+                          POWERS(Q, 2 * QQ * (QQ - PP)), POWERS(-Q, 2 * QQ * (QQ - PP)),
+                          {0, 0, 1}};
+// On 0, 1, -1, 2 and infinity.
+static const matrix BT3 = {{2, -1, -2, 1, 0}, {0, -2, -1, 1, 0}, {0, 2, -3, 1, 0}, {0, -1, 0, 1, 0}, {0, 2, -1, -2, 1}};
+static const matrix AT3 = {{1, 1, 1, 1, 0}, {0, 1, -1, 2, 0}, {0, 1, 1, 4, 1}};
+static const matrix G3 = {POWERS(0, 2.f), POWERS(1, -2.f), POWERS(-1, -6.f), POWERS(2, 6.f), {0, 0, 1}};
+#define BT(m) ((m) == 4 ? BT4 : BT3)
+#define AT(m) ((m) == 4 ? AT4 : AT3)
+#define G(m) ((m) == 4 ? G4 : G3)
+
+// out = M in, or with `transposed` Mt in. All but `in` is constant, so only the nonzero terms are left in the code.
+INLINE void apply(vec *out, const int outs, const matrix M, const int transposed, const vec *in, const int ins) {
+  UNROLLED(i, outs) {
+    vec sum = splat(-0.f);  // the one number that adding leaves out exactly
+    UNROLLED(back, ins) {
+      const int j = ins - 1 - back;
+      const float factor = transposed ? M[j][i] : M[i][j];
+      if (factor != 0) sum += factor * in[j];
+    }
+    out[i] = sum;
+  }
+}
+
+// M X Mt for a square X. `read` is an expression for X[r][s], and `write` a statement on `line`, the result's row r.
+#define TRANSFORM(outs, M, transposed, ins, read, write) \
+  {                                                      \
+    vec half[6][6], in[6], line[6];                      \
+    UNROLLED(s, ins) {                                   \
+      UNROLLED(r, ins) in[r] = (read);                   \
+      apply(line, outs, M, transposed, in, ins);         \
+      UNROLLED(r, outs) half[r][s] = line[r];            \
+    }                                                    \
+    UNROLLED(r, outs) {                                  \
+      apply(line, outs, M, transposed, half[r], ins);    \
+      write;                                             \
+    }                                                    \
+  }
+
+// Steps c over `count` channels, which is at least LANES. The last vector moves back to overlap the one before it.
+#define EACH_VECTOR(c, count) \
+  PLAIN_LOOP for (long from = 0, end_ = (count), c = 0; from < end_; from += LANES, c = min(from, end_ - LANES))
+#define VEC(pointer) (*(vec *)(pointer))
+
+// Where a tile lies on a map: its first pixel's offset, which may be outside, and a bit for each pixel that is inside.
+typedef struct {
+  long at, row, pixel;
+  unsigned long inside;
+} place;
+#define INSIDE(p, r, s) ((p).inside >> (8 * (r) + (s)) & 1)
+#define OFFSET(p, r, s) ((p).at + (r) * (p).row + (s) * (p).pixel)
+
+INLINE place locate(long image, long y, long x, long side, long height, long width, long channels) {
+  unsigned long columns = ((1ul << max(0, min(side, width - x))) - 1) & -(1ul << min(side, max(0, -x))), inside = 0;
+  PLAIN_LOOP for (long r = max(0, -y); r < min(side, height - y); r++) inside |= columns << 8 * r;
+  return (place){((image * height + y) * width + x) * channels, width * channels, channels, inside};
+}
+
+typedef struct {
+  long image, y, x;  // of a tile's first output pixel
+} corner;
+
+INLINE long tiles_per_image(const arguments *is) { return ceil_div(is->w.y.out, is->m) * ceil_div(is->w.x.out, is->m); }
+
+INLINE corner corner_of(const arguments *is, long tile) {
+  long across = ceil_div(is->w.x.out, is->m), each = tiles_per_image(is);
+  return (corner){tile / each, tile % each / across * is->m, tile % across * is->m};
+}
+
+INLINE void advance(const arguments *is, corner *c) {
+  if ((c->x += is->m) < is->w.x.out) return;
+  c->x = 0;
+  if ((c->y += is->m) >= is->w.y.out) c->y = 0, c->image++;
+}
+
+#define EACH_TILE(is, t, c, first, count) \
+  for (corner c = corner_of(is, first), *once_ = &c; once_; once_ = 0) \
+    for (long t = 0; t < (count); t++, advance(is, &c))
+
+INLINE place input_place(const arguments *is, corner c) {
+  const window *w = &is->w;
+  return locate(c.image, c.y - w->y.pad, c.x - w->x.pad, is->m + 2, w->y.in, w->x.in, w->channels);
+}
+
+// With pooling, a tile is 2 x 2 pixels of the pooled map.
+INLINE place output_place(const arguments *is, corner c) {
+  const long by = is->pools;
+  return locate(c.image, c.y >> by, c.x >> by, is->m >> by, is->w.y.out >> by, is->w.x.out >> by, is->filters);
+}
+
+// Which of its window's four pixels was the largest: a byte for each pooled value.
+typedef signed char choices __attribute__((vector_size(LANES), aligned(1), may_alias));
+
+INLINE void transform_inputs_by(const arguments *is, float *v, const float *x, long first, long count, const int m) {
+  const long plane = is->x_plane;
+  EACH_TILE(is, t, tile, first, count) {
+    const place p = input_place(is, tile);
+    float *to = v + t * is->x_row;
+    EACH_VECTOR(c, is->w.channels)
+    TRANSFORM(m + 2, BT(m), 0, m + 2, INSIDE(p, r, s) ? VEC(x + OFFSET(p, r, s) + c) : (vec){0},
+              UNROLLED(s, m + 2) VEC(to + (r * (m + 2) + s) * plane + c) = line[s])
+  }
+}
+
+// Bt x B for `count` tiles from `first` on.
+FUNCTION void transform_inputs(const arguments *is, float *v, const float *x, long first, long count) {
+  is->m == 4 ? transform_inputs_by(is, v, x, first, count, 4) : transform_inputs_by(is, v, x, first, count, 3);
+}
+
+// G w Gt for one panel of columns, packed as tile.h wants it. The columns are filters, or going `backward` channels.
+FUNCTION void transform_filters(const arguments *is, float *u, const float *weight, long panel, long backward) {
+  const long channels = is->w.channels, depth = backward ? is->filters : channels, column = panel * COLUMNS;
+  const long left = (backward ? channels : is->filters) - column, width = panel_width(left), sheet = is->sheet;
+  const long column_stride = backward ? 9 : 9 * channels, depth_stride = backward ? 9 * channels : 9;
+  float taps[9][COLUMNS];
+  clear(taps[0], 9 * COLUMNS);
+  for (long d = 0; d < depth; d++) {
+    const float *from = weight + column * column_stride + d * depth_stride;
+    PLAIN_LOOP for (long i = 0; i < min(COLUMNS, left); i++) UNROLLED(tap, 9) taps[tap][i] = from[i * column_stride + tap];
+    PLAIN_LOOP for (long i = 0; i < width; i += LANES) {
+      float *to = u + column * depth + d * width + i;
+#define FILTER(m)                                        \
+  TRANSFORM(m + 2, G(m), 0, 3, VEC(taps[3 * r + s] + i), \
+            UNROLLED(s, m + 2) VEC(to + (r * (m + 2) + s) * sheet) = line[s])
+      if (is->m == 4) FILTER(4) else FILTER(3)
+    }
+  }
+}

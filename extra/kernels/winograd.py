@@ -1,0 +1,88 @@
+"""When a convolution goes by Winograd's method, and how its scratch is laid out."""
+
+import math
+import os
+from typing import NamedTuple
+
+from tinygrad import Tensor
+
+from extra.kernels import threads
+from extra.kernels.launch import TILE_ROWS, WIDEST_PANEL, launch, round_up
+from extra.kernels.norm import channel_sums
+from extra.kernels.program import is_detached
+from extra.kernels.window import Window
+
+LINE = 16  # floats in a cache line, and in the widest vector
+FEWEST_TILES = 24  # with fewer, transforming the filters costs more than the method saves
+
+
+class Settings(NamedTuple):
+    """Mirrors `arguments` in winograd.h."""
+
+    window: Window
+    filters: int
+    m: int
+    has_bias: bool
+    pool: bool
+    wants_dx: bool = False
+    shares: int = 0
+    block: int = 0
+    x_row: int = 0
+    x_plane: int = 0
+    y_row: int = 0
+    y_plane: int = 0
+    sheet: int = 0
+    share_size: int = 0
+
+    @property
+    def points(self) -> int:
+        return (self.m + 2) ** 2
+
+    @property
+    def tiles(self) -> int:
+        w = self.window
+        return w.images * math.ceil(w.y.outputs / self.m) * math.ceil(w.x.outputs / self.m)
+
+    @property
+    def scratch(self) -> int:
+        return self.points * self.sheet + self.shares * self.share_size
+
+
+def _odd_lines(floats: int) -> int:
+    """Rows or planes that lie an odd number of cache lines apart spread over all the sets of a cache."""
+    return (math.ceil(floats / LINE) | 1) * LINE
+
+
+def _laid_out(s: Settings, backward: bool) -> Settings:
+    channels, filters = s.window.channels, s.filters
+    block = int(os.environ.get("BB" if backward else "BF", 48))
+    shares = min(threads.pool().threads, s.window.images if backward else math.ceil(s.tiles / TILE_ROWS))
+    block = min(block, round_up(math.ceil(s.tiles / shares), TILE_ROWS))
+    x_row, y_row = _odd_lines(channels), _odd_lines(filters)
+    x_plane, y_plane = _odd_lines(block * x_row), _odd_lines(block * y_row)
+    sheet = _odd_lines(round_up(round_up(channels, TILE_ROWS), LINE) * round_up(filters, LINE))
+    share_size = round_up(s.points * (x_plane + y_plane + sheet * backward), WIDEST_PANEL)
+    return Settings(*s[:6], shares, block, x_row, x_plane, y_row, y_plane, sheet, share_size)
+
+
+def plan(w: Window, filters: int, *, has_bias: bool, pool: bool) -> Settings | None:
+    """The tile size with the fewest products, or None where the direct kernels are the choice."""
+    if (w.y.taps, w.x.taps, w.y.stride, w.x.stride) != (3, 3, 1, 1) or min(w.channels, filters) < LINE:
+        return None
+    # A pool's windows would straddle tiles of 3.
+    best = min((Settings(w, filters, m, has_bias, pool and m == 4) for m in (4, 3)), key=lambda s: s.tiles * s.points)
+    return best if best.tiles >= FEWEST_TILES and min(w.y.outputs, w.x.outputs) >= 3 else None
+
+
+def _gradient(s: Settings, dy: Tensor, x: Tensor, weight: Tensor, _: Tensor, chosen: Tensor) -> list[Tensor | None]:
+    s = _laid_out(s._replace(wants_dx=not is_detached(x)), backward=True)
+    shapes = [s.window.input_shape if s.wants_dx else (1,), (s.filters, s.window.channels, 3, 3)]
+    dx, dw = launch("winograd_grad", shapes, [x, weight, dy, chosen], s, scratch=s.scratch)
+    return [dx if s.wants_dx else None, dw, channel_sums(dy) if s.has_bias else None]
+
+
+def convolve(s: Settings, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    s, (images, height, width, filters) = _laid_out(s, backward=False), s.window.output_shape(s.filters)
+    shape = images, height >> s.pool, width >> s.pool, filters
+    chosen = (math.ceil(math.prod(shape) / 4) if s.pool else 1,)  # bytes, in a buffer of floats
+    return launch("winograd", [shape, chosen], [x, weight, bias], s, scratch=s.scratch, gradient=_gradient)[0]

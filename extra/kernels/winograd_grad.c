@@ -1,0 +1,113 @@
+// Both gradients of winograd.c, as its stages transposed and run backwards. They share the transform of dy:
+//   D = A dy At,   dw = Gt [sum over tiles of (Bt x B) * D] G,   dx += B [D * (G w Gt)] Bt.
+// Each share has whole images and a sum of its own for dw, and the sums are added in a fixed order.
+#include "product.h"
+#include "winograd.h"
+
+typedef struct {
+  const arguments *is;
+  float *dx, *dw, *scratch;  // scratch: the filters' sheets; then for each share, its sum and planes of x and of dy
+  const float *x, *weight, *dy;
+  const signed char *chosen;
+} job;
+
+INLINE long points(const arguments *is) { return (is->m + 2) * (is->m + 2); }
+INLINE float *sum_of(const job *j, long share) { return j->scratch + points(j->is) * j->is->sheet + share * j->is->share_size; }
+
+FUNCTION void prepare_filters(const void *any, long panel) {
+  const job *j = any;
+  transform_filters(j->is, j->scratch, j->weight, panel, 1);
+}
+
+// The gradient at pixel (r, s) of a tile. Behind a pool it is the window's for the pixel that was chosen, else zero.
+INLINE vec gradient_at(const job *j, const place *p, long c, const int r, const int s, const int pools) {
+  if (!INSIDE(*p, r >> pools, s >> pools)) return (vec){0};
+  const long at = OFFSET(*p, r >> pools, s >> pools) + c;
+  if (!pools) return VEC(j->dy + at);
+  mask which = __builtin_convertvector(*(const choices *)(j->chosen + at), mask);
+  return (vec)((which == r % 2 * 2 + s % 2) & (mask)VEC(j->dy + at));
+}
+
+INLINE void transform_dy(const job *any, float *planes, long first, long count, const int m, const int pools) {
+  const job j = *any;
+  const long plane = j.is->y_plane;
+  EACH_TILE(j.is, t, tile, first, count) {
+    const place p = output_place(j.is, tile);
+    float *to = planes + t * j.is->y_row;
+    EACH_VECTOR(c, j.is->filters)
+    TRANSFORM(m + 2, AT(m), 1, m, gradient_at(&j, &p, c, r, s, pools),
+              UNROLLED(s, m + 2) VEC(to + (r * (m + 2) + s) * plane + c) = line[s])
+  }
+}
+
+// Neighbouring tiles overlap in the input, so they are added to an image that its first tile has cleared.
+INLINE void add_to_dx(const arguments *is, float *dx, const float *planes, long first, long count, const int m) {
+  const long plane = is->x_plane, image = is->w.y.in * is->w.x.in * is->w.channels;
+  mask lane;
+  UNROLLED(i, LANES) lane[i] = i;
+  EACH_TILE(is, t, tile, first, count) {
+    if (!tile.y && !tile.x) clear(dx + tile.image * image, image);
+    const place p = input_place(is, tile);
+    const float *row = planes + t * is->x_row;
+    EACH_VECTOR(c, is->w.channels) {
+      const mask fresh = lane >= (int)(from - c);  // not the lanes that a last vector has in common with another
+      TRANSFORM(m + 2, BT(m), 1, m + 2, VEC(row + (r * (m + 2) + s) * plane + c),
+                UNROLLED(s, m + 2) if (INSIDE(p, r, s)) VEC(dx + OFFSET(p, r, s) + c) += (vec)(fresh & (mask)line[s]))
+    }
+  }
+}
+
+FUNCTION void run_share(const void *any, long share) {
+  const job *j = any;
+  const arguments *is = j->is;
+  const long each = tiles_per_image(is), channels = is->w.channels;
+  const long start = share * is->w.images / is->shares * each, end = (share + 1) * is->w.images / is->shares * each;
+  float *sum = sum_of(j, share), *v = sum + points(is) * is->sheet, *d = v + points(is) * is->x_plane;
+  if (is->filters % LANES) clear(d, points(is) * is->y_plane);  // the products read the rows' padding
+  for (long first = start; first < end; first += is->block) {
+    const long count = min(is->block, end - first);
+    transform_inputs(is, v, j->x, first, count);
+    if (is->pools) transform_dy(j, d, first, count, 4, 1);
+    else if (is->m == 4) transform_dy(j, d, first, count, 4, 0);
+    else transform_dy(j, d, first, count, 3, 0);
+    for (long i = 0; i < points(is); i++) {
+      float *vi = v + i * is->x_plane, *di = d + i * is->y_plane;
+      multiply_all(&(product){channels, is->filters, count, vi, 1, is->x_row, di, is->y_row, sum + i * is->sheet, 0,
+                              first > start});
+      if (is->wants_dx)  // over the plane of x, which has done its work
+        multiply_all(&(product){count, channels, is->filters, di, is->y_row, 1, j->scratch + i * is->sheet, 0, vi,
+                                is->x_row, 0});
+    }
+    if (is->wants_dx) is->m == 4 ? add_to_dx(is, j->dx, v, first, count, 4) : add_to_dx(is, j->dx, v, first, count, 3);
+  }
+}
+
+// Adds up the shares of one panel of filters, and writes them as OIHW.
+FUNCTION void gather(const void *any, long panel) {
+  const job *j = any;
+  const arguments *is = j->is;
+  const long channels = is->w.channels, k = panel * COLUMNS, width = panel_width(is->filters - k), sheet = is->sheet;
+  float *sum = sum_of(j, 0) + k * round_up(channels, ROWS), taps[9][COLUMNS];
+  for (long share = 1; share < is->shares; share++)
+    for (float *at = sum; at < sum + points(is) * sheet; at += sheet)
+      PLAIN_LOOP for (long i = 0; i < channels * width; i += LANES) VEC(at + i) += VEC(at + share * is->share_size + i);
+  for (long c = 0; c < channels; c++) {
+    PLAIN_LOOP for (long i = 0; i < width; i += LANES) {
+#define TAPS(m)                                                                         \
+  TRANSFORM(3, G(m), 1, m + 2, VEC(sum + (r * (m + 2) + s) * sheet + c * width + i), \
+            UNROLLED(s, 3) VEC(taps[3 * r + s] + i) = line[s])
+      if (is->m == 4) TAPS(4) else TAPS(3)
+    }
+    PLAIN_LOOP for (long i = 0; i < min(COLUMNS, is->filters - k); i++) {
+      UNROLLED(tap, 9) j->dw[((k + i) * channels + c) * 9 + tap] = taps[tap][i];
+    }
+  }
+}
+
+void winograd_grad(float *dx, float *dw, float *scratch, const float *x, const float *weight, const float *dy,
+                   const signed char *chosen, const arguments *is) {
+  job j = {is, dx, dw, scratch, x, weight, dy, chosen};
+  if (is->wants_dx) parallel(is->pool, prepare_filters, &j, ceil_div(is->w.channels, COLUMNS));
+  parallel(is->pool, run_share, &j, is->shares);
+  parallel(is->pool, gather, &j, ceil_div(is->filters, COLUMNS));
+}
