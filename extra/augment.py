@@ -108,9 +108,9 @@ def shift(x: Tensor, rows: Tensor, columns: Tensor, size: tuple[int, int] | None
     """A window of `size` on each image, from `rows` pixels down and `columns` right, reflected at the edges."""
     n, c, h, w = map(int, x.shape)
     height, width = size or (h, w)
-    planes = Tensor.arange(n * c).reshape(n, c, 1, 1)
-    ys, xs = _reflected(h, height, rows)[:, None, :, None], _reflected(w, width, columns)[:, None, None, :]
-    return x.contiguous().flatten()[(planes * h + ys) * w + xs].contiguous()
+    # One axis at a time: tinygrad would split a gather from the flat batch into partial sums.
+    x = x.contiguous().gather(2, _reflected(h, height, rows)[:, None, :, None].expand(n, c, height, w)).contiguous()
+    return x.gather(3, _reflected(w, width, columns)[:, None, None, :].expand(n, c, height, width)).contiguous()
 
 
 def random_shift(x: Tensor, draws: Draws, pixels: int, size: int | tuple[int, int] | None = None) -> Tensor:

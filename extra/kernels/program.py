@@ -1,13 +1,17 @@
 """Turns a C file into a node of tinygrad's graph. With `extra/internals.py`, the only user of its private parts."""
 
+import ctypes
 import functools
 import re
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from tinygrad import Device, Tensor, UOp
+from tinygrad import Device, Tensor, UOp, getenv
 from tinygrad.device import TinyELF
+from tinygrad.engine.jit import GraphRunner
+from tinygrad.renderer.cstyle import ClangRenderer
 from tinygrad.runtime.support.compiler_cpu import ClangCompiler
 from tinygrad.uop.ops import KernelInfo, Ops, ProgramInfo
 
@@ -18,7 +22,10 @@ Gradient = Callable[..., Sequence[Tensor | None]]
 
 @functools.cache
 def source(name: str) -> str:
-    """`name`.c with its headers written out, so that the compile cache sees a change to any of them."""
+    """`name`.c with its headers written out, so that the compile cache sees a change to any of them.
+
+    NAME_x8 is NAME.c with vectors of 8 floats.
+    """
     seen = set()
 
     def expand(file: str) -> str:
@@ -28,7 +35,8 @@ def source(name: str) -> str:
         text = Path(__file__).with_name(file).read_text(encoding="utf-8")
         return re.sub(r'^#include "(.+)"$', lambda include: expand(include[1]), text, flags=re.MULTILINE)
 
-    return expand(f"{name}.c")
+    file, _, lanes = name.partition("_x")
+    return f"#define LANES {lanes}\n" * bool(lanes) + expand(f"{file}.c")
 
 
 @functools.cache
@@ -40,6 +48,54 @@ def load_function(name: str) -> Callable[..., None]:
     """The entry point of `name`.c as a plain function of ctypes values. It releases the GIL while it runs."""
     program: Any = Device["CPU"].runtime(TinyELF(_binary(name), name, Device["CPU"].renderer.target, ()))
     return lambda *arguments: program.fxn(*arguments)  # the closure keeps the code mapped
+
+
+@functools.cache
+def lanes() -> int:
+    count = ctypes.c_long()
+    load_function("lanes")(ctypes.byref(count))
+    return count.value
+
+
+class _Replay(GraphRunner):
+    """Runs a JIT's CPU kernels from a list made once. tinygrad would look up their buffers anew, 80 us for each."""
+
+    def __init__(self, linear: UOp, input_uops: tuple[UOp, ...] = ()) -> None:
+        super().__init__(linear, input_uops)
+        self._launches, self._inputs = [], dict[int, ctypes.c_uint64]()
+        for (_, program, buffers, _), runtime, inputs in zip(self.calls, self.runtimes, self.uop_replace, strict=True):
+            addresses = [ctypes.c_uint64(buffer._buf.va_addr) for buffer in buffers]
+            for position, slot in inputs:
+                addresses[position] = self._inputs.setdefault(slot, addresses[position])
+            arguments = [addresses[position] for position in program.arg.globals]
+            for core in range(program.arg.global_size[0]):
+                core_id = [ctypes.c_uint64(core)] * len(program.arg.vars)
+                self._launches.append((cast(Any, runtime).fxn, (*arguments, *core_id)))
+
+    def __call__(self, input_uops: tuple[UOp, ...], var_vals: dict[str, int], wait: bool = False) -> float | None:
+        started = time.perf_counter()
+        for slot, address in self._inputs.items():
+            address.value = cast(Any, input_uops[slot].buffer).ensure_allocated()._buf.va_addr
+        for function, arguments in self._launches:
+            function(*arguments)
+        return time.perf_counter() - started if wait else None
+
+    @staticmethod
+    def supports_uop(batch_devs: list[Any], new_call: UOp) -> bool:
+        """Kernels with variables, or with a part of an input as an argument, are left to tinygrad."""
+        program, arguments = new_call.src[0], new_call.src[1:]
+        return (
+            GraphRunner.supports_uop(batch_devs, new_call)
+            and all(variable.expr == "core_id" for variable in program.arg.vars)
+            and all(isinstance(a.device, str) and not a.is_bound_var for a in arguments)
+            and all(a.op is Ops.PARAM or not a.op_in_backward_slice_with_self(Ops.PARAM) for a in arguments)
+        )
+
+
+def replay_quickly() -> None:
+    device = Device["CPU"]
+    if device.graph is None and isinstance(device.renderer, ClangRenderer) and not getenv("HCQ2"):
+        device.graph = _Replay
 
 
 def _program(name: str, written: int, *buffers: UOp) -> UOp:

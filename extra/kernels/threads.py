@@ -6,7 +6,7 @@ import functools
 import os
 import threading
 
-from extra.kernels.program import load_function
+from extra.kernels.program import load_function, replay_quickly
 from extra.limits import usable_cores
 
 
@@ -38,4 +38,5 @@ class Pool:
 
 @functools.cache
 def pool() -> Pool:
+    replay_quickly()
     return Pool(usable_cores())

@@ -1,20 +1,24 @@
-// The vector type and the few helpers that every kernel uses. Only these two numbers depend on the instruction set.
-//   LANES    floats in a vector register
-//   VECTORS  the width, in vectors, of a product's tile (see tile.h)
-#ifndef LANES
+// The vector type and the few helpers that every kernel uses. Only these two numbers depend on the instruction set:
+//   NATIVE_LANES  floats in a vector register
+//   VECTORS       the width, in vectors, of a product's tile: 4 with 32 registers, 2 with 16 (see tile.h)
+#ifndef NATIVE_LANES
 #if defined(__AVX512F__)
-#define LANES 16
+#define NATIVE_LANES 16
 #define VECTORS 4
 #elif defined(__AVX__)
-#define LANES 8
+#define NATIVE_LANES 8
 #define VECTORS 2
 #elif defined(__aarch64__)
-#define LANES 4
+#define NATIVE_LANES 4
 #define VECTORS 4
 #else
-#define LANES 4
+#define NATIVE_LANES 4
 #define VECTORS 2
 #endif
+#endif
+
+#ifndef LANES  // a caller may ask for narrower vectors
+#define LANES NATIVE_LANES
 #endif
 
 #pragma STDC FP_CONTRACT ON

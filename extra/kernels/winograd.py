@@ -1,7 +1,6 @@
 """When a convolution goes by Winograd's method, and how its scratch is laid out."""
 
 import math
-import os
 from typing import NamedTuple
 
 from tinygrad import Tensor
@@ -9,11 +8,16 @@ from tinygrad import Tensor
 from extra.kernels import threads
 from extra.kernels.launch import TILE_ROWS, WIDEST_PANEL, launch, round_up
 from extra.kernels.norm import channel_sums
-from extra.kernels.program import is_detached
+from extra.kernels.program import is_detached, lanes
 from extra.kernels.window import Window
 
 LINE = 16  # floats in a cache line, and in the widest vector
+FEWEST_CHANNELS = 8  # the transforms work on whole vectors of channels
 FEWEST_TILES = 24  # with fewer, transforming the filters costs more than the method saves
+# Tiles in a block. Going forward, few keep the planes in L2. Going backward they are the length of dw's sums, which
+# must repay loading and storing dw: twice as many do, and four times where dw is too large to stay in the caches.
+BLOCK = 4 * TILE_ROWS
+CACHED_FLOATS = 1 << 20
 
 
 class Settings(NamedTuple):
@@ -43,6 +47,9 @@ class Settings(NamedTuple):
         w = self.window
         return w.images * math.ceil(w.y.outputs / self.m) * math.ceil(w.x.outputs / self.m)
 
+    def kernel(self, name: str) -> str:
+        return name if min(self.window.channels, self.filters) >= lanes() else f"{name}_x{FEWEST_CHANNELS}"
+
     @property
     def scratch(self) -> int:
         return self.points * self.sheet + self.shares * self.share_size
@@ -55,7 +62,7 @@ def _odd_lines(floats: int) -> int:
 
 def _laid_out(s: Settings, backward: bool) -> Settings:
     channels, filters = s.window.channels, s.filters
-    block = int(os.environ.get("BB" if backward else "BF", 48))
+    block = BLOCK * (1 if not backward else 4 if channels * filters * s.points > CACHED_FLOATS else 2)
     shares = min(threads.pool().threads, s.window.images if backward else math.ceil(s.tiles / TILE_ROWS))
     block = min(block, round_up(math.ceil(s.tiles / shares), TILE_ROWS))
     x_row, y_row = _odd_lines(channels), _odd_lines(filters)
@@ -67,7 +74,7 @@ def _laid_out(s: Settings, backward: bool) -> Settings:
 
 def plan(w: Window, filters: int, *, has_bias: bool, pool: bool) -> Settings | None:
     """The tile size with the fewest products, or None where the direct kernels are the choice."""
-    if (w.y.taps, w.x.taps, w.y.stride, w.x.stride) != (3, 3, 1, 1) or min(w.channels, filters) < LINE:
+    if (w.y.taps, w.x.taps, w.y.stride, w.x.stride) != (3, 3, 1, 1) or min(w.channels, filters) < FEWEST_CHANNELS:
         return None
     # A pool's windows would straddle tiles of 3.
     best = min((Settings(w, filters, m, has_bias, pool and m == 4) for m in (4, 3)), key=lambda s: s.tiles * s.points)
@@ -77,7 +84,7 @@ def plan(w: Window, filters: int, *, has_bias: bool, pool: bool) -> Settings | N
 def _gradient(s: Settings, dy: Tensor, x: Tensor, weight: Tensor, _: Tensor, chosen: Tensor) -> list[Tensor | None]:
     s = _laid_out(s._replace(wants_dx=not is_detached(x)), backward=True)
     shapes = [s.window.input_shape if s.wants_dx else (1,), (s.filters, s.window.channels, 3, 3)]
-    dx, dw = launch("winograd_grad", shapes, [x, weight, dy, chosen], s, scratch=s.scratch)
+    dx, dw = launch(s.kernel("winograd_grad"), shapes, [x, weight, dy, chosen], s, scratch=s.scratch)
     return [dx if s.wants_dx else None, dw, channel_sums(dy) if s.has_bias else None]
 
 
@@ -85,4 +92,4 @@ def convolve(s: Settings, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     s, (images, height, width, filters) = _laid_out(s, backward=False), s.window.output_shape(s.filters)
     shape = images, height >> s.pool, width >> s.pool, filters
     chosen = (math.ceil(math.prod(shape) / 4) if s.pool else 1,)  # bytes, in a buffer of floats
-    return launch("winograd", [shape, chosen], [x, weight, bias], s, scratch=s.scratch, gradient=_gradient)[0]
+    return launch(s.kernel("winograd"), [shape, chosen], [x, weight, bias], s, scratch=s.scratch, gradient=_gradient)[0]

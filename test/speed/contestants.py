@@ -1,0 +1,105 @@
+"""One side of a race, in a process of its own. For each line that it reads, it works and prints its images a second."""
+
+import json
+import sys
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from datasets import batches, load
+from extra import backend
+from extra.limits import usable_cores
+from extra.trainer.recipe import preset
+from extra.world import world
+
+ENDLESS = 10**6  # steps, so that on both sides every weight trains throughout
+TURN = 2.0  # seconds
+
+
+def recipe_of(net):
+    if net == "mnist":
+        sys.path.append("examples")
+        from train_mnist import QUICK
+
+        return replace(QUICK, steps=ENDLESS)
+    return replace(preset(net), batch_size=500, steps=ENDLESS)
+
+
+def ours(net, mode, data):
+    from extra.trainer.evaluate import PLAIN, Evaluator
+    from extra.trainer.fitting import ready_model
+    from extra.trainer.inputs import gather_inputs
+    from extra.trainer.step import Step
+
+    recipe, inputs = recipe_of(net), gather_inputs(data, None, None, None)
+    model = ready_model(None, inputs, recipe, 0)
+    if mode == "infer":
+        evaluator = Evaluator(model, inputs.preparation, len(data.classes))
+        images = data.test.x[: evaluator.batch_size]
+        return len(images), lambda: next(evaluator.logits([images], PLAIN)), lambda: None
+    step = Step(
+        model, recipe, inputs, 0, backend.devices(1, world().local_rank * (backend.default_device() != "CPU")), world()
+    )
+    arguments = step.feed.arguments(0)
+    return recipe.batch_size, lambda: step(*next(arguments)), step.read
+
+
+def pytorch(net, mode, data, variant):
+    import torch
+
+    from test import reference
+
+    torch.set_num_threads(usable_cores())
+    torch.backends.cudnn.benchmark = True
+    device = {"CPU": "cpu", "CL": "cpu", "METAL": "mps"}.get(backend.default_device(), "cuda")
+    wait = getattr(torch, device).synchronize
+    recipe = recipe_of(net)
+    model = reference.new_net(data, recipe, device)
+    forward = torch.compile(model) if "compile" in variant else model
+    if "autocast" in variant:
+        forward = torch.autocast(device, torch.bfloat16 if device == "cpu" else torch.float16)(forward)
+    if mode == "infer":
+        model.eval()
+        normalize, images = reference.normalizer(data, device), data.test.x[:256]
+        return (
+            len(images),
+            torch.inference_mode()(lambda: forward(normalize(torch.tensor(images, device=device))).cpu()),
+            wait,
+        )
+    trainer, stream = (
+        reference.Trainer(model, recipe, ENDLESS, forward),
+        reference.augmented_batches(data, recipe, device),
+    )
+    return recipe.batch_size, lambda: trainer.step(*next(stream)), wait
+
+
+def own_loop(side, net, data):
+    """A user's own net with Adam, on batches of 128 that are ready beforehand."""
+    from test.speed import own_nets
+
+    x, y = next(iter(batches(data.train, 128, tensors=False)))
+    return 128, *getattr(own_nets, f"{side}_step")(net, (x / 255).astype(np.float32), y)
+
+
+def main(side, net, data, mode="train", variant=""):
+    job, data = world(), load(data)
+    if net in ("own_loop", "resnet"):
+        images, work, wait = own_loop(side, net, data)
+    else:
+        images, work, wait = ours(net, mode, data) if side == "ours" else pytorch(net, mode, data, variant)
+    for _ in range(3):
+        work()
+    while job.first(sys.stdin.readline() if job.rank == 0 else "").strip() == "go":
+        wait()
+        started, calls = time.perf_counter(), 0
+        while job.first(calls < 2 or time.perf_counter() - started < TURN):
+            work()
+            calls += 1
+        wait()
+        if job.rank == 0:
+            print(calls * images / (time.perf_counter() - started), flush=True)
+
+
+if __name__ == "__main__":
+    main(**json.loads(sys.argv[1]))
