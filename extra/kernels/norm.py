@@ -39,7 +39,11 @@ def moments(x: Tensor) -> list[Tensor]:
 
 
 def channel_sums(x: Tensor) -> Tensor:
-    return moments(x)[0] * math.prod(sizes(x)[:-1])
+    """Narrow rows are taken several at a time, which fills the vectors."""
+    *leading, channels = sizes(x)
+    rows = math.prod(leading)
+    joined = math.gcd(rows, WIDEST_PANEL // math.gcd(WIDEST_PANEL, channels))
+    return moments(x.reshape(-1, joined * channels))[0].reshape(joined, channels).sum(0) * (rows // joined)
 
 
 def _gradient(settings: Settings, dy: Tensor, *inputs: Tensor) -> list[Tensor | None]:

@@ -22,10 +22,7 @@ Gradient = Callable[..., Sequence[Tensor | None]]
 
 @functools.cache
 def source(name: str) -> str:
-    """`name`.c with its headers written out, so that the compile cache sees a change to any of them.
-
-    NAME_x8 is NAME.c with vectors of 8 floats.
-    """
+    """`name`.c with its headers written out, so that the compile cache sees a change to any of them."""
     seen = set()
 
     def expand(file: str) -> str:
@@ -35,8 +32,7 @@ def source(name: str) -> str:
         text = Path(__file__).with_name(file).read_text(encoding="utf-8")
         return re.sub(r'^#include "(.+)"$', lambda include: expand(include[1]), text, flags=re.MULTILINE)
 
-    file, _, lanes = name.partition("_x")
-    return f"#define LANES {lanes}\n" * bool(lanes) + expand(f"{file}.c")
+    return expand(f"{name}.c")
 
 
 @functools.cache
@@ -48,13 +44,6 @@ def load_function(name: str) -> Callable[..., None]:
     """The entry point of `name`.c as a plain function of ctypes values. It releases the GIL while it runs."""
     program: Any = Device["CPU"].runtime(TinyELF(_binary(name), name, Device["CPU"].renderer.target, ()))
     return lambda *arguments: program.fxn(*arguments)  # the closure keeps the code mapped
-
-
-@functools.cache
-def lanes() -> int:
-    count = ctypes.c_long()
-    load_function("lanes")(ctypes.byref(count))
-    return count.value
 
 
 class _Replay(GraphRunner):

@@ -1,24 +1,20 @@
 // The vector type and the few helpers that every kernel uses. Only these two numbers depend on the instruction set:
-//   NATIVE_LANES  floats in a vector register
-//   VECTORS       the width, in vectors, of a product's tile: 4 with 32 registers, 2 with 16 (see tile.h)
-#ifndef NATIVE_LANES
+//   LANES    floats in a vector register
+//   VECTORS  the width, in vectors, of a product's tile: 4 with 32 registers, 2 with 16 (see tile.h)
+#ifndef LANES
 #if defined(__AVX512F__)
-#define NATIVE_LANES 16
+#define LANES 16
 #define VECTORS 4
 #elif defined(__AVX__)
-#define NATIVE_LANES 8
+#define LANES 8
 #define VECTORS 2
 #elif defined(__aarch64__)
-#define NATIVE_LANES 4
+#define LANES 4
 #define VECTORS 4
 #else
-#define NATIVE_LANES 4
+#define LANES 4
 #define VECTORS 2
 #endif
-#endif
-
-#ifndef LANES  // a caller may ask for narrower vectors
-#define LANES NATIVE_LANES
 #endif
 
 #pragma STDC FP_CONTRACT ON
@@ -41,7 +37,13 @@ INLINE long round_up(long a, long b) { return ceil_div(a, b) * b; }
 INLINE vec splat(float value) { return value - (vec){0}; }
 INLINE vec where(mask test, vec yes, vec no) { return (vec)((test & (mask)yes) | (~test & (mask)no)); }
 
-// Copies n < LANES floats, in at most one move for each bit of n.
+// load and store touch only the `left` floats that remain in a row; the other lanes read as zero.
+#if defined(__AVX512F__) && LANES == 16
+INLINE unsigned short first_lanes(long n) { return (1u << max(0, n)) - 1; }
+INLINE vec load_few(const float *from, long n) { return __builtin_ia32_loadups512_mask(from, (vec){0}, first_lanes(n)); }
+INLINE void store_few(float *to, vec value, long n) { __builtin_ia32_storeups512_mask(to, value, first_lanes(n)); }
+#else
+// At most one move for each bit of n.
 INLINE void copy_few(float *to, const float *from, long n) {
 #define MOVE(size) \
   if (size < LANES && n & size) __builtin_memcpy(to, from, size * 4), to += size, from += size;
@@ -49,21 +51,22 @@ INLINE void copy_few(float *to, const float *from, long n) {
 #undef MOVE
 }
 
-// load and store touch only the `left` floats that remain in a row; the other lanes read as zero.
-INLINE vec load(const float *from, long left) {
-  if (__builtin_expect(left >= LANES, 1)) return *(const vec *)from;
+INLINE vec load_few(const float *from, long n) {
   vec part = {0};
-  copy_few((float *)&part, from, left);
+  copy_few((float *)&part, from, n);
   return part;
 }
 
+INLINE void store_few(float *to, vec value, long n) { copy_few(to, (const float *)&value, n); }
+#endif
+
+INLINE vec load(const float *from, long left) {
+  return __builtin_expect(left >= LANES, 1) ? *(const vec *)from : load_few(from, left);
+}
+
 INLINE void store(float *to, vec value, long left) {
-  if (__builtin_expect(left >= LANES, 1)) {
-    *(vec *)to = value;
-  } else {
-    vec part = value;
-    copy_few(to, (const float *)&part, left);
-  }
+  if (__builtin_expect(left >= LANES, 1)) *(vec *)to = value;
+  else store_few(to, value, left);
 }
 
 INLINE void clear(float *to, long n) {

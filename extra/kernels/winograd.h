@@ -69,10 +69,34 @@ INLINE void apply(vec *out, const int outs, const matrix M, const int transposed
     }                                                    \
   }
 
-// Steps c over `count` channels, which is at least LANES. The last vector moves back to overlap the one before it.
-#define EACH_VECTOR(c, count) \
-  PLAIN_LOOP for (long from = 0, end_ = (count), c = 0; from < end_; from += LANES, c = min(from, end_ - LANES))
+// Steps c over `count` channels, `step` at a time. There are at least so many, and the last step overlaps the one before.
+#define EACH_STEP(c, count, step) \
+  PLAIN_LOOP for (long from = 0, end_ = (count), c = 0; from < end_; from += (step), c = min(from, end_ - (step)))
+#define EACH_VECTOR(c, count) EACH_STEP(c, count, LANES)
 #define VEC(pointer) (*(vec *)(pointer))
+
+// A net's first layer may have fewer channels than a 512-bit vector has lanes. Its input is taken in half vectors.
+#if LANES == 16
+typedef float half_vec __attribute__((vector_size(32), aligned(4), may_alias));
+#define LOWER 0, 1, 2, 3, 4, 5, 6, 7
+INLINE vec get(const float *from, const int step) {
+  if (step == LANES) return VEC(from);
+  return __builtin_shufflevector(*(const half_vec *)from, (half_vec){0}, LOWER, 8, 9, 10, 11, 12, 13, 14, 15);
+}
+INLINE void put(float *to, vec value, const int step) {
+  if (step == LANES) VEC(to) = value;
+  else *(half_vec *)to = __builtin_shufflevector(value, value, LOWER);
+}
+#else
+INLINE vec get(const float *from, const int step) { return VEC(from); }
+INLINE void put(float *to, vec value, const int step) { VEC(to) = value; }
+#endif
+
+// Calls a function with two more arguments, both constants: m, and the channels in a step over the input.
+#define WITH_M(is, function, step, ...) ((is)->m == 4 ? function(__VA_ARGS__, 4, step) : function(__VA_ARGS__, 3, step))
+#define WITH_M_AND_STEP(is, function, ...)                                        \
+  (LANES == 16 && (is)->w.channels < LANES ? WITH_M(is, function, 8, __VA_ARGS__) \
+                                           : WITH_M(is, function, LANES, __VA_ARGS__))
 
 // Where a tile lies on a map: its first pixel's offset, which may be outside, and a bit for each pixel that is inside.
 typedef struct {
@@ -123,20 +147,21 @@ INLINE place output_place(const arguments *is, corner c) {
 // Which of its window's four pixels was the largest: a byte for each pooled value.
 typedef signed char choices __attribute__((vector_size(LANES), aligned(1), may_alias));
 
-INLINE void transform_inputs_by(const arguments *is, float *v, const float *x, long first, long count, const int m) {
+INLINE void transform_inputs_by(const arguments *is, float *v, const float *x, long first, long count, const int m,
+                                const int step) {
   const long plane = is->x_plane;
   EACH_TILE(is, t, tile, first, count) {
     const place p = input_place(is, tile);
     float *to = v + t * is->x_row;
-    EACH_VECTOR(c, is->w.channels)
-    TRANSFORM(m + 2, BT(m), 0, m + 2, INSIDE(p, r, s) ? VEC(x + OFFSET(p, r, s) + c) : (vec){0},
-              UNROLLED(s, m + 2) VEC(to + (r * (m + 2) + s) * plane + c) = line[s])
+    EACH_STEP(c, is->w.channels, step)
+    TRANSFORM(m + 2, BT(m), 0, m + 2, INSIDE(p, r, s) ? get(x + OFFSET(p, r, s) + c, step) : (vec){0},
+              UNROLLED(s, m + 2) put(to + (r * (m + 2) + s) * plane + c, line[s], step))
   }
 }
 
 // Bt x B for `count` tiles from `first` on.
 FUNCTION void transform_inputs(const arguments *is, float *v, const float *x, long first, long count) {
-  is->m == 4 ? transform_inputs_by(is, v, x, first, count, 4) : transform_inputs_by(is, v, x, first, count, 3);
+  WITH_M_AND_STEP(is, transform_inputs_by, is, v, x, first, count);
 }
 
 // G w Gt for one panel of columns, packed as tile.h wants it. The columns are filters, or going `backward` channels.

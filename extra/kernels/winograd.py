@@ -8,11 +8,11 @@ from tinygrad import Tensor
 from extra.kernels import threads
 from extra.kernels.launch import TILE_ROWS, WIDEST_PANEL, launch, round_up
 from extra.kernels.norm import channel_sums
-from extra.kernels.program import is_detached, lanes
+from extra.kernels.program import is_detached
 from extra.kernels.window import Window
 
 LINE = 16  # floats in a cache line, and in the widest vector
-FEWEST_CHANNELS = 8  # the transforms work on whole vectors of channels
+FEWEST_CHANNELS, FEWEST_FILTERS = 8, 16  # the transforms take half a vector of the first, and a whole one of the second
 FEWEST_TILES = 24  # with fewer, transforming the filters costs more than the method saves
 # Tiles in a block. Going forward, few keep the planes in L2. Going backward they are the length of dw's sums, which
 # must repay loading and storing dw: twice as many do, and four times where dw is too large to stay in the caches.
@@ -47,9 +47,6 @@ class Settings(NamedTuple):
         w = self.window
         return w.images * math.ceil(w.y.outputs / self.m) * math.ceil(w.x.outputs / self.m)
 
-    def kernel(self, name: str) -> str:
-        return name if min(self.window.channels, self.filters) >= lanes() else f"{name}_x{FEWEST_CHANNELS}"
-
     @property
     def scratch(self) -> int:
         return self.points * self.sheet + self.shares * self.share_size
@@ -74,7 +71,9 @@ def _laid_out(s: Settings, backward: bool) -> Settings:
 
 def plan(w: Window, filters: int, *, has_bias: bool, pool: bool) -> Settings | None:
     """The tile size with the fewest products, or None where the direct kernels are the choice."""
-    if (w.y.taps, w.x.taps, w.y.stride, w.x.stride) != (3, 3, 1, 1) or min(w.channels, filters) < FEWEST_CHANNELS:
+    if (w.y.taps, w.x.taps, w.y.stride, w.x.stride) != (3, 3, 1, 1):
+        return None
+    if w.channels < FEWEST_CHANNELS or filters < FEWEST_FILTERS:
         return None
     # A pool's windows would straddle tiles of 3.
     best = min((Settings(w, filters, m, has_bias, pool and m == 4) for m in (4, 3)), key=lambda s: s.tiles * s.points)
@@ -84,7 +83,7 @@ def plan(w: Window, filters: int, *, has_bias: bool, pool: bool) -> Settings | N
 def _gradient(s: Settings, dy: Tensor, x: Tensor, weight: Tensor, _: Tensor, chosen: Tensor) -> list[Tensor | None]:
     s = _laid_out(s._replace(wants_dx=not is_detached(x)), backward=True)
     shapes = [s.window.input_shape if s.wants_dx else (1,), (s.filters, s.window.channels, 3, 3)]
-    dx, dw = launch(s.kernel("winograd_grad"), shapes, [x, weight, dy, chosen], s, scratch=s.scratch)
+    dx, dw = launch("winograd_grad", shapes, [x, weight, dy, chosen], s, scratch=s.scratch)
     return [dx if s.wants_dx else None, dw, channel_sums(dy) if s.has_bias else None]
 
 
@@ -92,4 +91,4 @@ def convolve(s: Settings, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     s, (images, height, width, filters) = _laid_out(s, backward=False), s.window.output_shape(s.filters)
     shape = images, height >> s.pool, width >> s.pool, filters
     chosen = (math.ceil(math.prod(shape) / 4) if s.pool else 1,)  # bytes, in a buffer of floats
-    return launch(s.kernel("winograd"), [shape, chosen], [x, weight, bias], s, scratch=s.scratch, gradient=_gradient)[0]
+    return launch("winograd", [shape, chosen], [x, weight, bias], s, scratch=s.scratch, gradient=_gradient)[0]

@@ -41,7 +41,8 @@ INLINE void transform_dy(const job *any, float *planes, long first, long count, 
 }
 
 // Neighbouring tiles overlap in the input, so they are added to an image that its first tile has cleared.
-INLINE void add_to_dx(const arguments *is, float *dx, const float *planes, long first, long count, const int m) {
+INLINE void add_to_dx(const arguments *is, float *dx, const float *planes, long first, long count, const int m,
+                      const int step) {
   const long plane = is->x_plane, image = is->w.y.in * is->w.x.in * is->w.channels;
   mask lane;
   UNROLLED(i, LANES) lane[i] = i;
@@ -49,10 +50,13 @@ INLINE void add_to_dx(const arguments *is, float *dx, const float *planes, long 
     if (!tile.y && !tile.x) clear(dx + tile.image * image, image);
     const place p = input_place(is, tile);
     const float *row = planes + t * is->x_row;
-    EACH_VECTOR(c, is->w.channels) {
+    EACH_STEP(c, is->w.channels, step) {
       const mask fresh = lane >= (int)(from - c);  // not the lanes that a last vector has in common with another
-      TRANSFORM(m + 2, BT(m), 1, m + 2, VEC(row + (r * (m + 2) + s) * plane + c),
-                UNROLLED(s, m + 2) if (INSIDE(p, r, s)) VEC(dx + OFFSET(p, r, s) + c) += (vec)(fresh & (mask)line[s]))
+      TRANSFORM(m + 2, BT(m), 1, m + 2, get(row + (r * (m + 2) + s) * plane + c, step),
+                UNROLLED(s, m + 2) if (INSIDE(p, r, s)) {
+                  float *to = dx + OFFSET(p, r, s) + c;
+                  put(to, get(to, step) + (vec)(fresh & (mask)line[s]), step);
+                })
     }
   }
 }
@@ -78,7 +82,7 @@ FUNCTION void run_share(const void *any, long share) {
         multiply_all(&(product){count, channels, is->filters, di, is->y_row, 1, j->scratch + i * is->sheet, 0, vi,
                                 is->x_row, 0});
     }
-    if (is->wants_dx) is->m == 4 ? add_to_dx(is, j->dx, v, first, count, 4) : add_to_dx(is, j->dx, v, first, count, 3);
+    if (is->wants_dx) WITH_M_AND_STEP(is, add_to_dx, is, j->dx, v, first, count);
   }
 }
 

@@ -6,6 +6,7 @@ import numpy as np
 from tinygrad import Tensor, dtypes
 
 from extra import backend
+from extra.collate import to_tensor
 from extra.loader import Batches, batches
 from extra.trainer.inputs import Images, for_device
 from extra.world import World
@@ -40,9 +41,8 @@ class Streamed:
         loader = self._loader(self._images, *divmod(step, self.steps_per_epoch))
         while True:
             for x, y, rows in loader:
-                yield tuple(
-                    Tensor(array, self._device) for array in (for_device(x), y.astype(np.int32), rows.astype(np.int32))
-                )
+                columns = for_device(x), y.astype(np.int32), rows.astype(np.int32)
+                yield tuple(to_tensor(column, ours=True).to(self._device) for column in columns)
 
     def batch(self, count: Tensor, *arguments: Tensor) -> tuple[Tensor, ...]:
         """Inside the JIT: images, labels and row numbers."""
