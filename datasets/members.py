@@ -81,7 +81,7 @@ class Member:
         with reading(self), contextlib.ExitStack() as stack:
             stream, layers = stack.enter_context(self.opener()), 0
             while unpack and layers < 3 and stream.peek(3)[:3] == GZIP:  # type: ignore[attr-defined]
-                stream, layers = cast(IO[bytes], stack.enter_context(gzip.GzipFile(fileobj=stream))), layers + 1
+                stream, layers = cast(IO[bytes], stack.enter_context(gzip.open(stream))), layers + 1
             if unpack:
                 self._layers = layers
             yield stream

@@ -40,7 +40,7 @@ FULL = Recipe(
     adapt=("widths", "epochs", "batch_size", "muon_lr", "flip", "shift"),  # to other data; CIFAR-10 changes none
 )
 # A fifth of the arithmetic for each image, in smaller batches, so that a few epochs are still enough steps.
-QUICK = replace(FULL, name="quick", widths=(32, 64, 128), epochs=4, batch_size=500, muon_lr=0.12)
+QUICK = replace(FULL, name="quick", widths=(32, 64, 128), epochs=5, batch_size=500, muon_lr=0.12)
 
 if __name__ == "__main__":
     train(__doc__, data="cifar10", presets={"quick": QUICK, "94": FULL}, on_cards="94")

@@ -18,6 +18,7 @@ from tinygrad.uop.ops import KernelInfo, Ops, ProgramInfo
 from extra import backend  # noqa: F401  (finds the compiler)
 
 Gradient = Callable[..., Sequence[Tensor | None]]
+FOLDER = Path(__file__).parent
 
 
 @functools.cache
@@ -29,7 +30,7 @@ def source(name: str) -> str:
         if file in seen:
             return ""
         seen.add(file)
-        text = Path(__file__).with_name(file).read_text(encoding="utf-8")
+        text = (FOLDER / file).read_text(encoding="utf-8")
         return re.sub(r'^#include "(.+)"$', lambda include: expand(include[1]), text, flags=re.MULTILINE)
 
     return expand(f"{name}.c")

@@ -56,7 +56,7 @@ class Recipe:
 
 PRESETS = {
     "quick": Recipe(
-        name="quick", widths=(32, 64, 128), epochs=4, batch_size=500, muon_lr=0.12, half=True, adapt=ADAPTABLE
+        name="quick", widths=(32, 64, 128), epochs=5, batch_size=500, muon_lr=0.12, half=True, adapt=ADAPTABLE
     ),
     "94": Recipe(name="94", half=True, adapt=ADAPTABLE),
 }

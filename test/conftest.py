@@ -1,0 +1,35 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from test.server import Server
+
+os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))  # compiled kernels are shared by all the tests
+os.environ["TINYFEED_OFFLINE"] = "1"
+
+
+@pytest.fixture(autouse=True)
+def _own_surroundings(tmp_path, tmp_path_factory, monkeypatch):
+    """Each test has an empty cache, home folder and working folder, and no network."""
+    monkeypatch.setenv("TINYFEED_CACHE", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+    for name in list(os.environ):
+        if name.lower().endswith("_proxy") or name in ("TINYFEED_MIRRORS", "KERAS_HOME"):
+            monkeypatch.delenv(name)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def cache():
+    return Path(os.environ["TINYFEED_CACHE"])
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """A loopback server that stands in for all the mirrors."""
+    with Server() as running:
+        monkeypatch.setenv("TINYFEED_MIRRORS", running.url("good"))
+        monkeypatch.setenv("TINYFEED_OFFLINE", "0")
+        monkeypatch.setattr("extra.download.PAUSE", 0.01)
+        yield running

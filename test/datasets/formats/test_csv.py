@@ -1,0 +1,73 @@
+import shutil
+
+import numpy as np
+import pytest
+
+from datasets import DatasetError, load
+from test.sources import arrays, assert_holds, write
+
+X, Y = arrays()["train"]
+X[:, :, [0, -1]] = 0  # as in MNIST, the corners are blank
+PIXELS = [f"pixel{i}" for i in range(784)]
+
+
+def table(label="label", last=False, header=True, labels=Y, delimiter=","):
+    rows = [[label, *PIXELS]] * header + [[y, *x.ravel()] for x, y in zip(X, labels, strict=True)]
+    rows = [row[1:] + row[:1] if last else row[label is None :] for row in rows]
+    return "".join(delimiter.join(map(str, row)) + "\n" for row in rows)
+
+
+FORMS = {
+    "plain": table().encode(),
+    "BOM": table().encode("utf-8-sig"),
+    "UTF-16": table(delimiter="\t").encode("utf-16"),
+    "semicolons": table(delimiter=";").encode(),
+    "CRLF": table().replace("\n", "\r\n").encode(),
+    "blank rows": ("\n" + table().replace("\n", "\n\n,,,\n")).encode(),
+    "title": ("Digits, as exported in 2019\n\n" + table()).encode(),
+    "title and no header": ("Digits\n" + table(header=False)).encode(),
+    "no header": table(header=False).encode(),
+    "label last": table(last=True).encode(),
+    "label last and no header": table(last=True, header=False).encode(),
+    "upper case": table().upper().encode(),
+    "another name": table("Ziffer", last=True).encode(),
+    "quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in table().splitlines()).encode(),
+    "row numbers": "".join(f"{i - 1 if i else ''},{line}\n" for i, line in enumerate(table().splitlines())).encode(),
+    "decimals": (table().partition("\n")[0] + "\n" + table(header=False).replace(",", ".0,")).encode(),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_arrays(form):
+    assert_holds(load(write(".", {"digits.csv": FORMS[form]}) / "digits.csv"), {"train": (X, Y)})
+
+
+def test_kaggles_zip_leaves_out_the_unlabelled_file(capsys):
+    files = {"train.csv": table(), "test.csv": table(None), "sample_submission.csv": "ImageId,Label\n1,0\n"}
+    write("set", {name: text.encode() for name, text in files.items()})
+    assert_holds(load(shutil.make_archive("digit-recognizer", "zip", "set")), {"train": (X, Y)})
+    assert "left out test.csv, which has no labels" in capsys.readouterr().err
+
+
+def test_labels_may_be_names():
+    data = load(write("set", {"train.csv": table(labels=np.array(["dog", "cat"])[Y % 2]).encode()}))
+    assert_holds(data, {"train": (X, 1 - Y % 2)})
+    assert data.classes == ("cat", "dog")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (table(None), "784 pixels in a row and no labels"),
+        (table(None, header=False), "784 pixels in a row and no labels"),
+        (table(header=False, labels=Y * 0), "first or its last column"),
+        (table() + "3,1,2\n", "3 values in line 42, not 785"),
+        (table() + "3,x" + ",0" * 783, "'x' in line 42, column 2"),
+        (table() + ",0" * 784, "'' in line 42, column 1"),
+        (table() + "n/a" + ",0" * 784, "'n/a' among class numbers"),
+    ],
+    ids=range(7),
+)
+def test_what_is_ambiguous_or_broken_is_named(text, message):
+    with pytest.raises(DatasetError, match=message):
+        load(write("set", {"train.csv": text.encode()}))

@@ -1,0 +1,66 @@
+import gzip
+import shutil
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from datasets import DatasetError, load
+from test.sources import arrays, assert_holds, idx, idx_files, write
+
+SPLITS = arrays()
+FILES = idx_files(SPLITS)
+AS_PEOPLE_HAVE_THEM = {
+    "as published": lambda name, content: {name: content},
+    "dotted": lambda name, content: {name.replace("-idx", ".idx")[:-3]: gzip.decompress(content)},
+    "unpacked, still .gz": lambda name, content: {name: gzip.decompress(content)},
+    "gzipped twice": lambda name, content: {name: gzip.compress(content)},
+    "in a folder of its name": lambda name, content: {f"{name[:-3]}/{name[:-3]}": gzip.decompress(content)},
+    "torchvision": lambda name, content: {f"raw/{name}": content, f"raw/{name[:-3]}": gzip.decompress(content)},
+    "upper case": lambda name, content: {name.upper(): content, "README.txt": b"Digits."},
+}
+
+
+@pytest.mark.parametrize("form", AS_PEOPLE_HAVE_THEM)
+def test_every_form_gives_the_same_arrays(form):
+    for name, content in FILES.items():
+        write(Path.home() / "mes données", AS_PEOPLE_HAVE_THEM[form](name, content))
+    assert_holds(load("~/mes données"), SPLITS)
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar", "gztar", "bztar", "xztar"])
+def test_archives_are_told_by_their_content(kind):
+    Path(shutil.make_archive("set", kind, ".", write("digits", FILES))).rename("download")
+    assert_holds(load("download"), SPLITS)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int16", "int32", "float32", "float64"])
+def test_every_type(dtype):
+    x, y = (np.arange(6 * 5 * 7).reshape(6, 1, 5, 7) * 37 - 500).astype(dtype), np.arange(6, dtype=dtype)
+    assert_holds(load(write("set", {"train-images": idx(x[:, 0]), "train-labels": idx(y)})), {"train": (x, y)})
+
+
+IMAGES, LABELS = "train-images-idx3-ubyte.gz", "train-labels-idx1-ubyte.gz"
+HUGE = struct.pack(">HBB3I", 0, 8, 3, 2**31, 28, 28) + bytes(100)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({IMAGES: FILES[IMAGES][:-500]}, f"{IMAGES} is damaged: it is cut short"),
+        ({IMAGES: gzip.decompress(FILES[IMAGES])[:-5]}, "is cut short in row 39 of 40"),
+        ({IMAGES: gzip.decompress(FILES[IMAGES]) + b"x"}, "goes on after the 40 rows"),
+        ({IMAGES: HUGE}, "header claims 1,683,627,180,032 bytes"),
+        ({IMAGES: gzip.compress(HUGE)}, "header claims"),
+        ({LABELS: idx(np.zeros(39, np.uint8))}, "40 images and 39 labels"),
+        ({LABELS: b""}, "has no labels for them"),
+        ({LABELS: idx(np.full(40, -1, np.int8))}, "the label -1 in row 0"),
+        ({f"copy/{LABELS}": idx(np.zeros(40, np.uint8))}, "differ, but stand for the same part"),
+    ],
+    ids=range(9),
+)
+def test_damage_is_named_and_nothing_is_kept(change, message, cache):
+    with pytest.raises(DatasetError, match=message):
+        load(write("set", FILES | change))
+    assert {path.name for path in cache.rglob("*") if path.is_file()} <= {"lock"}

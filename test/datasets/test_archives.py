@@ -1,0 +1,79 @@
+import gzip
+import io
+import random
+import shutil
+import tarfile
+import zipfile
+from pathlib import Path
+
+import pytest
+import torch
+
+from datasets import DatasetError, load
+from test.sources import arrays, assert_holds, cifar_files, idx_files, npz, snapshot, write
+
+SPLITS = arrays()
+FILES = idx_files(SPLITS)
+
+
+def test_members_are_never_extracted_or_followed(tmp_path):
+    Path("inner").mkdir()
+    with tarfile.open("inner/set.tar", "w") as tar:
+        for prefix, (name, content) in zip(("../", f"{tmp_path}/", "./", "a/../../"), FILES.items(), strict=True):
+            (info := tarfile.TarInfo(prefix + name)).size = len(content)
+            tar.addfile(info, io.BytesIO(content))
+        link = tarfile.TarInfo("val-images-idx3-ubyte")
+        link.type, link.linkname = tarfile.SYMTYPE, str(write(".", {"private": FILES[name]}).absolute() / "private")
+        tar.addfile(link)
+    before = snapshot(".")
+    assert_holds(load("inner/set.tar"), SPLITS)
+    assert snapshot(".") == before
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar", "gztar", "xztar"])
+def test_a_cut_archive(kind):
+    path = Path(shutil.make_archive("set", kind, write("set", FILES)))
+    path.write_bytes(path.read_bytes()[:30_000])
+    with pytest.raises(DatasetError, match=f"{path.name} is damaged: .* Download or copy it again"):
+        load(path)
+
+
+def test_claims_beyond_the_file_or_the_limit(monkeypatch):
+    (info := tarfile.TarInfo("train-images")).size = 10**12
+    write(".", {"claims.tgz": gzip.compress(info.tobuf() + bytes(2048))})
+    with pytest.raises(DatasetError, match="header claims"):
+        load("claims.tgz")
+    with zipfile.ZipFile("zeros.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("train-images", bytes(3_000_000))
+    monkeypatch.setenv("TINYFEED_MAX_GB", "0.002")
+    with pytest.raises(DatasetError, match=r"over the limit of 0\.002 GB.*TINYFEED_MAX_GB"):
+        load("zeros.zip")
+
+
+def small_sources():
+    splits = arrays((1, 4, 4), (4, 2), 2)
+    folder = write("idx", {name: gzip.decompress(content) for name, content in idx_files(splits).items()})
+    pair = tuple(map(torch.tensor, splits["train"]))
+    torch.save(pair, "training.pt")
+    torch.save(pair, "test.pt", _use_new_zipfile_serialization=False)
+    cifar = write("cifar", cifar_files(arrays((3, 32, 32), (5, 1))))
+    archives = [shutil.make_archive("set", kind, folder) for kind in ("zip", "tar", "gztar", "bztar", "xztar")]
+    alone = [npz("set.npz", splits), "training.pt", "test.pt", *archives]
+    return [(path, Path(path)) for path in alone] + [(f, min(f.iterdir())) for f in (folder, cifar)]
+
+
+def test_any_damage_gives_a_set_or_our_own_error():
+    rng, refused = random.Random(0), 0
+    for source, path in small_sources():
+        whole = path.read_bytes()
+        for _ in range(60):
+            content = bytearray(whole)
+            for _ in range(rng.randint(1, 3)):
+                content[rng.randrange(len(content))] = rng.randrange(256)
+            path.write_bytes(content[: rng.choice([len(content), len(content), rng.randrange(len(content))])])
+            try:
+                load(source)
+            except DatasetError as error:
+                assert Path(source).name in str(error)
+                refused += 1
+    assert refused > 300

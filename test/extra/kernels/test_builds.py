@@ -1,0 +1,53 @@
+"""The one source on each instruction set: run where this CPU can, and compiled elsewhere."""
+
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from tinygrad.runtime.support.compiler_cpu import ClangCompiler
+from tinygrad.runtime.support.elf import elf_loader, jit_loader
+
+from extra import compiler
+from extra.kernels import program
+from test.processes import NO_CHOICE, ROOT, run
+
+KERNELS = sorted(path.stem for path in (ROOT / "extra/kernels").glob("*.c"))
+CPU = Path("/proc/cpuinfo").read_text() if platform.system() == "Linux" else ""
+
+
+def check_layers(env):
+    command = sys.executable, "-m", "pytest", "-q", ROOT / "test/extra/test_nn.py", "-k", "not widest and not stock and not same_"
+    assert " passed" in run(*command, env=NO_CHOICE | env).stdout
+
+
+@pytest.mark.skipif(" avx2 " not in CPU, reason="needs AVX2")
+def test_the_avx2_build_on_three_threads():
+    check_layers({"DEV": "CPU:CLANG:x86_64,haswell", "NUM_CPU_THREADS": 3})
+
+
+@pytest.mark.parametrize("lanes", [4] if " avx512f " in CPU else [4, 16])
+def test_the_tiles_of_neon_and_avx512_on_this_cpu(lanes, tmp_path):
+    flags = f'"$@" -DLANES={lanes} -DVECTORS=4 -Wno-psabi'
+    (wrapper := tmp_path / "cc").write_text(f'#!/bin/sh\nexec "{compiler.prepare()}" {flags}\n')
+    wrapper.chmod(0o755)
+    check_layers({"CC": wrapper, "CPU": 1})
+
+
+@pytest.mark.parametrize("target", ["arm64,apple-m1", "x86_64,skylake-avx512", "x86_64,x86-64"])
+def test_each_kernel_compiles_to_code_that_tinygrad_can_load(target):
+    """Its loader links nothing, and jumps to the first byte."""
+    compiler.prepare()
+    for name in KERNELS:
+        assert jit_loader(code := ClangCompiler(target.split(",")).compile(program.source(name)))
+        content = {section.name: section.content for section in elf_loader(code)[1]}
+        symbols = [content[".symtab"][at : at + 24] for at in range(0, len(content[".symtab"]), 24)]
+        [entry] = [symbol for symbol in symbols if symbol[4] == 0x12]  # the one global function
+        assert entry[8:16] == bytes(8), name
+
+
+def test_the_neon_build_multiplies_in_vectors():
+    command = compiler.prepare(), "--target=arm64-none-elf", "-O2", "-S", "-x", "c", "-", "-o", "-"
+    code = subprocess.run(command, input=program.source("matmul"), capture_output=True, text=True, check=True).stdout
+    assert sum("fmla" in line and ".4s" in line for line in code.splitlines()) >= 24

@@ -1,0 +1,57 @@
+"""These fail when the private parts of tinygrad that extra/kernels/program.py uses change."""
+
+import numpy as np
+import pytest
+from tinygrad import Context, Tensor, TinyJit, Variable
+
+from extra import nn
+from extra.kernels import program
+from test.processes import python
+
+
+@pytest.fixture(autouse=True)
+def _on_the_cpu():
+    with Context(DEV="CPU"):
+        yield
+
+
+def test_a_jit_is_replayed_from_our_list(monkeypatch):
+    replays, call = [], program._Replay.__call__
+    monkeypatch.setattr(program._Replay, "__call__", lambda *a, **k: replays.append(1) or call(*a, **k))
+    step = TinyJit(lambda x, y: (nn.gelu(x + 10) * y).realize())
+    for i in range(5):
+        assert step(Tensor([float(i), 0.0]), Tensor([2.0, i])).tolist() == [2 * i + 20, 10 * i]
+    assert len(replays) >= 3
+
+
+def test_variables_and_slices_of_inputs_stay_right_beside_our_kernels():
+    step = TinyJit(lambda x, i: (nn.gelu(x[1].contiguous()) + nn.gelu(x[i].contiguous())).realize())
+    for i in range(6):
+        x = np.arange(18, dtype=np.float32).reshape(6, 3) + 10 * (i + 1)
+        np.testing.assert_array_equal(step(Tensor(x), Variable("i", 0, 5).bind(i)).numpy(), x[1] + x[i])
+
+
+def test_no_copy_stands_between_layers():
+    first, second = nn.Conv2d(16, 16, 3, bias=False), nn.Conv2d(16, 16, 3, bias=False)
+    Tensor.realize(first.weight, second.weight)
+    x = Tensor.empty(8, 12, 12, 16).permute(0, 3, 1, 2)
+    calls = nn.max_pool2d(second(nn.gelu(first(x)))).permute(0, 2, 3, 1).schedule_linear().src
+    assert len(calls) == 4
+
+
+def test_is_detached():
+    x = Tensor.empty(2, 3)
+    assert program.is_detached(x.detach().T) and not program.is_detached(x.T)
+
+
+def test_the_pool_outlives_a_call_and_ends_with_the_program():
+    code = """
+        import threading
+        from tinygrad import Tensor
+        from extra import nn
+        for _ in range(2):
+            nn.gelu(Tensor.empty(10**5)).realize()
+            print([thread.ident for thread in threading.enumerate() if thread.name == "tinyfeed-kernels"])
+    """
+    first, second = python(code, env={"DEV": "CPU", "NUM_CPU_THREADS": 4}).stdout.splitlines()
+    assert first == second and first.count(",") == 2

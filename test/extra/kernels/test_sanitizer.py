@@ -1,0 +1,84 @@
+"""Each kernel under AddressSanitizer, with the buffers that Python gives it, each allocated at its exact size."""
+
+import random
+import shutil
+import struct
+import subprocess
+import sys
+
+import pytest
+from tinygrad import Context, Tensor
+
+from extra import compiler, nn
+from extra.kernels import launch, program
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="needs gcc's libasan")
+
+# Reads launches: the number of buffers, their sizes in floats, and the settings. One thread runs all the tasks.
+DRIVER = """
+#include <stdio.h>
+#include <stdlib.h>
+void KERNEL();
+int main(void) {
+  long n, pool[13] = {0, 3};
+  while (fread(&n, 8, 1, stdin)) {
+    long sizes[12];
+    void *at[12];
+    fread(sizes, 8, n, stdin);
+    for (long i = 0; i < n; i++) at[i] = calloc(sizes[i], 4);
+    fread(at[n - 1], 4, sizes[n - 1], stdin);
+    *(long **)at[n - 1] = pool;
+    KERNEL(at[0], at[1], at[2], at[3], at[4], at[5], at[6], at[7], at[8], at[9], at[10], at[11]);
+    for (long i = 0; i < n; i++) free(at[i]);
+  }
+}
+"""
+
+
+def odd_launches(monkeypatch):
+    """By kernel. Nothing is realized, so many shapes cost little."""
+    found, call, rng = {}, program.call, random.Random(0)
+
+    def record(name, results, scratch, read, gradient, settings):
+        packed = b"".join(launch._fields((0, *settings)))
+        sizes = [tensor.nbytes() // 4 for tensor in (*results, *scratch, *read)]
+        found.setdefault(name, []).append((sizes, packed))
+        return call(name, results, scratch, read, gradient, settings)
+
+    monkeypatch.setattr(program, "call", record)
+    with Context(DEV="CPU", TRAINING=1):
+        for turn in range(80):
+            channels, filters = rng.choice([1, 3, 8, 9, 15, 17, 31, 65]), rng.choice([1, 7, 16, 17, 47, 66])
+            x = Tensor.empty(rng.randint(2, 27), channels, rng.randint(9, 14), rng.randint(9, 14))
+            taps, stride = (3, 1) if turn % 3 else (rng.randint(1, 5), rng.randint(1, 2))
+            conv = rng.choice([nn.Conv2d, nn.Conv2dMaxPool])(channels, filters, taps, stride, rng.randint(0, 2))
+            y = nn.gelu(nn.max_pool2d(nn.BatchNormGELU(filters)(conv(x)), 3, rng.randint(1, 2), 1, 1)).flatten(1)
+            nn.Linear(y.shape[1], rng.randint(1, 70))(y).sum().gradient(x, conv.weight)
+    return found
+
+
+def sanitized(name, lanes, vectors):
+    flags = "-c", "-O1", "-fsanitize=address", "-fno-math-errno", "-fPIC", f"-DLANES={lanes}", f"-DVECTORS={vectors}"
+    # Calls in place of inline checks, and a runtime of any version.
+    options = "-asan-instrumentation-with-call-threshold=0", "-asan-guard-against-version-mismatch=0", "-asan-globals=0"
+    command = [compiler.prepare(), *flags, *(word for option in options for word in ("-mllvm", option))]
+    subprocess.run([*command, "-w", "-x", "c", "-", "-o", "kernel.o"], input=program.source(name).encode(), check=True)
+    link = "gcc", "-w", "-std=gnu11", "-fsanitize=address", f"-DKERNEL={name}", "kernel.o", "-x", "c", "-", "-o", name
+    subprocess.run(link, input=DRIVER.encode(), check=True)
+
+    def run(launches):
+        script = b"".join(struct.pack(f"{1 + len(sizes)}q", len(sizes), *sizes) + packed for sizes, packed in launches)
+        return subprocess.run(f"./{name}", input=script, capture_output=True, env={"ASAN_OPTIONS": "detect_leaks=0"})
+
+    return run
+
+
+@pytest.mark.parametrize(("lanes", "vectors"), [(16, 4), (8, 2)])
+def test_no_kernel_leaves_its_buffers(lanes, vectors, monkeypatch):
+    launches = odd_launches(monkeypatch)
+    assert launches.keys() == {path.stem for path in program.FOLDER.glob("*.c")} - {"worker"}
+    for name, listed in launches.items():
+        run = sanitized(name, lanes, vectors)
+        assert (done := run(listed)).returncode == 0, f"{name}: {done.stderr.decode()[:3000]}"
+        (first, *others), packed = listed[0]
+        assert b"ERROR: AddressSanitizer" in run([([first - 1, *others], packed)]).stderr, "the check must be able to fail"

@@ -1,0 +1,62 @@
+"""These fail when the private parts of tinygrad that extra/internals.py uses change. See also test_backend.py."""
+
+import gc
+import weakref
+from pathlib import Path
+
+import numpy as np
+import pytest
+from tinygrad import Context, Tensor, dtypes
+
+from extra import backend, collate, internals  # noqa: F401
+
+
+@pytest.fixture(autouse=True)
+def _on_the_cpu():
+    with Context(DEV="CPU"):
+        yield
+
+
+def test_a_private_disk_tensor_outlives_its_file():
+    Path("a").write_bytes(bytes(range(6)))
+    with open("a", "rb") as file:
+        tensor = internals.private_disk_tensor(file.fileno(), (2, 3), dtypes.uint8)
+    Path("a").unlink()
+    assert tensor[1].tolist() == internals.host_view(tensor[1]).tolist() == [3, 4, 5]
+
+
+def test_a_host_view_follows_each_kind_of_view():
+    base = Tensor(np.arange(24, dtype=np.int32)).realize()
+    view = base.reshape(2, 3, 4).permute(2, 0, 1)[1:3, :, 1:].flip(1).unsqueeze(0).expand(2, 2, 2, 2)
+    found = internals.host_view(view)
+    assert found.tolist() == view.tolist() and np.shares_memory(found, internals.host_view(base))
+
+
+def test_an_adopted_array_is_shared_and_lives_as_long_as_its_tensor():
+    array = collate.empty((4,), np.float32)
+    tensor, alive = internals.adopt(array), weakref.ref(array)
+    array[:] = 3
+    del array
+    gc.collect()
+    assert (tensor + 1).tolist() == [4] * 4 and alive() is not None
+    del tensor
+    gc.collect()
+    assert alive() is None
+
+
+def test_the_random_state_is_all_that_a_draw_depends_on():
+    internals.start_random_state(1, "CPU")
+    first, second = (Tensor.rand(3).tolist() for _ in range(2))
+    internals.random_state()["counter.CPU"].assign(Tensor([0, 0], dtype=dtypes.uint32)).realize()
+    assert Tensor.rand(3).tolist() == first != second
+
+
+def test_jit_at_once_traces_once():
+    traces = []
+    step = internals.jit_at_once(lambda x: traces.append(1) or (x + 1).realize())
+    assert [step(Tensor([i]).realize()).item() for i in range(3)] == [1, 2, 3] and len(traces) == 1
+
+
+def test_largest_buffer():
+    with internals.largest_buffer(1000), pytest.raises(RuntimeError, match=r"buffer of size .* too large"):
+        (Tensor.empty(2000) + 1).realize()

@@ -1,0 +1,63 @@
+"""What can be shown of the GPU path with no card: it runs on OpenCL, compiles for CUDA and renders for Metal."""
+
+import json
+import sys
+from importlib import metadata
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from datasets import load
+from extra.trainer import load_run
+from test.processes import NO_CHOICE, python, tinyfeed
+from test.runs import SMALL, losses, result
+
+MOST_KERNELS = 9999  # in a step of the 94 recipe
+STEP = """
+    import json, sys
+    import numpy as np
+    from tinygrad import Context, GlobalCounters
+    from tinygrad.device import Compiler
+    from extra.trainer import fitting, inputs, recipe, step
+    from extra.world import World
+
+    if "METAL" in sys.argv:
+        sys.modules["tinygrad.runtime.ops_metal"] = type("", (), {"MetalCompiler": Compiler})
+    sources, compile_cached = [], Compiler.compile_cached
+    Compiler.compile_cached = lambda self, source: sources.append(source) or compile_cached(self, source)
+    x, y = np.random.default_rng(0).integers(0, 256, (4000, 3, 32, 32), np.uint8), np.arange(4000) % 10
+    data, full = inputs.gather_inputs((x, y), (x[:9], y[:9]), None, None), recipe.PRESETS["94"]
+    train = step.Step(fitting.ready_model(None, data, full, 0), full, data, 0, ("NULL",), World())
+    arguments = next(train.feed.arguments(0))
+    train()
+    GlobalCounters.reset()
+    with Context(JIT=2):
+        train()
+    cores = [source for source in sources if "__WMMA" in source]
+    found = {"kernels": GlobalCounters.kernel_count, "arguments": len(arguments), "half": train.half}
+    print(json.dumps(found | {"tensor cores": len(cores), "float sums": sum("half_float" in s for s in cores)}))
+"""
+
+
+@pytest.mark.parametrize("target", ["CUDA:sm_80", "METAL:Apple7"])
+def test_the_94_step_is_one_jit_in_half_precision_on_tensor_cores(target):
+    env = NO_CHOICE | {"DEV": f"NULL:{target}", "JIT": 2, "PARALLEL": 0, "SCACHE": 0}
+    if "CUDA" in target:
+        if sys.platform != "linux":
+            pytest.skip("NVRTC is for Linux")
+        env["NVRTC_PATH"] = next(f.locate() for f in metadata.files("nvidia-cuda-nvrtc") if "libnvrtc.so" in f.name)
+    found = json.loads(python(STEP, target.split(":")[0], env=env).stdout)
+    print(found)
+    assert found["half"] and found["arguments"] == 0 and 100 < found["kernels"] <= MOST_KERNELS
+    assert found["float sums"] == found["tensor cores"] >= 12
+
+
+def test_gpu_1_trains_as_the_cpu_does_and_its_run_opens_there():
+    for out, variable in (("cpu", "CPU"), ("gpu", "GPU")):
+        said = tinyfeed(*SMALL, "--steps", 10, "--flip", "--out", out, env=NO_CHOICE | {variable: 1}).stderr
+    backend = result("gpu")["backend"]
+    assert backend != "CPU" and f"backend {backend}" in said.splitlines()[0] and Path("gpu/report.html").exists()
+    np.testing.assert_allclose(losses("gpu"), losses("cpu"), 1e-4)
+    x = load("sample", size=8).test.x
+    np.testing.assert_allclose(load_run("gpu").logits(x), load_run("cpu").logits(x), atol=2e-3)

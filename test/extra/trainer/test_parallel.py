@@ -1,0 +1,106 @@
+import os
+import signal
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from test.processes import CLI, MPIEXEC, NO_CHOICE, ROOT, finish, python, refusal, run, start, tinyfeed, wait_for
+from test.runs import SMALL, checkpoints, losses, metrics, result, weights
+
+TWO = MPIEXEC, "-n", 2, sys.executable
+ENV = NO_CHOICE | {"CPU": 1, "PYTHONPATH": ROOT, "NUM_CPU_THREADS": None}
+# Each rank works in a folder of its own, as on machines that share no files.
+SCRIPT = """
+import os, sys, dataclasses, numpy as np
+from tinygrad.nn.state import get_state_dict
+from datasets import load
+from extra import nn
+from extra.trainer import fit
+from extra.trainer.inputs import Images
+from extra.world import world
+from test.runs import RECIPE
+
+class Plain:
+    def __init__(self):
+        self.conv, self.head, rng = nn.Conv2d(1, 8, 3), nn.Linear(288, 10), np.random.default_rng(0)
+        for tensor in get_state_dict(self).values():
+            tensor.replace(type(tensor)(rng.normal(0, 0.1, tensor.shape).astype(np.float32)))
+    def __call__(self, x):
+        return self.head(nn.gelu(self.conv(x)).flatten(1))
+
+name, kind, devices = sys.argv[1:]
+os.makedirs(folder := f"{name}-{world().rank}")
+os.chdir(folder)
+data, recipe = load("sample", size=8), dataclasses.replace(RECIPE, flip=True)
+test = data.test.x[:333], data.test.y[:333]
+model = Plain() if kind == "plain" else None
+run = fit(data, test=test, recipe=recipe, model=model, out="run", devices=int(devices))
+np.savez("state.npz", **{name: tensor.numpy() for name, tensor in get_state_dict(run.model).items()})
+assert run.result["accuracy"] == (run.logits(test[0]).argmax(1) == test[1]).mean()
+"""
+
+
+def assert_alike(a, b, tolerance):
+    np.testing.assert_allclose(losses(a), losses(b), tolerance)
+    for name, values in weights(a).items():
+        np.testing.assert_allclose(values, weights(b)[name], atol=10 * tolerance, err_msg=name)
+
+
+def test_the_ranks_end_with_identical_weights_and_statistics():
+    said = run(*TWO, "-c", SCRIPT, "job", "net", 1, env=ENV).stderr
+    np.testing.assert_equal(*(dict(np.load(f"job-{rank}/state.npz")) for rank in (0, 1)))
+    found = result("job-0/run")
+    assert (found["world_size"], found["test_images"]) == (2, 333) and found["accuracy"] > 0.5
+    assert os.listdir("job-1") == ["state.npz"] and said.count("2 ranks") == 1
+
+
+def test_without_batch_norm_two_ranks_match_one_process():
+    python(SCRIPT, "one", "plain", 1, env=ENV)
+    run(*TWO, "-c", SCRIPT, "two", "plain", 1, env=ENV)
+    assert_alike("one-0/run", "two-0/run", 1e-5)
+
+
+def test_two_devices_match_one():
+    for devices in (1, 2):
+        tinyfeed(*SMALL, "--steps", 4, "--devices", devices, "--out", devices, env=ENV)
+    assert result("2")["devices"] == ["CPU", "CPU:1"]
+    assert_alike("1", "2", 1e-4)
+
+
+def test_a_killed_rank_ends_the_job_and_one_process_continues_it():
+    flags = *SMALL, "--steps", 1000, "--out", "run", "--resume", "--checkpoint-every", 20
+    code = "import os, runpy, sys; print(os.getpid(), file=open(os.environ['PMI_RANK'], 'w'), flush=True); "
+    job = start(*TWO, "-c", code + "runpy.run_path(sys.argv.pop(1), run_name='__main__')", CLI, *flags, env=ENV)
+    wait_for(lambda: checkpoints("run"), job)
+    os.kill(int(Path("1").read_text()), signal.SIGKILL)
+    ended = finish(job, None)
+    assert "Killed" in ended.stdout + ended.stderr and not Path("run/result.json").exists()
+    tinyfeed(*flags, env=ENV)
+    assert [row["step"] for row in metrics("run")] == list(range(1, 1001))
+    assert result("run")["resumed_from_step"] >= 20 and result("run")["accuracy"] > 0.7
+
+
+def test_a_rank_that_hangs_ends_the_job():
+    code = """if True:
+        import time
+        from extra.command import run_command
+        from extra.world import world
+        run_command(lambda: time.sleep(400) if world().rank else world().gather(1), ranks=True)
+    """
+    assert "has died or hangs" in run(*TWO, "-c", code, env=ENV | {"TINYFEED_MPI_TIMEOUT": 1}, status=None).stderr
+
+
+def test_ranks_share_the_cores_and_an_error_is_said_once():
+    code = "from extra import limits, world; n = limits.usable_cores(); world.world(); assert limits.usable_cores() == max(1, n // 2)"
+    run(*TWO, "-c", code, env=ENV)
+    said = run(*TWO, CLI, *SMALL, "--batch-size", 33, env=ENV, status=None).stderr
+    assert said.count("cannot share a batch of 33") == 1 and "Traceback" not in said
+
+
+@pytest.mark.parametrize("variable", ["OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"])
+def test_copies_that_would_each_train_alone_are_refused(variable):
+    assert "MPI's world size is 1" in refusal(*SMALL, env={variable: 2})
+    Path("mpi4py.py").write_text("raise ImportError('absent')")
+    assert 'pip install ".[mpi]"' in refusal(*SMALL, env={variable: 2, "PYTHONPATH": Path.cwd()})

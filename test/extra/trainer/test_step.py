@@ -1,0 +1,68 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from tinygrad import Device
+from tinygrad.nn.state import get_state_dict
+
+from extra.nets import Net
+from extra.trainer import feed, step
+from extra.trainer.fitting import ready_model
+from extra.trainer.inputs import gather_inputs
+from extra.world import World
+from test import reference
+from test.runs import RECIPE
+from test.sources import arrays
+
+SPLITS = arrays((3, 13, 11), (96, 8))
+INPUTS = gather_inputs(SPLITS["train"], SPLITS["test"], None, None)
+TWO_BLOCKS = replace(RECIPE, widths=(16, 32), steps=8, shift=0)
+
+
+def new_step(recipe):
+    return step.Step(ready_model(None, INPUTS, recipe, 0), recipe, INPUTS, 0, (Device.DEFAULT,), World())
+
+
+def state(model):
+    return {name: tensor.numpy() for name, tensor in get_state_dict(model).items()}
+
+
+def trained(recipe):
+    arguments = (ours := new_step(recipe)).feed.arguments(0)
+    for _ in range(recipe.steps):
+        ours(*next(arguments))
+    return ours
+
+
+def test_whole_steps_agree_with_pytorch_in_float64():
+    net = reference.Net(3, TWO_BLOCKS.widths, 10).double()
+    net.load_state_dict({k: torch.tensor(v) for k, v in state(ready_model(None, INPUTS, TWO_BLOCKS, 0)).items()})
+    theirs, ours = reference.Trainer(net, TWO_BLOCKS, 8), trained(TWO_BLOCKS)
+    stream, expected = feed.Streamed(INPUTS.train, 32, 0, Device.DEFAULT, World()).arguments(0), []
+    for _ in range(8):
+        x, y, _ = (column.numpy() for column in next(stream))
+        expected.append(theirs.step(torch.tensor(INPUTS.preparation.on_host(x)).double(), torch.tensor(y).long()))
+    np.testing.assert_allclose(ours.read()[:, 0], expected, 1e-5)
+    for name, values in state(ours.model).items():
+        np.testing.assert_allclose(values, net.state_dict()[name], atol=1e-4, err_msg=name)
+
+
+def test_the_whitening_layer_decorrelates_patches():
+    images = np.random.default_rng(0).standard_normal((500, 3, 9, 9)).cumsum(3).cumsum(1).astype(np.float32)
+    (net := Net.of(3, (16,), 10)).initialize(0, images)
+    y = torch.conv2d(torch.tensor(images), torch.tensor(net.whiten.conv.weight.numpy())).transpose(0, 1).flatten(1)
+    np.testing.assert_allclose(y @ y.T / y.shape[1], np.kron([[1, -1], [-1, 1]], np.eye(12)), atol=0.02)
+
+
+@pytest.mark.parametrize("change", ["a resident set", "dropping a finished group"])
+def test_what_is_done_for_speed_changes_no_bit(change, monkeypatch):
+    recipe = replace(TWO_BLOCKS, flip=True, shift=2)
+    plain = trained(recipe)
+    if change == "a resident set":
+        monkeypatch.setattr(step, "make_feed", feed.Resident)
+    else:
+        monkeypatch.setattr(step, "RETRACE_IMAGES", 0)
+    fast = trained(recipe)
+    np.testing.assert_equal(state(fast.model), state(plain.model))
+    assert isinstance(fast.feed, feed.Resident) or not fast.model.whiten.trains

@@ -1,0 +1,37 @@
+"""Small runs, and what they leave. The same shapes serve many tests, so that their kernels are compiled once."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from extra.trainer import Recipe
+
+SMALL = "train-mnist", "--data", "sample", "--size", 8, "--batch-size", 32
+RECIPE = Recipe(widths=(64,), steps=40, batch_size=32, muon_lr=0.03, shift=1, flip=False, tta=False)
+
+
+def result(folder):
+    return json.loads(Path(folder, "result.json").read_text())
+
+
+def metrics(folder):
+    return [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
+
+
+def losses(folder):
+    return [row["loss"] for row in metrics(folder)]
+
+
+def weights(folder):
+    return safetensors.numpy.load_file(Path(folder, "model.safetensors"))
+
+
+def checkpoints(folder):
+    return sorted(Path(folder).glob("checkpoint-*.safetensors"))
+
+
+def assert_same_run(a, b):
+    np.testing.assert_equal(weights(a), weights(b))
+    assert metrics(a) == metrics(b) and result(a)["accuracy"] == result(b)["accuracy"]

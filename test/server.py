@@ -1,0 +1,72 @@
+"""A loopback mirror. The first part of a URL's path says how it behaves, and the last names one of `files`."""
+
+import contextlib
+import gzip
+import threading
+import time
+import urllib.parse
+import zlib
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+PIECE = 20_000  # bytes that a mirror sends before it cuts, stalls or pauses
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        manner, name = urllib.parse.unquote(urllib.parse.urlsplit(self.path).path).strip("/").split("/")
+        self.server.requests.append((manner, name, self.headers))
+        if manner.isdecimal() or name not in self.server.files:
+            return self.send_error(int(manner) if manner.isdecimal() else 404)
+        content = self.server.files[name]
+        headers = {"ETag": f'"{zlib.crc32(content)}"'}
+        if manner in ("compresses", "describes"):
+            headers["Content-Encoding"] = "gzip"
+        others = {"html": b"<!DOCTYPE html><p>Log in", "wrong": content[::-1], "compresses": gzip.compress(content)}
+        content = others.get(manner, content)
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
+        if manner == "ignores-range" or self.headers.get("If-Range", headers["ETag"]) != headers["ETag"]:
+            start = 0
+        if start >= len(content):
+            return self.send_error(416)
+        if start:
+            headers["Content-Range"] = f"bytes {start}-{len(content) - 1}/{len(content)}"
+        if manner != "endless":
+            headers["Content-Length"] = str(len(content) - start)
+        self.send_response(206 if start else 200)
+        for header in headers.items():
+            self.send_header(*header)
+        self.end_headers()
+        with contextlib.suppress(OSError):
+            self._send(manner, content[start:])
+
+    def _send(self, manner, content):
+        for at in range(0, len(content), PIECE):
+            self.wfile.write(content[at : at + PIECE])
+            if manner == "cuts":
+                return
+            if manner == "stalls":
+                self.server.released.wait(60)
+            time.sleep(0.05 * (manner == "slow"))
+        while manner == "endless":
+            self.wfile.write(content)
+
+
+class Server(ThreadingHTTPServer):
+    def __init__(self, tls=None):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.files, self.requests, self.released = {}, [], threading.Event()
+        self.base = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def url(self, *parts):
+        return "/".join([self.base, *parts])
+
+    def __exit__(self, *_):
+        self.released.set()
+        self.shutdown()
+        self.server_close()
