@@ -12,6 +12,7 @@ from setuptools.command.build_py import build_py
 from setuptools.command.editable_wheel import editable_wheel
 
 FOLDERS = ["datasets", "extra", "examples"]
+TORCH = "torch==2.13.0"  # the yardstick of the tests and of the figures in the docs
 
 
 class BuildWithPath(build_py):
@@ -58,11 +59,11 @@ setup(
     extras_require={
         "heic": ["pillow-heif"],
         "mpi": ["mpi4py>=4.1", "mpich"],
-        "bench": ["torch"],
+        "bench": [TORCH, "psutil"],
         "test": [
             "pytest",
             "pytest-xdist",
-            "torch",
+            TORCH,
             "pillow-heif",
             "mpi4py>=4.1",
             "mpich",

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-__all__ = ["BackendError", "DatasetError", "TinyfeedError", "TrainingError", "UsageError"]
+__all__ = ["BackendError", "DatasetError", "Interrupted", "TinyfeedError", "TrainingError", "UsageError"]
 
 
 class TinyfeedError(Exception):

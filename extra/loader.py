@@ -18,8 +18,6 @@ from extra.errors import UsageError
 from extra.order import shuffled_rows
 from extra.rows import View, as_view
 
-__all__ = ["batches"]
-
 STATE_VERSION = 1
 _LAST = ("keep", "drop", "pad")
 _AHEAD = 2  # batches that are read while the caller has one

@@ -1,10 +1,9 @@
 """The parts of the presets' net, which follows Keller Jordan's airbench (arXiv 2404.00498)."""
 
-import copy
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from tinygrad import Tensor
@@ -24,13 +23,20 @@ def _uniform(tensor: Tensor, rng: np.random.Generator) -> Array:
     return rng.uniform(-1, 1, shape) / math.sqrt(math.prod(shape[1:]))
 
 
-def _in_type_of(x: Tensor, conv: nn.Conv2d) -> nn.Conv2d:
-    """For half-precision input, a copy of the layer with its weights cast: the trained ones stay float32."""
+def _convolve(conv: nn.Conv2d, x: Tensor) -> Tensor:
+    """`conv(x)`. For half-precision input the weights are cast, while the trained ones and the sums stay float32.
+
+    tinygrad gives a tensor core the last axes of a product. In its own convolution those are the taps and the pixels of
+    a row, too few to fill one. Here they are the images and the channels, in both gradients as well.
+    """
     if x.dtype == conv.weight.dtype:
-        return conv
-    conv = copy.copy(conv)
-    conv.weight, conv.bias = conv.weight.cast(x.dtype), None if conv.bias is None else conv.bias.cast(x.dtype)
-    return conv
+        return conv(x)
+    taps, pad = int(conv.weight.shape[2]), cast(int, conv.padding)
+    x, weight = (t.permute(2, 3, 0, 1).contiguous().contiguous_backward() for t in (x, conv.weight.cast(x.dtype)))
+    windows = x.pad(((pad, pad), (pad, pad), None, None)).unfold(0, taps, 1).unfold(1, taps, 1)
+    y = (windows.permute(4, 5, 0, 1, 2, 3).unsqueeze(5) * weight[:, :, None, None, None]).sum((0, 1, 6))
+    y = (y if conv.bias is None else y + conv.bias.cast(x.dtype)).contiguous().contiguous_backward().permute(2, 3, 0, 1)
+    return nn.max_pool2d(y) if isinstance(conv, nn.Conv2dMaxPool) else y
 
 
 class Whiten:
@@ -59,7 +65,7 @@ class Whiten:
         _set(self.conv.bias, np.zeros(self.width))
 
     def __call__(self, x: Tensor) -> Tensor:
-        y = nn.gelu(_in_type_of(x, self.conv)(x))
+        y = nn.gelu(_convolve(self.conv, x))
         return y if self.trains else y.detach()
 
 
@@ -86,7 +92,7 @@ class Block:
 
     def __call__(self, x: Tensor) -> Tensor:
         for conv, norm in ((self.conv1, self.norm1), (self.conv2, self.norm2)):
-            x = norm(_in_type_of(x, conv)(x).float()).cast(x.dtype)
+            x = norm(_convolve(conv, x).float()).cast(x.dtype)
         return x
 
 

@@ -30,7 +30,10 @@ class Conv2d(nn.Conv2d):
 
 
 class Conv2dMaxPool(Conv2d):
-    """Conv2d and then a 2x2 max-pool in one kernel, with Conv2d's arguments and state dict."""
+    """Conv2d and then a 2x2 max-pool in one kernel, with Conv2d's arguments and state dict.
+
+    Where pixels tie for a maximum, one of them may get all the gradient, as in PyTorch. tinygrad shares it.
+    """
 
     _then_pool = True
 

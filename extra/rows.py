@@ -16,8 +16,6 @@ from extra.dataset import Array, Dataset
 from extra.errors import UsageError
 from extra.order import shuffled_rows
 
-__all__ = ["random_split", "subset"]
-
 Pending = Callable[[], Any]  # waits for a batch and finishes it; Tensors are touched only here, in the caller's thread
 _PROBES = 64  # rows that a checksum looks at
 

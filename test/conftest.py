@@ -7,6 +7,8 @@ from test.server import Server
 
 os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))  # compiled kernels are shared by all the tests
 os.environ["TINYFEED_OFFLINE"] = "1"
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("PARALLEL", "0")  # the cores are taken, so processes that compile would only cost their start
 
 
 @pytest.fixture(autouse=True)

@@ -61,7 +61,13 @@ class Trainer:
     """`recipe` is read for its numbers alone."""
 
     def __init__(self, net, recipe, steps, forward=None):
-        self.net, self.recipe, self.steps, self.done, self.forward = net, recipe, steps, 0, net if forward is None else forward
+        self.net, self.recipe, self.steps, self.done, self.forward = (
+            net,
+            recipe,
+            steps,
+            0,
+            net if forward is None else forward,
+        )
         self.filters = [p for p in net.blocks.parameters() if p.ndim == 4]
         self.velocities = [torch.zeros_like(p) for p in self.filters]
         biases = [p for p in net.blocks.parameters() if p.ndim == 1 and p.requires_grad]

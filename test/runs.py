@@ -7,9 +7,15 @@ import numpy as np
 import safetensors.numpy
 
 from extra.trainer import Recipe
+from test.sources import arrays, npz
 
 SMALL = "train-mnist", "--data", "sample", "--size", 8, "--batch-size", 32
 RECIPE = Recipe(widths=(64,), steps=40, batch_size=32, muon_lr=0.03, shift=1, flip=False, tta=False)
+
+
+def noise():
+    """Flags for a set like SMALL's on which a pool meets no ties, whose gradient differs from backend to backend."""
+    return *SMALL, "--data", npz("noise.npz", arrays((1, 8, 8), (320, 100)))
 
 
 def result(folder):

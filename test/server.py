@@ -19,7 +19,8 @@ class _Handler(BaseHTTPRequestHandler):
         manner, name = urllib.parse.unquote(urllib.parse.urlsplit(self.path).path).strip("/").split("/")
         self.server.requests.append((manner, name, self.headers))
         if manner.isdecimal() or name not in self.server.files:
-            return self.send_error(int(manner) if manner.isdecimal() else 404)
+            self.send_error(int(manner) if manner.isdecimal() else 404)
+            return
         content = self.server.files[name]
         headers = {"ETag": f'"{zlib.crc32(content)}"'}
         if manner in ("compresses", "describes"):
@@ -30,7 +31,8 @@ class _Handler(BaseHTTPRequestHandler):
         if manner == "ignores-range" or self.headers.get("If-Range", headers["ETag"]) != headers["ETag"]:
             start = 0
         if start >= len(content):
-            return self.send_error(416)
+            self.send_error(416)
+            return
         if start:
             headers["Content-Range"] = f"bytes {start}-{len(content) - 1}/{len(content)}"
         if manner != "endless":

@@ -87,7 +87,9 @@ def image_folder(folder, splits, classes=None):
     """Returns the splits in the order in which a folder is read: by class, then by name."""
     for split, (x, y) in splits.items():
         for row, label in enumerate(y):
-            (inside := Path(folder, split, classes[label] if classes else str(label))).mkdir(parents=True, exist_ok=True)
+            (inside := Path(folder, split, classes[label] if classes else str(label))).mkdir(
+                parents=True, exist_ok=True
+            )
             picture(x[row]).save(inside / f"{row:05}.png")
     return {split: (x[np.argsort(y, kind="stable")], np.sort(y)) for split, (x, y) in splits.items()}
 

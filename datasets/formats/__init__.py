@@ -13,7 +13,6 @@ from ..store import Writer
 from . import cifar, csv, idx, image_folder, npz, raw, torch_pt
 from .sink import Options, Sink
 
-__all__: list[str] = []
 _DEEPEST = 3  # archives inside archives
 
 

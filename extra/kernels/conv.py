@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tinygrad import Tensor
 
+from extra.kernels import winograd
 from extra.kernels.launch import (
     TILE_ROWS,
     WIDEST_PANEL,
@@ -15,7 +16,6 @@ from extra.kernels.launch import (
     sizes,
     supported,
 )
-from extra.kernels import winograd
 from extra.kernels.max_pool import max_pool2d
 from extra.kernels.norm import channel_sums
 from extra.kernels.threads import pool

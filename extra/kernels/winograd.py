@@ -48,6 +48,11 @@ class Settings(NamedTuple):
         return w.images * math.ceil(w.y.outputs / self.m) * math.ceil(w.x.outputs / self.m)
 
     @property
+    def products(self) -> int:
+        """Multiplications for each pair of a channel and a filter."""
+        return self.tiles * self.points
+
+    @property
     def scratch(self) -> int:
         return self.points * self.sheet + self.shares * self.share_size
 
@@ -76,7 +81,7 @@ def plan(w: Window, filters: int, *, has_bias: bool, pool: bool) -> Settings | N
     if w.channels < FEWEST_CHANNELS or filters < FEWEST_FILTERS:
         return None
     # A pool's windows would straddle tiles of 3.
-    best = min((Settings(w, filters, m, has_bias, pool and m == 4) for m in (4, 3)), key=lambda s: s.tiles * s.points)
+    best = min((Settings(w, filters, m, has_bias, pool and m == 4) for m in (4, 3)), key=lambda s: s.products)
     return best if best.tiles >= FEWEST_TILES and min(w.y.outputs, w.x.outputs) >= 3 else None
 
 

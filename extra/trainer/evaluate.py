@@ -32,13 +32,11 @@ PLAIN = make_views(shift=False, flip=False)
 
 
 def _seen(images: Array, view: View) -> Array:
-    images = images[..., ::-1] if view.mirror else images
-    if not view.shift:
-        return images
-    height, width, start = *images.shape[2:], 1 + view.shift
-    return np.pad(images, ((0, 0), (0, 0), (1, 1), (1, 1)), "reflect")[
-        ..., start : start + height, start : start + width
-    ]
+    if view.shift:
+        height, width, start = *images.shape[2:], 1 + view.shift
+        padded = np.pad(images, ((0, 0), (0, 0), (1, 1), (1, 1)), "reflect")
+        images = padded[..., start : start + height, start : start + width]
+    return images[..., ::-1] if view.mirror else images
 
 
 class Evaluator:

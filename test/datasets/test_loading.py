@@ -40,7 +40,9 @@ def test_the_real_fashion_mnist_is_found_and_the_sample_is_part_of_it():
 
 
 def test_a_copy_is_official_only_if_its_content_is(monkeypatch):
-    publish(monkeypatch, "toy", FILES, fingerprint=load(npz("first.npz", SPLITS)).fingerprint, classes=tuple("abcdefghij"))
+    publish(
+        monkeypatch, "toy", FILES, fingerprint=load(npz("first.npz", SPLITS)).fingerprint, classes=tuple("abcdefghij")
+    )
     copy = load(write("copy", {name: gzip.decompress(content) for name, content in FILES.items()}))
     assert (copy.official, copy.classes[0]) == ("toy", "a")
     assert load(npz("other.npz", arrays(seed=1))).official is None
@@ -61,7 +63,9 @@ def test_another_tools_copy_is_verified_and_spares_the_download(place, server, m
 def test_a_named_archive_of_pictures_as_imagenette_is(server, monkeypatch):
     for split, side in (("train", 20), ("val", 30)):
         image_folder("toy2-160", {split: arrays((3, side, 25), (4,), 2)["train"]}, ["n01", "n02"])
-    write("toy2-160", {"noisy_toy.csv": b"path,noisy_labels_0,noisy_labels_1,noisy_labels_5,is_valid\na,n01,n01,n01,0\n"})
+    write(
+        "toy2-160", {"noisy_toy.csv": b"path,noisy_labels_0,noisy_labels_1,noisy_labels_5,is_valid\na,n01,n01,n01,0\n"}
+    )
     server.files = {"toy.tgz": Path(shutil.make_archive("toy", "gztar", ".", "toy2-160")).read_bytes()}
     publish(monkeypatch, "toy", server.files, classes=("tench", "church"))
     data = load("toy")

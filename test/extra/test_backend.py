@@ -9,8 +9,13 @@ from test.processes import NO_CHOICE, python, refusal, run
 from test.sources import write
 
 SUM = "print(Device.DEFAULT, (Tensor([1, 2]) + 1).tolist())"
-OURS_FIRST, OURS_LAST = "import datasets; from tinygrad import *; " + SUM, "from tinygrad import *; import datasets; " + SUM
-HAS_GPU = platform.system() == "Darwin" or any(Path(node).exists() for node in ("/dev/nvidiactl", "/dev/kfd", "/dev/dri"))
+OURS_FIRST, OURS_LAST = (
+    "import datasets; from tinygrad import *; " + SUM,
+    "from tinygrad import *; import datasets; " + SUM,
+)
+HAS_GPU = platform.system() == "Darwin" or any(
+    Path(node).exists() for node in ("/dev/nvidiactl", "/dev/kfd", "/dev/dri")
+)
 no_gpu = pytest.mark.skipif(HAS_GPU, reason="is about a machine with no GPU")
 
 
@@ -37,7 +42,10 @@ def test_variables_choose_the_backend(code, env, device):
 @pytest.mark.parametrize(
     ("env", "message"),
     [
-        *(({name: 1}, f"{name}=1 is set, but the {name} backend does not open") for name in ("METAL", "CUDA", "NV", "AMD")),
+        *(
+            ({name: 1}, f"{name}=1 is set, but the {name} backend does not open")
+            for name in ("METAL", "CUDA", "NV", "AMD")
+        ),
         ({"GPU": 1, "OCL_ICD_VENDORS": "."}, "no GPU backend opens"),
         ({"CL": 1, "CLANG": 1}, "CL=1 and CLANG=1 ask for different backends"),
     ],

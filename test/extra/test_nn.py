@@ -70,7 +70,9 @@ def check_conv(shape, filters, taps, *, pool=False, bias=False, **options):
 def test_direct_convolutions_of_random_shapes(seed, launched):
     rng = random.Random(seed)
     shape = rng.randint(1, 13), rng.choice([1, 3, 7, 17, 67]), rng.randint(6, 13), rng.randint(6, 13)
-    taps, stride, padding = ((rng.choice(among), rng.choice(among)) for among in ([1, 2, 4, 5], [1, 1, 2, 3], [0, 1, 2]))
+    taps, stride, padding = (
+        (rng.choice(among), rng.choice(among)) for among in ([1, 2, 4, 5], [1, 1, 2, 3], [0, 1, 2])
+    )
     check_conv(shape, rng.choice([1, 5, 24, 33, 70]), taps, stride=stride, padding=padding, bias=seed % 2)
     assert {"conv", "conv_weight_grad"} <= set(launched)
 
@@ -84,7 +86,9 @@ def test_winograd_convolutions_of_random_shapes(seed, launched):
     assert {"winograd", "winograd_grad"} <= set(launched)
 
 
-@pytest.mark.parametrize(("channels", "side", "pool"), [(64, 15, True), (256, 7, False), (256, 7, True), (256, 3, False)])
+@pytest.mark.parametrize(
+    ("channels", "side", "pool"), [(64, 15, True), (256, 7, False), (256, 7, True), (256, 3, False)]
+)
 def test_the_widest_layers_of_the_94_net(channels, side, pool):
     check_conv((26, channels, side, side), 256, 3, padding=1, pool=pool)
 

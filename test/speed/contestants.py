@@ -12,6 +12,7 @@ from extra import backend
 from extra.limits import usable_cores
 from extra.trainer.recipe import preset
 from extra.world import world
+from test.speed.harness import torch_device
 
 ENDLESS = 10**6  # steps, so that on both sides every weight trains throughout
 TURN = 2.0  # seconds
@@ -52,7 +53,7 @@ def pytorch(net, mode, data, variant):
 
     torch.set_num_threads(usable_cores())
     torch.backends.cudnn.benchmark = True
-    device = {"CPU": "cpu", "CL": "cpu", "METAL": "mps"}.get(backend.default_device(), "cuda")
+    device = torch_device()
     wait = getattr(torch, device).synchronize
     recipe = recipe_of(net)
     model = reference.new_net(data, recipe, device)

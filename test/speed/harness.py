@@ -7,8 +7,12 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from importlib import metadata
+from typing import NamedTuple
+
+import psutil
 
 from extra import backend
 from extra.limits import usable_cores
@@ -17,11 +21,26 @@ from extra.limits import usable_cores
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 36)}
 
 
+SETS = {"cifar": "cifar10", "mnist": "mnist", "fashion": "fashion-mnist"}
+
+
 def parser(about, *sets):
     found = argparse.ArgumentParser(description=about)
+    found.add_argument("parts", nargs="*", help="which to run (default: all)")
     for name in sets:
-        found.add_argument(f"--{name}", default={"cifar": "cifar10"}.get(name, name), help="the set's name or path")
+        found.add_argument(f"--{name}", default=SETS[name], help="the set's name or path")
     return found
+
+
+def run_parts(options, *parts):
+    """Calls the functions that the command line names, with its flags."""
+    flags, known = options.parse_args(), {part.__name__.replace("_", "-"): part for part in parts}
+    if set(flags.parts) - known.keys():
+        options.error(f"the parts are {', '.join(known)}")
+    say_machine()
+    for name in flags.parts or known:
+        with tempfile.TemporaryDirectory() as flags.scratch:
+            known[name](flags)
 
 
 def say_machine():
@@ -48,15 +67,32 @@ def alternate(rounds, **functions):
     return dict(zip(functions, map(statistics.median, zip(*found, strict=True)), strict=True))
 
 
-def run_measured(command, env=None):
-    """Its seconds, its peak memory in bytes (that of its largest process), and its output."""
-    started = time.perf_counter()
-    process = subprocess.Popen(command, env=os.environ | (env or {}), stdout=subprocess.PIPE, text=True)
-    output = process.stdout.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{command} failed")
-    return time.perf_counter() - started, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), output
+def torch_device():
+    return {"CPU": "cpu", "CL": "cpu", "METAL": "mps"}.get(backend.default_device(), "cuda")
+
+
+class Measured(NamedTuple):
+    seconds: float
+    output: str
+    resident: list[int]  # bytes that it and its children held, ten times a second
+    private: int  # the most of those that no file backs
+
+
+def run_measured(*command, env=None):
+    started, resident, private = time.perf_counter(), [], 0
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        process = psutil.Popen(list(map(str, command)), env=os.environ | (env or {}), stdout=output, stderr=errors)
+        while process.poll() is None:
+            with contextlib.suppress(psutil.Error, ValueError):
+                found = [each.memory_info() for each in (process, *process.children(recursive=True))]
+                resident.append(sum(each.rss for each in found))
+                private = max(private, sum(each.rss - getattr(each, "shared", 0) for each in found))
+            with contextlib.suppress(psutil.TimeoutExpired):
+                process.wait(0.1)
+        output.seek(0), errors.seek(0)
+        if process.returncode:
+            sys.exit(f"{command} failed:\n{errors.read()}")
+        return Measured(time.perf_counter() - started, output.read(), resident, private)
 
 
 @contextlib.contextmanager

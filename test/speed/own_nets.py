@@ -6,7 +6,8 @@ from tinygrad import Context, Device, Tensor, TinyJit
 from tinygrad.nn import optim, state
 
 from examples.own_loop import Model
-from extra import backend, nn
+from extra import nn
+from test.speed.harness import torch_device
 
 
 class ResNet:
@@ -50,7 +51,7 @@ def pytorch_step(net, x, y):
     import torch
     from torch import nn as tnn
 
-    device, made = {"CPU": "cpu", "CL": "cpu", "METAL": "mps"}.get(backend.default_device(), "cuda"), tnn.ModuleList()
+    device, made = torch_device(), tnn.ModuleList()
 
     def kept(kind):
         return lambda *args, **kwargs: made.append(kind(*args, **kwargs))[-1]

@@ -1,12 +1,11 @@
-"""Images a second, ours beside PyTorch's: loading, augmentation and the optimizers included. It runs under GPU=1 too."""
+"""Images a second, ours beside PyTorch's: loading, augmentation and the optimizers included. Also for GPU=1."""
 
 import contextlib
 import platform
-import shutil
-import sys
 from pathlib import Path
 
 from extra import backend
+from test.processes import MPIEXEC
 from test.speed.harness import KEEP_MEMORY, alternate, contestant, parser, say_machine, verdict
 
 HELD_TO_AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
@@ -40,12 +39,7 @@ def races(cifar, mnist):
     if backend.default_device() == "CPU":
         alone = {"one thread": {"side": "ours", "env": ONE_THREAD, **full}}
         found["two-threads"] = 1.8, {"side": "ours", "env": {"NUM_CPU_THREADS": "2"}, **full}, alone
-        if mpiexec := shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec"):
-            found["two-ranks"] = (
-                1.6,
-                {"side": "ours", "env": ONE_THREAD, "launcher": [mpiexec, "-n", "2"], **full},
-                alone,
-            )
+        found["two-ranks"] = 1.6, {"side": "ours", "env": ONE_THREAD, "launcher": [MPIEXEC, "-n", "2"], **full}, alone
         if platform.machine() == "x86_64":
             found["94-avx2"] = against_pytorch(1.5, env=({"DEV": "CPU:CLANG:x86_64,haswell"}, HELD_TO_AVX2), **full)
     return found
@@ -53,12 +47,11 @@ def races(cifar, mnist):
 
 def main():
     options = parser(__doc__, "cifar", "mnist")
-    options.add_argument("races", nargs="*", help="which to run (default: all)")
     options.add_argument("--rounds", type=int, default=5)
     flags = options.parse_args()
     say_machine()
     known = races(flags.cifar, flags.mnist)
-    for name in flags.races or known:
+    for name in flags.parts or known:
         target, ours, rivals = known[name]
         with contextlib.ExitStack() as stack:
             sides = {side: stack.enter_context(contestant(**task)) for side, task in ({"ours": ours} | rivals).items()}

@@ -18,7 +18,15 @@ CPU = Path("/proc/cpuinfo").read_text() if platform.system() == "Linux" else ""
 
 
 def check_layers(env):
-    command = sys.executable, "-m", "pytest", "-q", ROOT / "test/extra/test_nn.py", "-k", "not widest and not stock and not same_"
+    command = (
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        ROOT / "test/extra/test_nn.py",
+        "-k",
+        "not widest and not stock and not same_",
+    )
     assert " passed" in run(*command, env=NO_CHOICE | env).stdout
 
 

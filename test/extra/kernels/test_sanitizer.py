@@ -81,4 +81,6 @@ def test_no_kernel_leaves_its_buffers(lanes, vectors, monkeypatch):
         run = sanitized(name, lanes, vectors)
         assert (done := run(listed)).returncode == 0, f"{name}: {done.stderr.decode()[:3000]}"
         (first, *others), packed = listed[0]
-        assert b"ERROR: AddressSanitizer" in run([([first - 1, *others], packed)]).stderr, "the check must be able to fail"
+        assert b"ERROR: AddressSanitizer" in run([([first - 1, *others], packed)]).stderr, (
+            "the check must be able to fail"
+        )

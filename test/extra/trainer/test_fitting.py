@@ -35,7 +35,9 @@ def test_a_run_is_self_contained_and_pytorch_gets_its_logits(data):
     plain, viewed = net(normalised).detach().numpy(), reference.logits_with_views(net, normalised).numpy()
     np.testing.assert_allclose(opened.logits(x), plain, atol=1e-4)
     np.testing.assert_allclose(opened.logits(x, tta=True), viewed, atol=1e-4)
-    assert [run.result[k] for k in ("accuracy_no_tta", "accuracy")] == [(z.argmax(1) == y).mean() for z in (plain, viewed)]
+    assert [run.result[k] for k in ("accuracy_no_tta", "accuracy")] == [
+        (z.argmax(1) == y).mean() for z in (plain, viewed)
+    ]
     Image.fromarray(x[0, 0]).save("first.png")
     shares = torch.tensor(viewed[0]).softmax(0).numpy()
     for found in opened.predict(["first.png", Image.open("first.png").convert("RGB"), x[0], x[0, 0]], top=3):
@@ -146,5 +148,7 @@ def test_a_device_out_of_memory(monkeypatch):
 
 def test_the_summary_of_runs():
     found = summarize([{"seed": seed, "accuracy": a} for seed, a in enumerate([0.8, 0.82, 0.84])])
-    np.testing.assert_allclose([found["mean"], found["deviation"], *found["interval_95"]], [0.82, 0.02, 0.7703, 0.8697], 1e-4)
+    np.testing.assert_allclose(
+        [found["mean"], found["deviation"], *found["interval_95"]], [0.82, 0.02, 0.7703, 0.8697], 1e-4
+    )
     np.testing.assert_allclose([t_value(n) for n in (6, 10, 30)], [2.447, 2.228, 2.042], atol=2e-3)

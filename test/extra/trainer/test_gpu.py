@@ -7,17 +7,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from tinygrad import Context, Tensor, dtypes
 
 from datasets import load
+from extra import nets, nn
 from extra.trainer import load_run
 from test.processes import NO_CHOICE, python, tinyfeed
-from test.runs import SMALL, losses, result
+from test.runs import losses, noise, result
 
-MOST_KERNELS = 9999  # in a step of the 94 recipe
+MOST_KERNELS = 280  # in a step of the 94 recipe
 STEP = """
     import json, sys
     import numpy as np
-    from tinygrad import Context, GlobalCounters
+    from tinygrad import GlobalCounters
     from tinygrad.device import Compiler
     from extra.trainer import fitting, inputs, recipe, step
     from extra.world import World
@@ -32,32 +34,48 @@ STEP = """
     arguments = next(train.feed.arguments(0))
     train()
     GlobalCounters.reset()
-    with Context(JIT=2):
-        train()
-    cores = [source for source in sources if "__WMMA" in source]
+    train()
+    cores = {kind: sum(f"_half_{kind}" in source for source in sources) for kind in ("half", "float")}
     found = {"kernels": GlobalCounters.kernel_count, "arguments": len(arguments), "half": train.half}
-    print(json.dumps(found | {"tensor cores": len(cores), "float sums": sum("half_float" in s for s in cores)}))
+    print(json.dumps(found | {"half sums": cores["half"], "float sums": cores["float"]}))
 """
 
 
 @pytest.mark.parametrize("target", ["CUDA:sm_80", "METAL:Apple7"])
 def test_the_94_step_is_one_jit_in_half_precision_on_tensor_cores(target):
-    env = NO_CHOICE | {"DEV": f"NULL:{target}", "JIT": 2, "PARALLEL": 0, "SCACHE": 0}
+    env = NO_CHOICE | {"DEV": f"NULL:{target}", "JIT": 2, "PARALLEL": 0}
     if "CUDA" in target:
         if sys.platform != "linux":
             pytest.skip("NVRTC is for Linux")
         env["NVRTC_PATH"] = next(f.locate() for f in metadata.files("nvidia-cuda-nvrtc") if "libnvrtc.so" in f.name)
     found = json.loads(python(STEP, target.split(":")[0], env=env).stdout)
-    print(found)
     assert found["half"] and found["arguments"] == 0 and 100 < found["kernels"] <= MOST_KERNELS
-    assert found["float sums"] == found["tensor cores"] >= 12
+    assert found["half sums"] == 0 and found["float sums"] >= 16  # all the convolutions' products that differ in shape
+
+
+def test_half_precision_gives_the_values_and_gradients_of_float32():
+    x = np.random.default_rng(0).standard_normal((16, 3, 7, 6), np.float32)
+    with Context(DEV="CPU", TRAINING=1):
+        for conv in (nn.Conv2d(3, 8, 2), nn.Conv2dMaxPool(3, 8, 3, padding=1, bias=False)):
+            conv.weight = Tensor(x[:8, :, : conv.weight.shape[2], : conv.weight.shape[2]].round())
+            found = []
+            for kind in (
+                dtypes.half,
+                dtypes.float,
+            ):  # of numbers whose sums a half holds exactly, or the pool may differ
+                y = nets._convolve(conv, (source := Tensor((x * 64).round() / 64)).cast(kind))
+                grads = y.float().square().mean().gradient(source, conv.weight)
+                found.append([tensor.numpy() for tensor in (y, *grads)])
+            assert [array.dtype for array in found[0]] == [np.float16, np.float32, np.float32]
+            for half, full in zip(*found, strict=True):
+                assert np.linalg.norm(half - full) < 2e-3 * np.linalg.norm(full)
 
 
 def test_gpu_1_trains_as_the_cpu_does_and_its_run_opens_there():
     for out, variable in (("cpu", "CPU"), ("gpu", "GPU")):
-        said = tinyfeed(*SMALL, "--steps", 10, "--flip", "--out", out, env=NO_CHOICE | {variable: 1}).stderr
+        said = tinyfeed(*noise(), "--steps", 10, "--flip", "--out", out, env=NO_CHOICE | {variable: 1}).stderr
     backend = result("gpu")["backend"]
     assert backend != "CPU" and f"backend {backend}" in said.splitlines()[0] and Path("gpu/report.html").exists()
     np.testing.assert_allclose(losses("gpu"), losses("cpu"), 1e-4)
-    x = load("sample", size=8).test.x
-    np.testing.assert_allclose(load_run("gpu").logits(x), load_run("cpu").logits(x), atol=2e-3)
+    x = load("noise.npz").test.x
+    np.testing.assert_allclose(load_run("gpu").logits(x), load_run("cpu").logits(x), atol=1e-4)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from test.processes import CLI, MPIEXEC, NO_CHOICE, ROOT, finish, python, refusal, run, start, tinyfeed, wait_for
-from test.runs import SMALL, checkpoints, losses, metrics, result, weights
+from test.runs import SMALL, checkpoints, losses, metrics, noise, result, weights
 
 TWO = MPIEXEC, "-n", 2, sys.executable
 ENV = NO_CHOICE | {"CPU": 1, "PYTHONPATH": ROOT, "NUM_CPU_THREADS": None}
@@ -64,13 +64,13 @@ def test_without_batch_norm_two_ranks_match_one_process():
 
 def test_two_devices_match_one():
     for devices in (1, 2):
-        tinyfeed(*SMALL, "--steps", 4, "--devices", devices, "--out", devices, env=ENV)
+        tinyfeed(*noise(), "--steps", 4, "--devices", devices, "--out", devices, env=ENV)
     assert result("2")["devices"] == ["CPU", "CPU:1"]
-    assert_alike("1", "2", 1e-4)
+    assert_alike("1", "2", 1e-5)
 
 
 def test_a_killed_rank_ends_the_job_and_one_process_continues_it():
-    flags = *SMALL, "--steps", 1000, "--out", "run", "--resume", "--checkpoint-every", 20
+    flags = *SMALL, "--steps", 500, "--out", "run", "--resume", "--checkpoint-every", 20
     code = "import os, runpy, sys; print(os.getpid(), file=open(os.environ['PMI_RANK'], 'w'), flush=True); "
     job = start(*TWO, "-c", code + "runpy.run_path(sys.argv.pop(1), run_name='__main__')", CLI, *flags, env=ENV)
     wait_for(lambda: checkpoints("run"), job)
@@ -78,7 +78,7 @@ def test_a_killed_rank_ends_the_job_and_one_process_continues_it():
     ended = finish(job, None)
     assert "Killed" in ended.stdout + ended.stderr and not Path("run/result.json").exists()
     tinyfeed(*flags, env=ENV)
-    assert [row["step"] for row in metrics("run")] == list(range(1, 1001))
+    assert [row["step"] for row in metrics("run")] == list(range(1, 501))
     assert result("run")["resumed_from_step"] >= 20 and result("run")["accuracy"] > 0.7
 
 

@@ -10,12 +10,13 @@ from pathlib import Path
 
 import pytest
 
+from datasets import load
 from test.processes import CLI, finish, python, refusal, run, start, tinyfeed, wait_for
 from test.runs import SMALL, assert_same_run, checkpoints, metrics, result
 from test.sources import arrays, npz, snapshot
 
 pytestmark = pytest.mark.xdist_group("resume")
-FLAGS = *SMALL, "--steps", 1000, "--flip"  # eight epochs
+FLAGS = *SMALL, "--steps", 500, "--flip"  # four epochs
 OFTEN = *FLAGS, "--out", "run", "--resume", "--checkpoint-every"
 
 
@@ -63,14 +64,14 @@ def test_a_kill_during_a_checkpoint(whole, killed):
 
 
 def test_kills_at_any_moment(whole):
-    for step in (3, 130, 400):
+    for step in (3, 130, 250):
         process = start(sys.executable, CLI, *OFTEN, 7)
         wait_for(lambda step=step: steps_done() >= step, process)
         process.kill()
         finish(process, -signal.SIGKILL)
     tinyfeed(*OFTEN, 7)
     assert_same_run("run", whole)
-    assert result("run")["resumed_from_step"] >= 392
+    assert result("run")["resumed_from_step"] >= 245
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -98,6 +99,7 @@ def test_a_full_disk_keeps_the_last_good_checkpoint(killed):
     def small_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
 
+    load("sample", size=8)
     before = {path: path.read_bytes() for path in checkpoints(killed)}
     assert "checkpoints are intact" in refusal(*OFTEN, 125, preexec_fn=small_files)
     assert {path: path.read_bytes() for path in checkpoints(killed)} == before
@@ -105,8 +107,8 @@ def test_a_full_disk_keeps_the_last_good_checkpoint(killed):
 
 def test_another_run_is_refused_by_what_differs(killed):
     before = {path: path.read_bytes() for path in checkpoints(killed)}
-    said = refusal(*OFTEN, 125, "--seed", 1, "--steps", 999, "--data", npz("other.npz", arrays()))
-    assert all(part in said for part in ("the data", "seed (was 0, is 1)", "was 1000 steps, is 999 steps"))
+    said = refusal(*OFTEN, 125, "--seed", 1, "--steps", 499, "--data", npz("other.npz", arrays()))
+    assert all(part in said for part in ("the data", "seed (was 0, is 1)", "was 500 steps, is 499 steps"))
     assert "Continue it with --resume" in refusal(*FLAGS, "--out", "run")
     assert {path: path.read_bytes() for path in checkpoints(killed)} == before
 

@@ -1,0 +1,66 @@
+"""Installs the project in new environments, which borrow this one's dependencies, and uses it from another folder."""
+
+import shutil
+import sys
+import sysconfig
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from test.processes import ROOT, run
+from test.runs import SMALL, result
+from test.sources import write
+
+OFFLINE = "--quiet", "--no-deps", "--no-index", "--no-build-isolation"
+BARE = {"PYTHONPATH": None}
+
+
+@pytest.fixture
+def clone():
+    for name in ("datasets", "extra", "examples"):
+        shutil.copytree(ROOT / name, Path("clone", name), ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("setup.py", "pyproject.toml", "tinyfeed.py", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, "clone")
+    return Path("clone").absolute()
+
+
+def wheel(clone):
+    run(sys.executable, "-m", "pip", "wheel", *OFFLINE, clone)
+    [built] = Path().glob("*.whl")
+    names = set(zipfile.ZipFile(built).namelist())
+    files = [path for folder in ("datasets", "extra") for path in (ROOT / folder).rglob("*") if path.is_file()]
+    wanted = {f"tinyfeed/{path.relative_to(ROOT)}" for path in files if "__pycache__" not in path.parts}
+    assert {"tinyfeed/extra/py.typed", "tinyfeed/extra/kernels/conv.c", "tinyfeed/datasets/sample/sample.npz"} <= wanted
+    assert wanted <= names and all(name.startswith("tinyfeed") for name in names)
+    return [built]
+
+
+def git_url(clone):
+    identity = "-c", "user.name=test", "-c", "user.email=test@example.invalid"
+    for command in (["init"], ["add", "."], ["commit", "-m", "all"]):
+        run("git", *identity, *command, cwd=clone)
+    return [f"git+{clone.as_uri()}"]
+
+
+def editable(clone):
+    return ["-e", clone]
+
+
+@pytest.mark.parametrize("way", [wheel, git_url, editable])
+def test_an_install_works_and_breaks_no_neighbour(way, clone):
+    run(sys.executable, "-m", "venv", "--without-pip", "env")
+    [site] = Path("env/lib").glob("python*/site-packages")
+    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    run("env/bin/python", "-m", "pip", "install", "--ignore-installed", *OFFLINE, *way(clone), env=BARE)
+    code = "from datasets import fetch_mnist, DatasetError; import tinyfeed.datasets as ours; "
+    run("env/bin/python", "-c", code + "assert ours.DatasetError is DatasetError", env=BARE)
+
+    write(site, {"datasets/__init__.py": b"owner = 'Hugging Face'"})
+    write("tinygrad-checkout", {"extra/lr_scheduler.py": b"owner = 'tinygrad'"})
+    code = "import datasets, extra.lr_scheduler as theirs, extra.nn; from tinyfeed.datasets import load; "
+    code += "print(datasets.owner, theirs.owner, len(load('sample').classes))"
+    said = run(Path("env/bin/python").absolute(), "-c", code, cwd="tinygrad-checkout", env=BARE).stdout
+    assert said == "Hugging Face tinygrad 10\n"
+    run("env/bin/tinyfeed", *SMALL, "--steps", 30, "--flip", "--out", "run", env=BARE)
+    assert result("run")["accuracy"] > 0.5

@@ -1,0 +1,110 @@
+"""Whole runs of the training scripts: accuracy, time and memory. All parts together take about an hour on two cores."""
+
+import json
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from datasets import load
+from test.processes import CLI, MPIEXEC, start, wait_for
+from test.runs import result
+from test.sources import picture
+from test.speed.harness import KEEP_MEMORY, parser, run_measured, run_parts, verdict
+
+SEEDS = 0, 1, 2
+
+
+def train(flags, command, *arguments, launcher=(), env=None):
+    out = tempfile.mkdtemp(dir=flags.scratch)
+    measured = run_measured(*launcher, sys.executable, CLI, command, *arguments, "--out", out, env=env)
+    found = result(out) | {"seconds": measured.seconds, "resident": measured.resident, "out": out}
+    print(f"  {command} {' '.join(map(str, arguments))}: {measured.output.splitlines()[0]}", flush=True)
+    return found
+
+
+def pytorch(flags, preset, epochs, env):
+    measured = run_measured(sys.executable, "-m", "test.speed.pytorch_run", flags.cifar, preset, epochs, env=env)
+    found = json.loads(measured.output) | {"resident": measured.resident}
+    print(
+        f"  PyTorch, {preset}, {epochs} epochs: {found['accuracy']:.2%} in {found['train_seconds']:.0f} s", flush=True
+    )
+    return found
+
+
+def mean(runs, key):
+    return statistics.mean(run[key] for run in runs)
+
+
+def quick(flags):
+    """Beside PyTorch's three epochs of the same net, and then on two ranks and from a folder of pictures."""
+    load(flags.cifar)
+    ours, theirs, arguments = [], [], ("train-cifar", "--preset", "quick", "--data")
+    for seed in SEEDS:
+        ours.append(train(flags, *arguments, flags.cifar, "--seed", seed))
+        theirs.append(pytorch(flags, "quick", 3, KEEP_MEMORY))
+    verdict("quick: accuracy", 100 * mean(ours, "accuracy"), 86.5, unit="%")
+    verdict("quick: training", mean(ours, "train_seconds"), mean(theirs, "train_seconds"), at_most=True, unit=" s")
+    verdict("quick: the whole command", mean(ours, "seconds"), 240, at_most=True, unit=" s")
+    verdict("quick: checkpoints", 100 * mean(ours, "checkpoint_seconds") / mean(ours, "train_seconds"), 2, True, "%")
+    verdict("quick: peak memory", max(max(run["resident"]) for run in ours) / 1e9, 2, at_most=True, unit=" GB")
+    resident = ours[-1]["resident"]
+    print("  GB at each tenth of a run:", *(f"{resident[len(resident) * i // 10] / 1e9:.2f}" for i in range(1, 10)))
+    others = {"on two ranks": (flags.cifar, (MPIEXEC, "-n", 2))} | (
+        {"as a folder": (flags.folder, ())} if flags.folder else {}
+    )
+    for name, (data, launcher) in others.items():
+        runs = [train(flags, *arguments, data, "--seed", seed, launcher=launcher) for seed in SEEDS]
+        gap = abs(mean(runs, "accuracy") - mean(ours, "accuracy"))
+        verdict(f"quick {name}: {mean(runs, 'accuracy'):.2%}, a gap of", 100 * gap, 0.5, at_most=True, unit=" points")
+
+
+def full(flags):
+    """PyTorch runs with the usual allocator, with which it needs the least memory."""
+    ours, theirs = train(flags, "train-cifar", "--preset", "94", "--data", flags.cifar), pytorch(flags, "94", 8, None)
+    verdict("94: accuracy", 100 * ours["accuracy"], 100 * theirs["accuracy"] - 0.5, unit="%")
+    verdict("94: peak memory", max(ours["resident"]) / 1e9, max(theirs["resident"]) / 1e9, at_most=True, unit=" GB")
+
+
+def mnist(flags):
+    load(flags.mnist)
+    runs = [train(flags, "train-mnist", "--data", flags.mnist, "--seed", seed) for seed in SEEDS]
+    verdict("mnist: accuracy", 100 * mean(runs, "accuracy"), 99.5, unit="%")
+    verdict("mnist: the whole command", mean(runs, "seconds"), 60, at_most=True, unit=" s")
+
+
+def fashion(flags):
+    run = train(flags, "train-cifar", "--preset", "quick", "--data", flags.fashion, "--epochs", 5)
+    verdict("Fashion-MNIST, five epochs", 100 * run["accuracy"], 93.5, unit="%")
+
+
+def starts(flags):
+    cold = {"XDG_CACHE_HOME": flags.scratch, "TINYFEED_CACHE": flags.scratch, "CACHEDB": f"{flags.scratch}/cache.db"}
+    verdict("sample, cold caches", train(flags, "train-mnist", "--data", "sample", env=cold)["seconds"], 30, True, " s")
+
+    def first_step(preset):
+        log = Path(tempfile.mkdtemp(dir=flags.scratch), "metrics.jsonl")
+        started = time.perf_counter()
+        process = start(
+            sys.executable, CLI, "train-cifar", "--data", flags.cifar, "--preset", preset, "--out", log.parent
+        )
+        wait_for(lambda: log.exists() and log.stat().st_size, process)
+        seconds = time.perf_counter() - started
+        process.kill()
+        process.communicate()
+        return seconds
+
+    for preset, target in (("quick", 5), ("94", None)):
+        seconds = statistics.median([first_step(preset) for _ in range(6)][1:])
+        verdict(f"{preset}: from the start to the end of the first step, warm", seconds, target, True, " s")
+    run = train(flags, "train-cifar", "--data", flags.cifar, "--steps", 3)
+    picture(load(flags.cifar).test.x[0]).save(image := f"{flags.scratch}/image.png")
+    times = [run_measured(sys.executable, CLI, "predict", run["out"], image).seconds for _ in range(6)]
+    verdict("predict, one image, warm", statistics.median(times[1:]), 3, at_most=True, unit=" s")
+
+
+if __name__ == "__main__":
+    options = parser(__doc__, "cifar", "mnist", "fashion")
+    options.add_argument("--folder", help="the same CIFAR-10 as a folder of pictures")
+    run_parts(options, starts, mnist, fashion, quick, full)
