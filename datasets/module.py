@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from extra.collate import empty
 from extra.dataset import Array, Dataset, Split
 from extra.errors import DatasetError, UsageError
 from extra.files import StrPath
+from extra.kernels.take_scaled import scaled_taker
 from extra.loader import Batches, Transform, batches
 from extra.rows import Columns, View, random_split
 
@@ -37,20 +37,10 @@ class _Scaled(Columns):
     def __init__(self, split: Split, mean: Array, std: Array) -> None:
         super().__init__(split)
         top = 255 if split.x.dtype == np.uint8 else 1
-        # Whole images, not channels: numpy is much faster along one long axis.
-        self._offset, self._divisor = (
-            np.broadcast_to(values[:, None, None] * top, split.x.shape[1:]).astype(np.float32) for values in (mean, std)
-        )
+        self._take = scaled_taker(self.columns[0], mean[:, None, None] * top, std[:, None, None] * top)
 
     def _host_part(self, rows: Array) -> list[Any]:
-        x, y = super()._host_part(rows)
-        scaled, step = empty(x.shape, np.float32), max(1, (1 << 16) // self._offset.size)
-        for start in range(0, len(x), step):  # pieces that stay in the cache for all three passes
-            piece = scaled[start : start + step]
-            piece[...] = x[start : start + step]
-            piece -= self._offset
-            piece /= self._divisor
-        return [scaled, y]
+        return [self._take(rows), self.columns[1][rows]]
 
 
 def _statistics(data: Dataset, normalize: bool | tuple[Any, Any]) -> tuple[Array, Array]:

@@ -1,6 +1,9 @@
 """A batch is an array, or tuples and dicts of arrays. This joins samples into one, pads it and moves it."""
 
 import math
+import mmap
+import weakref
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,13 +17,28 @@ from extra.errors import UsageError
 
 IGNORED_LABEL = -100
 SHARED_KEY = "embed_map"  # COCO CSE's samples all hold the one array, which a batch does not stack
+_RECYCLED = range(1 << 20, 1 << 25)  # bytes
+_spare: deque[mmap.mmap] = deque(maxlen=4)
 
 
 def empty(shape: Sequence[int], dtype: DTypeLike) -> Array:
-    """A new array that a CPU Tensor can take over."""
+    """A new array that a CPU Tensor can take over.
+
+    A batch's memory is used again once its last view has gone: fresh pages would cost more than filling them does.
+    """
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.empty(size + internals.ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % internals.ALIGNMENT)
+    if size not in _RECYCLED:
+        padded = np.empty(size + internals.ALIGNMENT, np.uint8)
+        return np.ndarray(shape, dtype, padded, -padded.ctypes.data % internals.ALIGNMENT)
+    try:
+        memory = _spare.pop()
+    except IndexError:
+        memory = None
+    if memory is None or len(memory) != size:
+        memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    array: Array = np.ndarray(shape, dtype, memory)  # which is the base of all its views
+    weakref.finalize(array, _spare.append, memory)
+    return array
 
 
 def leaves(batch: Any) -> Iterator[Any]:

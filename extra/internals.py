@@ -3,19 +3,23 @@
 test/extra/test_internals.py fails when one of these parts changes.
 """
 
+import contextlib
 import ctypes
 import functools
+import hashlib
 import itertools
 import mmap
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from tinygrad import Context, Device, Tensor, TinyJit, UOp, dtypes, helpers
 from tinygrad.dtype import DType, _from_np_dtype
-from tinygrad.uop.ops import Ops
+from tinygrad.engine import realize
+from tinygrad.uop.ops import Ops, shape_to_shape_arg
 
 T = TypeVar("T")
 ALIGNMENT = 64  # bytes; tinygrad's CPU kernels take a buffer's alignment for granted
@@ -140,6 +144,9 @@ def host_view(tensor: Tensor) -> NDArray[Any] | None:
     return _as_numpy(tensor.uop)
 
 
+_shape_node = functools.lru_cache(64)(shape_to_shape_arg)  # making it anew would be a third of a batch's cost
+
+
 def adopt(array: NDArray[Any]) -> Tensor:
     """A realized Tensor on the default device. On the CPU it takes over the array's memory, with no copy."""
     kind = _from_np_dtype(array.dtype)
@@ -148,7 +155,7 @@ def adopt(array: NDArray[Any]) -> Tensor:
     node = UOp.new_buffer("CPU", array.size, kind)
     buffer: Any = node.buffer
     buffer.allocate(external_ptr=array.ctypes.data)._buf.meta = array  # which keeps the array alive
-    return Tensor(node.reshape(array.shape))
+    return Tensor(node if array.ndim == 1 else UOp(Ops.RESHAPE, src=(node, _shape_node(array.shape))))
 
 
 def random_state() -> dict[str, Tensor]:
@@ -183,6 +190,44 @@ def jit_at_once(function: Callable[..., T]) -> Callable[..., T]:
     jit = TinyJit(function)
     jit.cnt = 1
     return jit
+
+
+@functools.cache
+def _code_generator() -> str:
+    """Changes when tinygrad's files do, as they may in a checkout, or the variables that make its code unsafe."""
+    root = Path(helpers.__file__).parent
+    files = [path for part in ("codegen", "renderer", "uop") for path in sorted((root / part).rglob("*.py"))]
+    return repr([[path.stat().st_mtime_ns for path in files], os.environ.get("ALIGNED"), os.environ.get("THREADS")])
+
+
+class _Programs(dict[tuple[Any, ...], UOp]):
+    """tinygrad's table of lowered kernels, backed by its compile cache."""
+
+    @staticmethod
+    def _place(key: tuple[Any, ...]) -> tuple[str, str]:
+        return "tinyfeed_programs", hashlib.sha256(repr([key, _code_generator()]).encode()).hexdigest()
+
+    def __contains__(self, key: Any) -> bool:
+        if not super().__contains__(key) and (program := helpers.diskcache_get(*self._place(key))) is not None:
+            super().__setitem__(key, program)
+        return super().__contains__(key)
+
+    def __setitem__(self, key: tuple[Any, ...], program: UOp) -> None:
+        super().__setitem__(key, helpers.diskcache_put(*self._place(key), program))
+
+
+_programs = _Programs()
+
+
+@contextlib.contextmanager
+def keeping_kernels() -> Iterator[None]:
+    """tinygrad caches machine code by its source, and spends half of a warm start on writing that source again."""
+    usual = realize.to_program_cache
+    realize.to_program_cache = _programs if helpers.CCACHE and not helpers.BEAM else usual
+    try:
+        yield
+    finally:
+        realize.to_program_cache = usual
 
 
 def largest_buffer(size: int) -> Context:

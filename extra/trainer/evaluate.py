@@ -7,6 +7,7 @@ import numpy as np
 from tinygrad import Context, Tensor
 from tinygrad.nn.state import get_parameters
 
+from extra import internals
 from extra.dataset import Array
 from extra.trainer.inputs import Preparation, for_device
 from extra.trainer.optimizers import Model
@@ -51,6 +52,7 @@ class Evaluator:
         with Context(TRAINING=0):
             return class_logits(self._model, self._preparation(x), self._classes).contiguous().realize()
 
+    @internals.keeping_kernels()
     def _run(self, images: Array) -> Array:
         fitting = [size for size, kind in self._jits if size >= len(images) and kind == images.dtype.kind]
         size = min(fitting, default=min(self.batch_size, 1 << (len(images) - 1).bit_length()))

@@ -194,6 +194,7 @@ def fit(
     _say_plan(inputs, recipe, model, devices, ranks.size)
     with contextlib.ExitStack() as stack:
         stack.enter_context(_memory_errors(used[0], recipe.batch_size))
+        stack.enter_context(internals.keeping_kernels())
         model = ready_model(model, inputs, recipe, seed)
         identity = _identity(inputs, recipe, model, seed)
         if differs := [key for other in ranks.gather(identity) for key in identity if other[key] != identity[key]]:

@@ -38,7 +38,9 @@ class Preparation:
             return x.astype(np.float32)
         top = 255 if self.dtype == "uint8" else 1
         mean, std = (np.array(values, np.float32)[:, None, None] * top for values in (self.mean, self.std))
-        return (x.astype(np.float32) - mean) / std
+        centred: Array = np.subtract(x, mean, dtype=np.float32)
+        centred /= std
+        return centred
 
 
 class Images(View):

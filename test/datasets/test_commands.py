@@ -39,7 +39,8 @@ def test_verify_finds_a_flipped_byte_and_its_remedy_works():
     content = bytearray(path.read_bytes())
     content[12345] ^= 1
     path.write_bytes(content)
-    assert path.name in (said := refusal("verify"))
+    said = refusal("verify")
+    assert path.name in said
     tinyfeed(*re.search(r"Run tinyfeed (.+), and", said)[1].split())
     assert load("sample").train.x.ravel()[12345] == content[12345] ^ 1
 

@@ -90,7 +90,7 @@ def test_a_read_only_cache_is_read_and_the_next_in_the_list_is_written(source, c
         import os, sys
         from datasets import fetch_mnist, load
         def refuse(event, arguments):  # permission bits would not stop root
-            writes = event in ("os.mkdir", "os.rename") or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR))
+            writes = event in ("os.mkdir", "os.rename") or (event == "open" and arguments[2] & os.O_ACCMODE)
             if writes and str(arguments[0]).startswith(sys.argv[1]):
                 raise OSError(30, "Read-only file system")
         sys.addaudithook(refuse)

@@ -9,6 +9,7 @@ import pytest
 from tinygrad import Context, Tensor, dtypes
 
 from extra import backend, collate, internals  # noqa: F401
+from test.processes import python
 
 
 @pytest.fixture(autouse=True)
@@ -55,6 +56,19 @@ def test_jit_at_once_traces_once():
     traces = []
     step = internals.jit_at_once(lambda x: traces.append(1) or (x + 1).realize())
     assert [step(Tensor([i]).realize()).item() for i in range(3)] == [1, 2, 3] and len(traces) == 1
+
+
+def test_a_kernel_is_lowered_once_for_all_processes(tmp_path):
+    code = """
+        from tinygrad import Tensor, codegen
+        from extra import backend, internals
+        x, lower = Tensor([1.0, 2.0]).realize(), codegen.do_to_program
+        codegen.do_to_program = lambda *arguments: print("lowered") or lower(*arguments)
+        with internals.keeping_kernels():
+            print((x * 3).tolist())
+    """
+    env = {"DEV": "CPU", "CACHEDB": tmp_path / "cache.db"}
+    assert [python(code, env=env).stdout for _ in range(2)] == ["lowered\n[3.0, 6.0]\n", "[3.0, 6.0]\n"]
 
 
 def test_largest_buffer():

@@ -64,6 +64,13 @@ def test_a_transform_that_reuses_its_buffer_overwrites_no_batch():
     assert [label for batch in rows(kept) for label in batch] == list(range(0, 40, 2))
 
 
+@pytest.mark.parametrize("tensors", [False, True])
+def test_recycled_memory_never_overwrites_a_view_that_is_kept(tensors):
+    large = np.arange(40, dtype=np.uint8).repeat(1 << 20).reshape(40, -1)
+    kept = [x[1, 5:7] for i, x in enumerate(batches(large, 2, tensors=tensors)) if i % 3 == 0]
+    assert [view.tolist() for view in kept] == [[row, row] for row in range(1, 40, 6)]
+
+
 def test_dicts_and_indices():
     samples = [{"x": x, "meta": {"name": f"n{y}", "y": y}} for x, y in zip(X, Y, strict=True)]
     batch = next(iter(batches(subset(samples, [7, 3]), 2, indices=True)))

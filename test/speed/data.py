@@ -1,5 +1,6 @@
 """Loading sets, beside the plain way to do the same."""
 
+import os
 import pickle
 import shutil
 import sys
@@ -54,12 +55,13 @@ def scale(flags):
 
     def first_load(times):
         source, cache = f"{flags.scratch}/{times}.npz", f"{flags.scratch}/cache"
+        os.sync()  # or this run would wait for what the one before it wrote
         measured = run_measured(sys.executable, "-c", code + "print(time.perf_counter() - t)", source, cache)
         shutil.rmtree(cache)
         private.append(measured.private)
         return float(measured.output)
 
-    times = alternate(3, one=lambda: first_load(1), ten=lambda: first_load(10))
+    times = alternate(5, one=lambda: first_load(1), ten=lambda: first_load(10))
     verdict(
         f"ten times CIFAR {times['ten']:.1f} s, CIFAR {times['one']:.2f} s; ratio",
         times["ten"] / times["one"],

@@ -50,8 +50,8 @@ def time_kernels():
     def timed(name, function):
         return lambda *arguments: log.append((name, seconds(lambda: function(*arguments))))
 
-    def build_timed(self, *arguments):
-        build(self, *arguments)
+    def build_timed(self, *arguments, **options):
+        build(self, *arguments, **options)
         names = [call[1].arg.name for call in self.calls for _ in range(call[1].arg.global_size[0])]
         self._launches = [(timed(name, f), given) for name, (f, given) in zip(names, self._launches, strict=True)]
 
@@ -72,9 +72,7 @@ def table(flags):
     times = [(same[0][0], statistics.median(t for _, t in same)) for same in zip(*steps[2:], strict=True)]
     top, total = statistics.median(peaks), sum(taken for _, taken in times)
     print(f"Peak {top:.0f} GFLOP/s; a step {1000 * total:.0f} ms\n")
-    print(
-        "| Layer | Forward, ms | Of peak | Backward, ms | Of peak | Direct GFLOP/s to match |\n|---|---|---|---|---|---|"
-    )
+    print("| Layer | Forward, ms | Of peak | Backward, ms | Of peak | As direct GFLOP/s |\n" + "|---" * 6 + "|")
     forward, backward = ([t for name, t in times if name == kind] for kind in ("winograd", "winograd_grad"))
     for s, there, back in zip(filter(None, plans), forward, reversed(backward), strict=True):
         w = s.window

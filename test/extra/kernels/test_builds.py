@@ -48,7 +48,8 @@ def test_each_kernel_compiles_to_code_that_tinygrad_can_load(target):
     """Its loader links nothing, and jumps to the first byte."""
     compiler.prepare()
     for name in KERNELS:
-        assert jit_loader(code := ClangCompiler(target.split(",")).compile(program.source(name)))
+        code = ClangCompiler(target.split(",")).compile(program.source(name))
+        assert jit_loader(code)
         content = {section.name: section.content for section in elf_loader(code)[1]}
         symbols = [content[".symtab"][at : at + 24] for at in range(0, len(content[".symtab"]), 24)]
         [entry] = [symbol for symbol in symbols if symbol[4] == 0x12]  # the one global function
