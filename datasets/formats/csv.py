@@ -3,6 +3,7 @@
 import csv
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -92,7 +93,7 @@ def _guess_label(member: Member, rows: list[list[str]]) -> int:
     return ends[0]
 
 
-def _layout(member: Member) -> _Layout:
+def _layout(member: Member, sink: Sink) -> _Layout:
     preview = _preview(member, _PREVIEW)
     assert preview is not None
     delimiter, rows, start = preview
@@ -110,20 +111,19 @@ def _layout(member: Member) -> _Layout:
         raise DatasetError(
             f"{member} has {len(names)} names in its header and {width} values in line {rows[start][0]}. Mend the file."
         )
-    columns = [
-        i for i in range(width) if any(cells[i : i + 1] not in ([], [""]) for cells in data)
-    ]  # not an empty last one
-    columns = [i for i in columns if not (names[i : i + 1] and i == columns[0] and names[i] in _ROW_NUMBERS)]
+    filled = [i for i in range(width) if any(cells[i : i + 1] not in ([], [""]) for cells in data)]
+    columns = [i for i in filled if not (names[i : i + 1] and i == filled[0] and names[i] in _ROW_NUMBERS)]
     label = next((i for name in _LABELS for i in columns if names[i : i + 1] == [name]), None)
+    kinds = {i: re.sub(r"\d+", "0", names[i]) for i in columns if i < len(names)}  # pixel0, pixel1... are one kind
+    counts = Counter(kinds.values())
+    odd = [i for i, kind in kinds.items() if counts[kind] == 1]
     if label is None and not flat_image_shape(len(columns)) and flat_image_shape(len(columns) - 1):
-        kinds = [re.sub(r"\d+", "0", names[i]) for i in columns if i < len(names)]  # pixel0, pixel1... are one kind
-        odd = [i for i, kind in zip(columns, kinds, strict=False) if kinds.count(kind) == 1]
-        label = (
-            odd[0]
-            if len(odd) == 1
-            else columns[_guess_label(member, [[c[i] for i in columns] for c in data if len(c) == width])]
-        )
+        whole = [[cells[i] for i in columns] for cells in data if len(cells) == width]
+        label = odd[0] if len(odd) == 1 else columns[_guess_label(member, whole)]
     pixels = [i for i in columns if i != label]
+    if not flat_image_shape(len(pixels)) and label in odd and flat_image_shape(len(columns) - len(odd)):
+        sink.note(f"left out the columns {', '.join(header[i] for i in odd if i != label)} of {member.name}")
+        pixels = [i for i in columns if i not in odd]
     if not flat_image_shape(len(pixels)):
         raise DatasetError(
             f"{member} has {len(pixels)} values in a row{' beside the label' * (label is not None)}, which is "
@@ -196,7 +196,7 @@ def _add_images(
 
 
 def read(members: list[Member], sink: Sink) -> list[str] | None:
-    layouts = {member: _layout(member) for member in members}
+    layouts = {member: _layout(member, sink) for member in members}
     files = by_role([member for member in members if layouts[member].label is not None], split_of)
     for member in (member for member in members if layouts[member].label is None):
         if not files:

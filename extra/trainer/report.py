@@ -4,6 +4,7 @@ import base64
 import io
 from collections import Counter
 from html import escape
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -68,7 +69,7 @@ def render(result: dict[str, Any], inputs: Inputs, history: Array, logits: Array
     """`history` has each step's loss and accuracy, and `logits` a row for each scored image."""
     labels, said, names = inputs.scored.labels, logits.argmax(1), inputs.classes
     right, counts = (np.bincount(found, minlength=len(names)) for found in (labels[said == labels], labels))
-    title = escape(f"{result['accuracy']:.2%} on {inputs.name}")
+    title = escape(f"{result['accuracy']:.2%} on {Path(inputs.name).name}")
     about = (
         f"{result['test_images']:,} {inputs.scored_on} images; "
         f"{result['accuracy_no_tta']:.2%} without test-time views. "

@@ -33,6 +33,9 @@ FORMS = {
     "another name": table("Ziffer", last=True).encode(),
     "quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in table().splitlines()).encode(),
     "row numbers": "".join(f"{i - 1 if i else ''},{line}\n" for i, line in enumerate(table().splitlines())).encode(),
+    "one more column": "".join(
+        f"{line},{'ok' if i else 'Notes'}\n" for i, line in enumerate(table().splitlines())
+    ).encode(),
     "decimals": (table().partition("\n")[0] + "\n" + table(header=False).replace(",", ".0,")).encode(),
 }
 
