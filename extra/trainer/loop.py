@@ -84,6 +84,8 @@ class Loop:
                 saves = bool(due or stop or step.done == step.steps)
                 if saves or step.unread >= reads_every or step.done <= first + WARM_UP:
                     self._record()
+                    if step.done == first + 1:
+                        bar.unpause()  # compiling says nothing of the time that is left
                     bar.set_postfix_str(f"loss {self.history[step.done - 1, 0]:.3f}", refresh=False)
                     bar.update(step.done - bar.n)
                 ended = time.perf_counter()

@@ -8,6 +8,7 @@ from PIL import Image
 from tinygrad import Tensor, nn
 
 from datasets import load, random_split
+from extra import internals
 from extra.errors import Interrupted, TrainingError
 from extra.trainer import Recipe, fit, load_run, loop
 from extra.trainer.adapt import adapted
@@ -46,8 +47,11 @@ def test_a_run_is_self_contained_and_pytorch_gets_its_logits(data):
 
 
 def test_the_seed_decides_the_weights_and_test_labels_do_not(data):
+    kernels = set()
     for out, labels, seed in (("a", data.test.y, 0), ("b", data.test.y[::-1], 0), ("c", data.test.y, 1)):
         fit(data.train, test=(data.test.x, labels), recipe=RECIPE, seed=seed, out=out)
+        kernels.add(len(internals._programs))
+    assert len(kernels) == 1, "another seed compiles nothing new"
     np.testing.assert_equal(weights("a"), weights("b"))
     assert losses("a") != losses("c")
 
