@@ -80,7 +80,8 @@ FUNCTION void sum_share(const void *any, long share) {
       long width = panel_width(is->filters - k);
       for (long n = 0; n < images; n++)
         for (long p = 0; p < out; p++)
-          pack_row(dy + (p * images + n) * width, j->dy + ((image + n) * out + p) * is->filters + k, 1, is->filters - k);
+          pack_row(dy + (p * images + n) * width, j->dy + ((image + n) * out + p) * is->filters + k, 1,
+                   is->filters - k);
       add_panel(w, sum + k * filter, x, dy, images, width, image > first);
     }
   }

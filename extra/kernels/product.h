@@ -32,5 +32,6 @@ INLINE void multiply_panel(const product *p, long column, const int vectors) {
 }
 
 FUNCTION void multiply_all(const product *p) {
-  for (long column = 0; column < p->columns; column += COLUMNS) WITH_VECTORS(p->columns - column, multiply_panel, p, column);
+  for (long column = 0; column < p->columns; column += COLUMNS)
+    WITH_VECTORS(p->columns - column, multiply_panel, p, column);
 }

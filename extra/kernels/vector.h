@@ -40,7 +40,9 @@ INLINE vec where(mask test, vec yes, vec no) { return (vec)((test & (mask)yes) |
 // load and store touch only the `left` floats that remain in a row; the other lanes read as zero.
 #if defined(__AVX512F__) && LANES == 16
 INLINE unsigned short first_lanes(long n) { return (1u << max(0, n)) - 1; }
-INLINE vec load_few(const float *from, long n) { return __builtin_ia32_loadups512_mask(from, (vec){0}, first_lanes(n)); }
+INLINE vec load_few(const float *from, long n) {
+  return __builtin_ia32_loadups512_mask(from, (vec){0}, first_lanes(n));
+}
 INLINE void store_few(float *to, vec value, long n) { __builtin_ia32_storeups512_mask(to, value, first_lanes(n)); }
 #else
 // At most one move for each bit of n.

@@ -55,14 +55,18 @@ INLINE void write_outputs(const job *any, const float *planes, long first, long 
 FUNCTION void convolve(const void *any, long share) {
   const job *j = any;
   const arguments *is = j->is;
-  const long points = (is->m + 2) * (is->m + 2), tiles = is->w.images * tiles_per_image(is);
-  float *v = j->scratch + points * is->sheet + share * is->share_size, *y = v + points * is->x_plane;
-  for (long first; (first = ATOMIC(fetch_add, j->claimed, is->block)) < tiles;) {
+  const long tiles = is->w.images * tiles_per_image(is);
+  float *v = j->scratch + points(is) * is->sheet + share * is->share_size, *y = v + points(is) * is->x_plane;
+  for (long first = ATOMIC(fetch_add, j->claimed, is->block), next; first < tiles; first = next) {
     const long count = min(is->block, tiles - first);
     transform_inputs(is, v, j->x, first, count);
-    for (long i = 0; i < points; i++)
+    next = ATOMIC(fetch_add, j->claimed, is->block);
+    const stretch to_read = stretch_of(is, next, 0), to_write = stretch_of(is, first, 1);
+    for (long i = 0; i < points(is); i++) {
+      prefetch(j->x, to_read, i), prefetch(j->y, to_write, i);
       multiply_all(&(product){count, is->filters, is->w.channels, v + i * is->x_plane, is->x_row, 1,
                               j->scratch + i * is->sheet, 0, y + i * is->y_plane, is->y_row, 0});
+    }
     if (is->pools) write_outputs(j, y, first, count, 4, 1);
     else if (is->m == 4) write_outputs(j, y, first, count, 4, 0);
     else write_outputs(j, y, first, count, 3, 0);

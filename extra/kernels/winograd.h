@@ -17,6 +17,8 @@ typedef struct {
   long x_row, x_plane, y_row, y_plane, sheet, share_size;
 } arguments;
 
+INLINE long points(const arguments *is) { return (is->m + 2) * (is->m + 2); }
+
 typedef float matrix[6][6];
 
 // Toom-Cook on the points 0, P, -P, Q, -Q and infinity. These two lose far fewer digits than the usual 1 and 2.
@@ -26,7 +28,7 @@ typedef float matrix[6][6];
 #define QQ (Q * Q)
 #define POWERS(p, over) {1 / (over), (p) / (over), (p) * (p) / (over)}
 static const matrix BT4 = {{PP * QQ, 0, -PP - QQ, 0, 1, 0}, {0, -P * QQ, -QQ, P, 1, 0}, {0, P * QQ, -QQ, -P, 1, 0},
-                           {0, -Q * PP, -PP, Q, 1, 0},      {0, Q * PP, -PP, -Q, 1, 0}, {0, PP * QQ, 0, -PP - QQ, 0, 1}};
+                           {0, -Q * PP, -PP, Q, 1, 0}, {0, Q * PP, -PP, -Q, 1, 0}, {0, PP * QQ, 0, -PP - QQ, 0, 1}};
 static const matrix AT4 = {
     {1, 1, 1, 1, 1, 0}, {0, P, -P, Q, -Q, 0}, {0, PP, PP, QQ, QQ, 0}, {0, P * PP, -P * PP, Q * QQ, -Q * QQ, 1}};
 static const matrix G4 = {POWERS(0, PP * QQ),
@@ -69,7 +71,7 @@ INLINE void apply(vec *out, const int outs, const matrix M, const int transposed
     }                                                    \
   }
 
-// Steps c over `count` channels, `step` at a time. There are at least so many, and the last step overlaps the one before.
+// Steps c over `count` channels, `step` at a time. There are at least so many, and the last two steps may overlap.
 #define EACH_STEP(c, count, step) \
   PLAIN_LOOP for (long from = 0, end_ = (count), c = 0; from < end_; from += (step), c = min(from, end_ - (step)))
 #define EACH_VECTOR(c, count) EACH_STEP(c, count, LANES)
@@ -144,6 +146,24 @@ INLINE place output_place(const arguments *is, corner c) {
   return locate(c.image, c.y >> by, c.x >> by, is->m >> by, is->w.y.out >> by, is->w.x.out >> by, is->filters);
 }
 
+// The part of a map that a block of tiles touches, as cache lines to ask for at each point. The products need no
+// memory of their own, so asking between them hides the wait for the pixels. Asking beyond the map's end is harmless.
+typedef struct {
+  long at, lines;
+} stretch;
+
+INLINE stretch stretch_of(const arguments *is, long first, const int of_output) {
+  const corner a = corner_of(is, first), b = corner_of(is, first + is->block - 1);
+  const place from = of_output ? output_place(is, a) : input_place(is, a);
+  const place to = of_output ? output_place(is, b) : input_place(is, b);
+  const long rows = of_output ? is->m >> is->pools : is->m + 2;
+  return (stretch){from.at, ceil_div(to.at + rows * to.row - from.at, 16 * points(is))};
+}
+
+INLINE void prefetch(const float *map, stretch s, long point) {
+  PLAIN_LOOP for (long i = 0; i < s.lines; i++) __builtin_prefetch(map + s.at + 16 * (point * s.lines + i), 0, 2);
+}
+
 // Which of its window's four pixels was the largest: a byte for each pooled value.
 typedef signed char choices __attribute__((vector_size(LANES), aligned(1), may_alias));
 
@@ -173,7 +193,8 @@ FUNCTION void transform_filters(const arguments *is, float *u, const float *weig
   clear(taps[0], 9 * COLUMNS);
   for (long d = 0; d < depth; d++) {
     const float *from = weight + column * column_stride + d * depth_stride;
-    PLAIN_LOOP for (long i = 0; i < min(COLUMNS, left); i++) UNROLLED(tap, 9) taps[tap][i] = from[i * column_stride + tap];
+    PLAIN_LOOP for (long i = 0; i < min(COLUMNS, left); i++)
+      UNROLLED(tap, 9) taps[tap][i] = from[i * column_stride + tap];
     PLAIN_LOOP for (long i = 0; i < width; i += LANES) {
       float *to = u + column * depth + d * width + i;
 #define FILTER(m)                                        \

@@ -11,8 +11,9 @@ typedef struct {
   const signed char *chosen;
 } job;
 
-INLINE long points(const arguments *is) { return (is->m + 2) * (is->m + 2); }
-INLINE float *sum_of(const job *j, long share) { return j->scratch + points(j->is) * j->is->sheet + share * j->is->share_size; }
+INLINE float *sum_of(const job *j, long share) {
+  return j->scratch + points(j->is) * j->is->sheet + share * j->is->share_size;
+}
 
 FUNCTION void prepare_filters(const void *any, long panel) {
   const job *j = any;
@@ -74,7 +75,10 @@ FUNCTION void run_share(const void *any, long share) {
     if (is->pools) transform_dy(j, d, first, count, 4, 1);
     else if (is->m == 4) transform_dy(j, d, first, count, 4, 0);
     else transform_dy(j, d, first, count, 3, 0);
+    const stretch next_x = stretch_of(is, first + count, 0), next_dy = stretch_of(is, first + count, 1);
     for (long i = 0; i < points(is); i++) {
+      prefetch(j->x, next_x, i), prefetch(j->dy, next_dy, i);
+      if (is->wants_dx) prefetch(j->dx, next_x, i);
       float *vi = v + i * is->x_plane, *di = d + i * is->y_plane;
       multiply_all(&(product){channels, is->filters, count, vi, 1, is->x_row, di, is->y_row, sum + i * is->sheet, 0,
                               first > start});
