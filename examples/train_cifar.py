@@ -39,8 +39,8 @@ FULL = Recipe(
     half=True,  # on GPUs only
     adapt=("widths", "epochs", "batch_size", "muon_lr", "flip", "shift"),  # to other data; CIFAR-10 changes none
 )
-# A fifth of the arithmetic for each image, in smaller batches, so that a few epochs are still enough steps.
-QUICK = replace(FULL, name="quick", widths=(32, 64, 128), epochs=5, batch_size=500, muon_lr=0.12)
+# A third of the arithmetic for each image, in smaller batches, so that half the epochs are still enough steps.
+QUICK = replace(FULL, name="quick", widths=(48, 96, 128), epochs=4, batch_size=500, muon_lr=0.12, whiten_share=1 / 8)
 
 if __name__ == "__main__":
     train(__doc__, data="cifar10", presets={"quick": QUICK, "94": FULL}, on_cards="94")

@@ -54,11 +54,12 @@ class Recipe:
         return self.steps or math.ceil(round(self.epochs * (rows // self.batch_size), 6))
 
 
+_FULL = Recipe(name="94", half=True, adapt=ADAPTABLE)
 PRESETS = {
-    "quick": Recipe(
-        name="quick", widths=(32, 64, 128), epochs=5, batch_size=500, muon_lr=0.12, half=True, adapt=ADAPTABLE
+    "quick": replace(
+        _FULL, name="quick", widths=(48, 96, 128), epochs=4, batch_size=500, muon_lr=0.12, whiten_share=1 / 8
     ),
-    "94": Recipe(name="94", half=True, adapt=ADAPTABLE),
+    "94": _FULL,
 }
 
 

@@ -1,4 +1,4 @@
-"""A whole run of a preset in PyTorch: python -m test.speed.pytorch_run DATA PRESET EPOCHS. Prints JSON."""
+"""A whole run in PyTorch: python -m test.speed.pytorch_run DATA 94|narrow EPOCHS. Prints JSON."""
 
 import json
 import sys
@@ -9,15 +9,17 @@ import torch
 
 from datasets import load
 from extra.limits import usable_cores
-from extra.trainer.recipe import preset
+from extra.trainer import Recipe
 from test import reference
 from test.speed.harness import torch_device
+
+RECIPES = {"94": Recipe(), "narrow": Recipe(widths=(32, 64, 128), batch_size=500, muon_lr=0.12)}
 
 
 def main(source, name, epochs):
     torch.set_num_threads(usable_cores())
     torch.manual_seed(0)
-    data, recipe, device = load(source), replace(preset(name), epochs=float(epochs)), torch_device()
+    data, recipe, device = load(source), replace(RECIPES[name], epochs=float(epochs)), torch_device()
     net, steps = reference.new_net(data, recipe, device), recipe.total_steps(len(data.train.y))
     trainer, stream = reference.Trainer(net, recipe, steps), reference.augmented_batches(data, recipe, device)
     started = time.perf_counter()

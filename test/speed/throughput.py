@@ -47,7 +47,7 @@ def races(cifar, mnist):
 
 def main():
     options = parser(__doc__, "cifar", "mnist")
-    options.add_argument("--rounds", type=int, default=5)
+    options.add_argument("--rounds", type=int, default=7)
     flags = options.parse_args()
     say_machine()
     known = races(flags.cifar, flags.mnist)

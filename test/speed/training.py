@@ -38,12 +38,12 @@ def mean(runs, key):
 
 
 def quick(flags):
-    """Beside PyTorch's three epochs of the same net, and then on two ranks and from a folder of pictures."""
+    """Beside PyTorch's three epochs of a narrower net, and then on two ranks and from a folder of pictures."""
     load(flags.cifar)
     ours, theirs, arguments = [], [], ("train-cifar", "--preset", "quick", "--data")
     for seed in SEEDS:
         ours.append(train(flags, *arguments, flags.cifar, "--seed", seed))
-        theirs.append(pytorch(flags, "quick", 3, KEEP_MEMORY))
+        theirs.append(pytorch(flags, "narrow", 3, KEEP_MEMORY))
     verdict("quick: accuracy", 100 * mean(ours, "accuracy"), 86.5, unit="%")
     verdict("quick: training", mean(ours, "train_seconds"), mean(theirs, "train_seconds"), at_most=True, unit=" s")
     verdict("quick: the whole command", mean(ours, "seconds"), 240, at_most=True, unit=" s")
@@ -62,8 +62,9 @@ def quick(flags):
 
 def full(flags):
     """PyTorch runs with the usual allocator, with which it needs the least memory."""
-    ours, theirs = train(flags, "train-cifar", "--preset", "94", "--data", flags.cifar), pytorch(flags, "94", 8, None)
-    verdict("94: accuracy", 100 * ours["accuracy"], 100 * theirs["accuracy"] - 0.5, unit="%")
+    ours = train(flags, "train-cifar", "--preset", "94", "--data", flags.cifar)
+    theirs = pytorch(flags, "94", 1 if flags.known_score else 8, None)
+    verdict("94: accuracy", 100 * ours["accuracy"], (flags.known_score or 100 * theirs["accuracy"]) - 0.5, unit="%")
     verdict("94: peak memory", max(ours["resident"]) / 1e9, max(theirs["resident"]) / 1e9, at_most=True, unit=" GB")
 
 
@@ -107,4 +108,7 @@ def starts(flags):
 if __name__ == "__main__":
     options = parser(__doc__, "cifar", "mnist", "fashion")
     options.add_argument("--folder", help="the same CIFAR-10 as a folder of pictures")
+    options.add_argument(
+        "--known-score", type=float, help="PyTorch's %% for 94: it then runs one epoch, for its memory"
+    )
     run_parts(options, starts, mnist, fashion, quick, full)
