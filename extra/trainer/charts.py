@@ -51,7 +51,9 @@ def curve(title: str, values: Array, mark: tuple[str, float] | None = None) -> s
     points = [",".join(at(x, y)) for x, y in zip(xs, ys, strict=True)]
     parts.append(f'<polyline class="line" points="{" ".join([points[0], *points])}"/>')
     if mark:
-        label = f'<text class="marked" x="{left + 6}" y="{at(0, mark[1])[1]}" dy="14">{escape(mark[0])}</text>'
+        line = float(at(0, mark[1])[1])
+        y = line - 5 if line > top + 10 else line + 14  # above the curve, where the title leaves room
+        label = f'<text class="marked" x="{left + 6}" y="{y:.1f}">{escape(mark[0])}</text>'
         parts += [level(mark[1], "mark"), label]
     return _svg(left + width + 18, top + height + 38, title, parts)
 

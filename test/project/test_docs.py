@@ -47,7 +47,8 @@ def test_shell_blocks_parse_and_use_flags_that_exist(page):
     known = Path(__file__).with_name("api.txt").read_text()
     for block in blocks(page, "sh"):
         run("bash", "-n", "-c", block)
-        for script, command, rest in re.findall(r"(?:examples/(\w+)\.py|\btinyfeed ([a-z-]+))([^\n#&]*)", block):
+        code = re.sub("#.*", "", block)
+        for script, command, rest in re.findall(r"(?:examples/(\w+)\.py|\btinyfeed ([a-z-]+))([^\n&]*)", code):
             name = command or script.replace("_", "-")
             assert (ROOT / "examples" / f"{script}.py").exists() if script else name in tinyfeed("--help").stdout
             flags = "".join(re.findall(rf"^tinyfeed {name} .*", known, re.MULTILINE)).split()
