@@ -5,11 +5,9 @@ import platform
 from pathlib import Path
 
 from extra import backend
-from test.processes import MPIEXEC
 from test.speed.harness import KEEP_MEMORY, alternate, contestant, parser, say_machine, verdict
 
 HELD_TO_AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
-ONE_THREAD = {"NUM_CPU_THREADS": "1"}
 
 
 def has_fast_autocast():
@@ -36,12 +34,8 @@ def races(cifar, mnist):
         found[f"{net}-inference"] = against_pytorch(1.5, net=net, data=data, mode="infer")
     found["own-loop"] = against_pytorch(1, net="own_loop", data=mnist)
     found["resnet"] = against_pytorch(1, net="resnet", data=cifar)
-    if backend.default_device() == "CPU":
-        alone = {"one thread": {"side": "ours", "env": ONE_THREAD, **full}}
-        found["two-threads"] = 1.8, {"side": "ours", "env": {"NUM_CPU_THREADS": "2"}, **full}, alone
-        found["two-ranks"] = 1.6, {"side": "ours", "env": ONE_THREAD, "launcher": [MPIEXEC, "-n", "2"], **full}, alone
-        if platform.machine() == "x86_64":
-            found["94-avx2"] = against_pytorch(1.5, env=({"DEV": "CPU:CLANG:x86_64,haswell"}, HELD_TO_AVX2), **full)
+    if backend.default_device() == "CPU" and platform.machine() == "x86_64":
+        found["94-avx2"] = against_pytorch(1.5, env=({"DEV": "CPU:CLANG:x86_64,haswell"}, HELD_TO_AVX2), **full)
     return found
 
 

@@ -71,6 +71,17 @@ def test_half_precision_gives_the_values_and_gradients_of_float32():
                 assert np.linalg.norm(half - full) < 2e-3 * np.linalg.norm(full)
 
 
+def test_half_precision_can_be_sharded():
+    with Context(DEV="CPU", TRAINING=1):
+        conv, x = nn.Conv2dMaxPool(2, 4, 3, padding=1, bias=False), np.arange(64, dtype=np.float16).reshape(2, 2, 4, 4)
+        found = []
+        for devices in (("CPU",), ("CPU", "CPU:1")):
+            conv.weight = Tensor(np.arange(72, dtype=np.float32).reshape(4, 2, 3, 3) % 3).shard(devices)
+            y = nets._convolve(conv, Tensor(x / 64).shard(devices, 0)).float()
+            found.append([y.numpy(), y.sum().gradient(conv.weight)[0].numpy()])
+        np.testing.assert_equal(*found)
+
+
 def test_gpu_1_trains_as_the_cpu_does_and_its_run_opens_there():
     for out, variable in (("cpu", "CPU"), ("gpu", "GPU")):
         said = tinyfeed(*noise(), "--steps", 10, "--flip", "--out", out, env=NO_CHOICE | {variable: 1}).stderr
