@@ -5,26 +5,42 @@ import math
 from tinygrad import Tensor
 from tinygrad.nn.optim import Optimizer
 
+from extra.kernels.launch import supported
 from extra.kernels.matmul import matmul
 
 __all__ = ["Muon"]
 
 _COEFFICIENTS = (3.4445, -4.7750, 2.0315)
+_GRAM_STEPS = 3  # each multiplies the Gram matrix's rounding errors by 12, so after these it is made afresh
 
 
 def _norm(matrix: Tensor) -> Tensor:
     return matrix.square().sum().sqrt()
 
 
-def orthogonalize(matrix: Tensor, steps: int) -> Tensor:
-    """Newton-Schulz steps, which keep a matrix's singular vectors and push its singular values towards 1."""
+def _factor(gram: Tensor) -> Tensor:
     a, b, c = _COEFFICIENTS
+    return (a * Tensor.eye(int(gram.shape[0])) + b * gram + c * matmul(gram, gram)).contiguous()
+
+
+def orthogonalize(matrix: Tensor, steps: int) -> Tensor:
+    """Newton-Schulz steps, which keep a matrix's singular vectors and push its singular values towards 1.
+
+    A step multiplies the matrix by a polynomial of its Gram matrix. For a convolution's filters that is far smaller,
+    so the CPU takes the steps on it alone, and multiplies the matrix once by their product. That halves the arithmetic
+    but takes more kernels, which a GPU is spared.
+    """
     tall = int(matrix.shape[0]) > int(matrix.shape[1])
     x = (matrix / (_norm(matrix) + 1e-7)).contiguous()
-    for _ in range(steps):
+    at_once = _GRAM_STEPS if supported(x) else 1
+    for done in range(0, steps, at_once):
         gram = matmul(x, x, transpose_a=tall, transpose_b=not tall).contiguous()  # the smaller of the two
-        factor = (a * Tensor.eye(int(gram.shape[0])) + b * gram + c * matmul(gram, gram)).contiguous()
-        x = (matmul(x, factor) if tall else matmul(factor, x)).contiguous()
+        product = factor = _factor(gram)
+        for _ in range(min(at_once, steps - done) - 1):
+            gram = matmul(factor, matmul(gram, factor).contiguous()).contiguous()
+            factor = _factor(gram)
+            product = matmul(factor, product).contiguous()
+        x = (matmul(x, product) if tall else matmul(product, x)).contiguous()
     return x
 
 
