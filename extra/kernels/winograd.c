@@ -39,12 +39,13 @@ INLINE void pool_line(const job *j, const place *p, long c, vec bias, vec *upper
 INLINE void write_outputs(const job *any, const float *planes, long first, long count, const int m, const int pools) {
   const job j = *any;
   const long plane = j.is->y_plane, has_bias = j.is->has_bias;
+  by_kind used = {0};
   EACH_TILE(j.is, t, tile, first, count) {
     const place p = output_place(j.is, tile);
-    const float *row = planes + t * j.is->y_row;
+    const by_kind at = next_rows(j.is, tile, &used, j.is->y_row);
     EACH_VECTOR(c, j.is->filters) {
       vec upper[4], bias = has_bias ? VEC(j.bias + c) : (vec){0};
-      TRANSFORM(m, AT(m), 0, m + 2, VEC(row + (r * (m + 2) + s) * plane + c),
+      TRANSFORM(m, AT(m), 0, m + 2, VEC(planes + POINT(at, m, r, s, plane) + c),
                 if (pools) pool_line(&j, &p, c, bias, upper, line, r);
                 else UNROLLED(s, m) if (INSIDE(p, r, s)) VEC(j.y + OFFSET(p, r, s) + c) = line[s] + bias)
     }
@@ -57,14 +58,15 @@ FUNCTION void convolve(const void *any, long share) {
   const arguments *is = j->is;
   const long tiles = is->w.images * tiles_per_image(is);
   float *v = j->scratch + points(is) * is->sheet + share * is->share_size, *y = v + points(is) * is->x_plane;
+  for (long i = 0; i < points(is); i++) clear(y + i * is->y_plane + is->block * is->y_row, is->filters);  // spare rows
   for (long first = ATOMIC(fetch_add, j->claimed, is->block), next; first < tiles; first = next) {
     const long count = min(is->block, tiles - first);
-    transform_inputs(is, v, j->x, first, count);
+    const by_kind rows = transform_inputs(is, v, j->x, first, count);
     next = ATOMIC(fetch_add, j->claimed, is->block);
     const stretch to_read = stretch_of(is, next, 0), to_write = stretch_of(is, first, 1);
     for (long i = 0; i < points(is); i++) {
       prefetch(j->x, to_read, i), prefetch(j->y, to_write, i);
-      multiply_all(&(product){count, is->filters, is->w.channels, v + i * is->x_plane, is->x_row, 1,
+      multiply_all(&(product){at_point(is, &rows, i), is->filters, is->w.channels, v + i * is->x_plane, is->x_row, 1,
                               j->scratch + i * is->sheet, 0, y + i * is->y_plane, is->y_row, 0});
     }
     if (is->pools) write_outputs(j, y, first, count, 4, 1);

@@ -146,6 +146,27 @@ INLINE place output_place(const arguments *is, corner c) {
   return locate(c.image, c.y >> by, c.x >> by, is->m >> by, is->w.y.out >> by, is->w.x.out >> by, is->filters);
 }
 
+// The point at infinity, the last along each axis, serves only a tile's last row or column of output. A tile that hangs
+// over the map's edge does without it, which saves a sixth of the products on a 7 x 7 map. So there are four kinds of
+// plane, and each has rows only for the tiles that need it. The others are given a spare row after the block's.
+typedef struct {
+  long of[4];
+} by_kind;
+#define KIND(m, r, s) (2 * ((r) == (m) + 1) + ((s) == (m) + 1))
+
+INLINE long at_point(const arguments *is, const by_kind *rows, long point) {
+  return rows->of[KIND(is->m, point / (is->m + 2), point % (is->m + 2))];
+}
+
+// Where a block's next tile lies in planes whose rows have so many floats. `used` counts the rows given out.
+INLINE by_kind next_rows(const arguments *is, corner c, by_kind *used, long row) {
+  const int overhang = 2 * (c.y + is->m > is->w.y.out) + (c.x + is->m > is->w.x.out);
+  by_kind at;
+  UNROLLED(kind, 4) at.of[kind] = row * (kind & overhang ? is->block : used->of[kind]++);
+  return at;
+}
+#define POINT(at, m, r, s, plane) ((at).of[KIND(m, r, s)] + ((r) * ((m) + 2) + (s)) * (plane))
+
 // The part of a map that a block of tiles touches, as cache lines to ask for at each point. The products need no
 // memory of their own, so asking between them hides the wait for the pixels. Asking beyond the map's end is harmless.
 typedef struct {
@@ -167,21 +188,23 @@ INLINE void prefetch(const float *map, stretch s, long point) {
 // Which of its window's four pixels was the largest: a byte for each pooled value.
 typedef signed char choices __attribute__((vector_size(LANES), aligned(1), may_alias));
 
-INLINE void transform_inputs_by(const arguments *is, float *v, const float *x, long first, long count, const int m,
-                                const int step) {
+INLINE by_kind transform_inputs_by(const arguments *is, float *v, const float *x, long first, long count, const int m,
+                                   const int step) {
   const long plane = is->x_plane;
+  by_kind used = {0};
   EACH_TILE(is, t, tile, first, count) {
     const place p = input_place(is, tile);
-    float *to = v + t * is->x_row;
+    const by_kind at = next_rows(is, tile, &used, is->x_row);
     EACH_STEP(c, is->w.channels, step)
     TRANSFORM(m + 2, BT(m), 0, m + 2, INSIDE(p, r, s) ? get(x + OFFSET(p, r, s) + c, step) : (vec){0},
-              UNROLLED(s, m + 2) put(to + (r * (m + 2) + s) * plane + c, line[s], step))
+              UNROLLED(s, m + 2) put(v + POINT(at, m, r, s, plane) + c, line[s], step))
   }
+  return used;
 }
 
-// Bt x B for `count` tiles from `first` on.
-FUNCTION void transform_inputs(const arguments *is, float *v, const float *x, long first, long count) {
-  WITH_M_AND_STEP(is, transform_inputs_by, is, v, x, first, count);
+// Bt x B for `count` tiles from `first` on. Returns the rows that the planes then have.
+FUNCTION by_kind transform_inputs(const arguments *is, float *v, const float *x, long first, long count) {
+  return WITH_M_AND_STEP(is, transform_inputs_by, is, v, x, first, count);
 }
 
 // G w Gt for one panel of columns, packed as tile.h wants it. The columns are filters, or going `backward` channels.

@@ -68,7 +68,7 @@ def _laid_out(s: Settings, backward: bool) -> Settings:
     shares = min(threads.pool().threads, s.window.images if backward else math.ceil(s.tiles / TILE_ROWS))
     block = min(block, round_up(math.ceil(s.tiles / shares), TILE_ROWS))
     x_row, y_row = _odd_lines(channels), _odd_lines(filters)
-    x_plane, y_plane = _odd_lines(block * x_row), _odd_lines(block * y_row)
+    x_plane, y_plane = (_odd_lines((block + 1) * row) for row in (x_row, y_row))  # with the spare row
     sheet = _odd_lines(round_up(round_up(channels, TILE_ROWS), LINE) * round_up(filters, LINE))
     share_size = round_up(s.points * (x_plane + y_plane + sheet * backward), WIDEST_PANEL)
     return Settings(*s[:6], shares, block, x_row, x_plane, y_row, y_plane, sheet, share_size)

@@ -11,7 +11,7 @@ from tinygrad import Context, Tensor, TinyJit
 from tinygrad.nn.state import get_state_dict
 
 from extra import nn
-from extra.kernels import program
+from extra.kernels import launch, program, threads
 from extra.kernels.matmul import matmul
 
 TOLERANCE = 1e-5  # of the largest value
@@ -179,3 +179,21 @@ def test_the_same_bits_each_time_and_under_the_jit():
     expected = [gradients(Tensor(x)).numpy() for x in inputs]
     for turn in range(30):
         np.testing.assert_array_equal(jitted(Tensor(inputs[turn % 3]).realize()).numpy(), expected[turn % 3])
+
+
+@pytest.mark.parametrize(("side", "pool"), [(7, False), (9, False), (19, True)])
+def test_the_same_bits_whichever_thread_does_a_shares_input_gradient(side, pool, monkeypatch):
+    """With no workers, the first share to finish takes over all the others'. Too many workers take over at random."""
+    layer = (nn.Conv2dMaxPool if pool else nn.Conv2d)(24, 35, 3, padding=1)
+    x = Tensor(np.random.default_rng(0).standard_normal((150, 24, side, side), np.float32)).realize()
+    found = []
+    for workers in (0, 4):
+        crew = threads.Pool(workers + 1)
+        crew.threads = 5
+        for module in (threads, launch):
+            monkeypatch.setattr(module, "pool", lambda crew=crew: crew)
+        for _ in range(1 + workers):
+            grads = layer(x).square().sum().gradient(x, layer.weight)
+            found.append(Tensor.cat(*(grad.flatten() for grad in grads)).numpy())
+    for other in found[1:]:
+        np.testing.assert_array_equal(other, found[0])
