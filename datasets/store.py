@@ -12,6 +12,7 @@ import re
 import secrets
 import tempfile
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, Any
 
@@ -100,6 +101,9 @@ class _Column:
         self.hash.update(flat)
         self.rows += len(rows)
 
+    def mapped(self) -> Array:
+        return np.memmap(self.path, self.dtype, "r", shape=(self.rows, *self.row_shape))
+
     def describe(self) -> Manifest:
         return {"dtype": self.dtype.str, "shape": [self.rows, *self.row_shape], "sha256": self.hash.hexdigest()}
 
@@ -152,9 +156,12 @@ class Writer:
         with cache.writing(self._folder):
             for column in self._each():
                 column.file.flush()
-                os.fsync(column.file.fileno())
+            with ThreadPoolExecutor(1) as thread:  # the disk catches up while the statistics are taken
+                synced = thread.map(os.fsync, [column.file.fileno() for column in self._each()])
+                mean, std = channel_statistics(self._columns[next(iter(splits))]["x"].mapped())
+                list(synced)
+            for column in self._each():
                 os.replace(column.path, _path(self._folder, column.describe()))
-            mean, std = channel_statistics(_map(self._folder, next(iter(splits.values()))["x"]))
             manifest = {"version": VERSION, **about, "fingerprint": self.fingerprint, "mean": mean, "std": std}
             manifest["splits"] = splits
             write_whole(self._folder / MANIFEST, json.dumps(manifest | {"checksum": _checksum(manifest)}).encode())

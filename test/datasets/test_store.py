@@ -65,6 +65,21 @@ def test_a_full_disk(source, cache):
     assert_holds(load(source), SPLITS)
 
 
+def test_a_disk_that_fails_late(source, cache, monkeypatch):
+    """A network file system may report a full disk only at a sync, and only once."""
+    errors = [OSError(errno.ENOSPC, "No space left on device")]
+
+    def sync(descriptor):
+        if errors:
+            raise errors.pop()
+
+    monkeypatch.setattr(os, "fsync", sync)
+    with pytest.raises(DatasetError, match="No space left"):
+        load(source)
+    assert {path.name for path in cache.rglob("*") if path.is_file()} <= {"lock"}
+    assert_holds(load(source), SPLITS)
+
+
 @pytest.mark.parametrize("pattern", ["*.bin", "manifest.json"])
 def test_a_cut_file_heals_itself(source, cache, pattern):
     load(source)
