@@ -1,7 +1,6 @@
 """One training step, from a raw batch to new weights. It is one TinyJit, or two with the ranks' exchange between."""
 
 import itertools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -43,6 +42,12 @@ def set_values(tensors: dict[str, Tensor], values: dict[str, Array]) -> None:
         flat = Tensor(values[name].reshape(-1), "NPY").to(tensor.device)  # a 0-d array would become a constant
         tensor.replace(flat.cast(tensor.dtype).reshape(tensor.shape))
     Tensor.realize(*tensors.values())
+
+
+def _spans(tensors: list[Tensor]) -> list[slice]:
+    """Where they lie when laid end to end."""
+    ends = itertools.accumulate((int(tensor.numel()) for tensor in tensors), initial=0)
+    return list(itertools.starmap(slice, itertools.pairwise(ends)))
 
 
 class Step:
@@ -113,8 +118,10 @@ class Step:
         with Context(TRAINING=1, **({"TC_OPT": 2} if self.half else {})):  # or tensor cores would take no convolution
             flat = self._jits[0](*arguments)
             if self.world.size > 1:
-                summed = self.world.total(np.append(flat.numpy(), np.array([stop, stop > 0], np.float32)))
-                self._jits[1](Tensor(summed[:-2], self.devices[0]))
+                mine = flat.numpy()
+                mine[-2:] = stop, stop > 0
+                summed = self.world.total(mine)
+                self._jits[1](Tensor(summed, self.devices[0]))
                 stop = int(summed[-2] / max(1, summed[-1]))
         self.done += 1
         return stop
@@ -167,16 +174,23 @@ class Step:
         return [tensor for name, tensor in self.weights.items() if name.endswith(("running_mean", "running_var"))]
 
     def _flat_sums(self, *arguments: Tensor) -> Tensor:
-        """BatchNorm's running statistics travel with the gradients, so the ranks agree on them after every step."""
+        """BatchNorm's running statistics travel with the gradients, so the ranks agree on them after every step.
+
+        The last two places are left for `stop`. `Tensor.cat` would test every part for each value: 5% of a CPU's step.
+        """
         parts = [*self._sums(*arguments), *self._statistics()]
-        flat = Tensor.cat(*(part.to(self.devices[0]).float().contiguous().flatten() for part in parts)).contiguous()
+        spans = _spans(parts)
+        flat = Tensor.empty(spans[-1].stop + 2, dtype=dtypes.float32, device=self.devices[0])
+        for part, span in zip(parts, spans, strict=True):
+            flat[span].assign(part.to(self.devices[0]).float().flatten())
         Tensor.realize(flat, *self.weights.values())
         return flat
 
     def _flat_update(self, flat: Tensor) -> Tensor:
         like = [self.log[0], *self._params(), *self._statistics()]
-        ends = itertools.pairwise([0, *itertools.accumulate(math.prod(tensor.shape) for tensor in like)])
-        parts = [flat[a:b].reshape(t.shape).cast(t.dtype).to(t.device) for t, (a, b) in zip(like, ends, strict=True)]
+        parts = [
+            flat[span].reshape(t.shape).cast(t.dtype).to(t.device) for t, span in zip(like, _spans(like), strict=True)
+        ]
         grads = 1 + len(self._params())
         for statistic, total in zip(self._statistics(), parts[grads:], strict=True):
             statistic.assign(total / self.world.size)
