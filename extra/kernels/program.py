@@ -19,6 +19,7 @@ from extra import backend  # noqa: F401  (finds the compiler)
 
 Gradient = Callable[..., Sequence[Tensor | None]]
 FOLDER = Path(__file__).parent
+SPREAD_PLACES = 16  # PLACES of spread.c
 
 
 @functools.cache
@@ -47,8 +48,13 @@ def load_function(name: str) -> Callable[..., None]:
     return lambda *arguments: program.fxn(*arguments)  # the closure keeps the code mapped
 
 
+_spread = functools.cache(lambda: load_function("spread"))
+
+
 class _Replay(GraphRunner):
     """Runs a JIT's CPU kernels from a list made once. tinygrad would look up their buffers anew, 80 us for each."""
+
+    pool = ctypes.c_void_p()
 
     def __init__(self, linear: UOp, input_uops: tuple[UOp, ...] = ()) -> None:
         super().__init__(linear, input_uops)
@@ -58,9 +64,15 @@ class _Replay(GraphRunner):
             for position, slot in inputs:
                 addresses[position] = self._inputs.setdefault(slot, addresses[position])
             arguments = [addresses[position] for position in program.arg.globals]
-            for core in range(program.arg.global_size[0]):
-                core_id = [ctypes.c_uint64(core)] * len(program.arg.vars)
-                self._launches.append((cast(Any, runtime).fxn, (*arguments, *core_id)))
+            self._launches.append(self._launch(cast(Any, runtime).fxn, arguments, program.arg))
+
+    def _launch(self, kernel: Any, arguments: list[ctypes.c_uint64], info: ProgramInfo) -> tuple[Any, Sequence[Any]]:
+        """A function and its arguments. A kernel that comes in parts goes to the pool."""
+        if not info.vars:
+            return kernel, arguments
+        places = (ctypes.POINTER(ctypes.c_uint64) * len(arguments))(*map(ctypes.pointer, arguments))
+        counts = ctypes.c_long(int(info.global_size[0])), ctypes.c_long(len(arguments))
+        return _spread(), (self.pool, kernel, *counts, places)
 
     def __call__(self, input_uops: tuple[UOp, ...], var_vals: dict[str, int], wait: bool = False) -> float | None:
         started = time.perf_counter()
@@ -72,18 +84,18 @@ class _Replay(GraphRunner):
 
     @staticmethod
     def supports_uop(batch_devs: list[Any], new_call: UOp) -> bool:
-        """Kernels with variables, or with a part of an input as an argument, are left to tinygrad."""
+        """Kernels with variables, too many buffers or a part of an input as an argument are left to tinygrad."""
         program, arguments = new_call.src[0], new_call.src[1:]
         return (
             GraphRunner.supports_uop(batch_devs, new_call)
-            and all(variable.expr == "core_id" for variable in program.arg.vars)
+            and all(variable.expr == "core_id" and len(arguments) < SPREAD_PLACES for variable in program.arg.vars)
             and all(isinstance(a.device, str) and not a.is_bound_var for a in arguments)
             and all(a.op is Ops.PARAM or not a.op_in_backward_slice_with_self(Ops.PARAM) for a in arguments)
         )
 
 
-def replay_quickly() -> None:
-    device = Device["CPU"]
+def replay_quickly(pool: int) -> None:
+    device, _Replay.pool = Device["CPU"], ctypes.c_void_p(pool)
     if device.graph is None and isinstance(device.renderer, ClangRenderer) and not getenv("HCQ2"):
         device.graph = _Replay
 

@@ -38,5 +38,6 @@ class Pool:
 
 @functools.cache
 def pool() -> Pool:
-    replay_quickly()
-    return Pool(usable_cores())
+    started = Pool(usable_cores())
+    replay_quickly(started.address)
+    return started

@@ -52,7 +52,7 @@ def time_kernels():
 
     def build_timed(self, *arguments, **options):
         build(self, *arguments, **options)
-        names = [call[1].arg.name for call in self.calls for _ in range(call[1].arg.global_size[0])]
+        names = [call[1].arg.name for call in self.calls]
         self._launches = [(timed(name, f), given) for name, (f, given) in zip(names, self._launches, strict=True)]
 
     program._Replay.__init__ = build_timed

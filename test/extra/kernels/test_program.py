@@ -31,6 +31,27 @@ def test_variables_and_slices_of_inputs_stay_right_beside_our_kernels():
         np.testing.assert_array_equal(step(Tensor(x), Variable("i", 0, 5).bind(i)).numpy(), x[1] + x[i])
 
 
+def test_tinygrads_own_kernels_run_their_parts_on_the_pool():
+    """With one input, with enough that the part's number is passed on the stack, and with too many for the pool."""
+    code = """
+        import numpy as np
+        from tinygrad import Tensor, TinyJit
+        from extra import nn
+        from extra.kernels import program
+        spread, parts = program._spread(), []
+        program._spread = lambda: lambda *arguments: parts.append(arguments[2].value) or spread(*arguments)
+        for count in (1, 14, 15):
+            step = TinyJit(lambda *xs: (nn.gelu(sum(xs)) + 1).realize())
+            for turn in range(4):
+                parts.clear()
+                xs = np.random.default_rng(turn).integers(10, 99, (count, 1 << 20)).astype(np.float32)
+                np.testing.assert_array_equal(step(*(Tensor(x).realize() for x in xs)).numpy(), xs.sum(0) + 1)
+            print(parts)
+    """
+    said = python(code, env={"DEV": "CPU", "NUM_CPU_THREADS": 4}).stdout
+    assert said.splitlines() == ["[4]", "[4, 4]", "[4]"]
+
+
 def test_no_copy_stands_between_layers():
     first, second = nn.Conv2d(16, 16, 3, bias=False), nn.Conv2d(16, 16, 3, bias=False)
     Tensor.realize(first.weight, second.weight)

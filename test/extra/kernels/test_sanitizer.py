@@ -76,7 +76,7 @@ def sanitized(name, lanes, vectors):
 @pytest.mark.parametrize(("lanes", "vectors"), [(16, 4), (8, 2)])
 def test_no_kernel_leaves_its_buffers(lanes, vectors, monkeypatch):
     launches = odd_launches(monkeypatch)
-    assert launches.keys() == {path.stem for path in program.FOLDER.glob("*.c")} - {"worker", "take_scaled"}
+    assert launches.keys() == {path.stem for path in program.FOLDER.glob("*.c")} - {"worker", "spread", "take_scaled"}
     for name, listed in launches.items():
         run = sanitized(name, lanes, vectors)
         assert (done := run(listed)).returncode == 0, f"{name}: {done.stderr.decode()[:3000]}"
