@@ -11,17 +11,32 @@ typedef struct {
   // The job in hand. It cannot change while one of its tasks is unfinished.
   task_fn run;
   const void *job;
-  long tasks, unclaimed, unfinished, sleepers;
+  long tasks, unclaimed, unfinished, sleepers, *drawn;
 } pool;
 
 #define ATOMIC(operation, ...) __atomic_##operation(__VA_ARGS__, __ATOMIC_SEQ_CST)
 
-// Runs tasks until none is left to claim. Returns whether it ran any.
-static inline int work(pool *p) {
+// Tasks are dealt into one run of neighbours for each thread. A thread draws from its own hand and then from the
+// others', so from kernel to kernel it mostly meets the images that its own caches hold. `drawn` counts for each hand.
+static inline void deal(long *drawn, long hands) {
+  for (long hand = 0; hand < hands; hand++) __atomic_store_n(drawn + hand, 0, __ATOMIC_RELAXED);
+}
+
+// Returns `tasks` if all have been drawn.
+static inline long draw(long *drawn, long hands, long tasks, long own) {
+  for (long tried = 0; tried < hands; tried++) {
+    const long hand = (own + tried) % hands, task = hand * tasks / hands + ATOMIC(fetch_add, drawn + hand, 1);
+    if (task < (hand + 1) * tasks / hands) return task;
+  }
+  return tasks;
+}
+
+// Runs tasks until none is left. Returns whether it ran any. A claim comes before each draw, and keeps the job alive.
+static inline int work(pool *p, long thread) {
   int worked = 0;
   for (long left; (left = ATOMIC(load_n, &p->unclaimed)) > 0;) {
     if (!ATOMIC(compare_exchange_n, &p->unclaimed, &left, left - 1, 0, __ATOMIC_SEQ_CST)) continue;
-    p->run(p->job, p->tasks - left);
+    p->run(p->job, draw(p->drawn, p->threads, p->tasks, thread));
     ATOMIC(fetch_sub, &p->unfinished, 1);
     worked = 1;
   }
@@ -30,10 +45,12 @@ static inline int work(pool *p) {
 
 static __attribute__((noinline, unused)) void parallel(pool *p, task_fn run, const void *job, long tasks) {
   if (tasks == 1) return run(job, 0);
-  p->run = run, p->job = job, p->tasks = p->unfinished = tasks;
+  long drawn[p->threads];
+  deal(drawn, p->threads);
+  p->run = run, p->job = job, p->drawn = drawn, p->tasks = p->unfinished = tasks;
   ATOMIC(store_n, &p->unclaimed, tasks);
   char token = 0;
   for (long asleep = ATOMIC(exchange_n, &p->sleepers, 0); asleep > 0; asleep--) p->write(p->write_end, &token, 1);
-  work(p);
+  work(p, 0);
   while (ATOMIC(load_n, &p->unfinished)) p->yield();
 }

@@ -17,12 +17,13 @@ class Pool:
         libc = ctypes.CDLL(None)
         functions = [ctypes.cast(f, ctypes.c_void_p).value or 0 for f in (libc.read, libc.write, libc.sched_yield)]
         read_end, self._write_end = os.pipe()  # an idle worker sleeps in a read of this
-        self._state = (ctypes.c_int64 * 13)(0, threads, read_end, self._write_end, *functions)  # the C struct `pool`
+        self._state = (ctypes.c_int64 * 14)(0, threads, read_end, self._write_end, *functions)  # the C struct `pool`
         self.threads, self.address = threads, ctypes.addressof(self._state)
         self._work = load_function("worker")
+        state = ctypes.byref(self._state)
         self._workers = [
-            threading.Thread(target=self._work, args=(ctypes.byref(self._state),), name="tinyfeed-kernels", daemon=True)
-            for _ in range(threads - 1)
+            threading.Thread(target=self._work, args=(state, ctypes.c_long(n)), name="tinyfeed-kernels", daemon=True)
+            for n in range(1, threads)
         ]
         for worker in self._workers:
             worker.start()

@@ -8,7 +8,7 @@ typedef struct {
   signed char *chosen;
   float *scratch;  // the filters' sheets; then for each share, planes of x and of y
   const float *x, *weight, *bias;
-  long *claimed;  // tiles
+  long *drawn;  // blocks, from each share's hand
 } job;
 
 FUNCTION void prepare_filters(const void *any, long panel) {
@@ -52,17 +52,17 @@ INLINE void write_outputs(const job *any, const float *planes, long first, long 
   }
 }
 
-// A share is only a place in scratch. It claims blocks until none is left.
+// A share is only a place in scratch. It draws blocks until none is left.
 FUNCTION void convolve(const void *any, long share) {
   const job *j = any;
   const arguments *is = j->is;
-  const long tiles = is->w.images * tiles_per_image(is);
+  const long tiles = is->w.images * tiles_per_image(is), blocks = ceil_div(tiles, is->block);
   float *v = j->scratch + points(is) * is->sheet + share * is->share_size, *y = v + points(is) * is->x_plane;
   for (long i = 0; i < points(is); i++) clear(y + i * is->y_plane + is->block * is->y_row, is->filters);  // spare rows
-  for (long first = ATOMIC(fetch_add, j->claimed, is->block), next; first < tiles; first = next) {
+  for (long first = draw(j->drawn, is->shares, blocks, share) * is->block, next; first < tiles; first = next) {
     const long count = min(is->block, tiles - first);
     const by_kind rows = transform_inputs(is, v, j->x, first, count);
-    next = ATOMIC(fetch_add, j->claimed, is->block);
+    next = draw(j->drawn, is->shares, blocks, share) * is->block;
     const stretch to_read = stretch_of(is, next, 0), to_write = stretch_of(is, first, 1);
     for (long i = 0; i < points(is); i++) {
       prefetch(j->x, to_read, i), prefetch(j->y, to_write, i);
@@ -77,8 +77,9 @@ FUNCTION void convolve(const void *any, long share) {
 
 void winograd(float *y, signed char *chosen, float *scratch, const float *x, const float *weight, const float *bias,
               const arguments *is) {
-  long claimed = 0;
-  job j = {is, y, chosen, scratch, x, weight, bias, &claimed};
+  long drawn[is->shares];
+  deal(drawn, is->shares);
+  job j = {is, y, chosen, scratch, x, weight, bias, drawn};
   parallel(is->pool, prepare_filters, &j, ceil_div(is->filters, COLUMNS));
   parallel(is->pool, convolve, &j, is->shares);
 }

@@ -4,9 +4,9 @@
 // About a millisecond of looking for work: enough to stay awake while Python starts a step's next kernel.
 enum { PATIENCE = 4000 };
 
-void worker(pool *p) {
+void worker(pool *p, long thread) {
   for (long idle = 0; !ATOMIC(load_n, &p->stop);) {
-    if (work(p)) {
+    if (work(p, thread)) {
       idle = 0;
     } else if (++idle < PATIENCE) {
       p->yield();

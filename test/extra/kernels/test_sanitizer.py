@@ -20,7 +20,7 @@ DRIVER = """
 #include <stdlib.h>
 void KERNEL();
 int main(void) {
-  long n, pool[13] = {0, 3};
+  long n, pool[14] = {0, 3};
   while (fread(&n, 8, 1, stdin)) {
     long sizes[12];
     void *at[12];
