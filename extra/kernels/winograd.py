@@ -49,7 +49,7 @@ class Settings(NamedTuple):
 
     @property
     def products(self) -> int:
-        """Multiplications for each pair of a channel and a filter."""
+        """Multiplications for each pair of a channel and a filter, with those that edge tiles skip."""
         return self.tiles * self.points
 
     @property

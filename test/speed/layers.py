@@ -76,7 +76,8 @@ def table(flags):
     forward, backward = ([t for name, t in times if name == kind] for kind in ("winograd", "winograd_grad"))
     for s, there, back in zip(filter(None, plans), forward, reversed(backward), strict=True):
         w = s.window
-        done, direct = (2e-9 * n * w.channels * s.filters for n in (s.products, 9 * math.prod(w.output_shape(1))))
+        points = math.prod(math.ceil(a.outputs / s.m) * (s.m + 2) - (a.outputs % s.m > 0) for a in (w.y, w.x))
+        done, direct = (2e-9 * n * w.images * w.channels * s.filters for n in (points, 9 * w.y.outputs * w.x.outputs))
         name = f"3x3, {w.channels} to {s.filters}, {w.y.inputs} x {w.x.inputs}{', pool' * s.pool}"
         cells = f"{1000 * there:.1f} | {done / there / top:.0%} | {1000 * back:.1f} | {2 * done / back / top:.0%}"
         print(f"| {name} | {cells} | {3 * direct / (there + back):.0f} |")
