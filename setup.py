@@ -32,7 +32,7 @@ class EditableByPath(editable_wheel):
 
 setup(
     name="tinyfeed",
-    version=runpy.run_path("extra/version.py")["VERSION"],
+    version=runpy.run_path("extra/system/version.py")["VERSION"],
     description="Datasets, a loader and fast training for tinygrad",
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

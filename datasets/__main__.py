@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from extra.command import Parser, run_command
 from extra.dataset import SPLITS, Dataset
 from extra.errors import DatasetError
-from extra.files import replacing
+from extra.system.command import Parser, run_command
+from extra.system.files import replacing
 
 from . import cache, store, upkeep
 from .catalog import CATALOG

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from typing import IO, Any
 
 from extra.images import is_clutter
-from extra.progress import progress
+from extra.system.progress import progress
 
 from .members import DEFLATE_RATIO, Listing, Member, check_limit, damaged, reading
 

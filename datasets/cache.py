@@ -9,7 +9,7 @@ from pathlib import Path
 import platformdirs
 
 from extra.errors import DatasetError
-from extra.files import StrPath, can_write, local_folder
+from extra.system.files import StrPath, can_write, local_folder
 
 from .catalog import CATALOG
 

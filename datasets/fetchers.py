@@ -12,9 +12,9 @@ from tinygrad import Tensor, dtypes
 from extra import internals
 from extra.dataset import Array, Split, rows_per_chunk
 from extra.errors import DatasetError
-from extra.files import StrPath, can_write
 from extra.order import shuffled_rows
-from extra.progress import note
+from extra.system.files import StrPath, can_write
+from extra.system.progress import note
 
 from . import cache
 from .loading import load

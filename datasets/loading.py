@@ -10,8 +10,8 @@ from pathlib import Path
 
 from extra.dataset import Dataset, look_like_glyphs
 from extra.errors import DatasetError, UsageError
-from extra.files import StrPath, locked, sha256_of
-from extra.progress import note
+from extra.system.files import StrPath, locked, sha256_of
+from extra.system.progress import note
 
 from . import cache, copies, store
 from .catalog import CATALOG, File
@@ -69,7 +69,7 @@ def _decode_into(
 
 
 def _download(name: str, file: File, roots: list[Path]) -> Path:
-    from extra.download import NoMirrorError, download_file  # TLS takes a while to import, and is seldom needed
+    from extra.system.download import NoMirrorError, download_file  # TLS takes a while to import, and is seldom needed
 
     mirrors = os.environ.get("TINYFEED_MIRRORS", "").split() or CATALOG[name].mirrors
     urls = [f"{base.rstrip('/')}/{file.name}" for base in mirrors]

@@ -7,10 +7,10 @@ import numpy as np
 
 from extra.dataset import Array, Dataset, Split
 from extra.errors import DatasetError, UsageError
-from extra.files import StrPath
 from extra.kernels.take_scaled import scaled_taker
 from extra.loader import Batches, Transform, batches
 from extra.rows import Columns, View, random_split
+from extra.system.files import StrPath
 
 from .loading import load
 

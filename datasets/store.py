@@ -20,7 +20,7 @@ import numpy as np
 
 from extra.dataset import SPLITS, Array, Dataset, Split, channel_statistics
 from extra.errors import DatasetError
-from extra.files import sha256_of, write_whole
+from extra.system.files import sha256_of, write_whole
 
 from . import cache
 

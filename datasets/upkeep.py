@@ -9,7 +9,7 @@ from typing import NamedTuple
 import filelock
 
 from extra.errors import DatasetError
-from extra.files import locked, sha256_of
+from extra.system.files import locked, sha256_of
 
 from . import cache, store
 from .catalog import CATALOG

@@ -30,7 +30,7 @@ def main() -> None:
     elif command in DATA_COMMANDS:
         runpy.run_module("datasets", run_name="__main__")
     elif command == "--version":
-        from extra.version import VERSION
+        from extra.system.version import VERSION
 
         print(f"tinyfeed {VERSION}")
     elif command in ("-h", "--help"):

@@ -10,16 +10,16 @@ from typing import Any, NoReturn
 
 from datasets import load
 from extra import backend
-from extra.command import Parser, run_command
 from extra.errors import Interrupted, UsageError
-from extra.files import write_whole
+from extra.system.command import Parser, run_command
+from extra.system.files import write_whole
+from extra.system.world import world
 from extra.trainer import Recipe, fit
 from extra.trainer.fitting import announce
 from extra.trainer.folder import new_folder
 from extra.trainer.recipe import preset, with_given
 from extra.trainer.run import RESULT
 from extra.trainer.summary import summarize
-from extra.world import world
 
 
 def _parse(about: str | None, data: str, presets: dict[str, Recipe]) -> argparse.Namespace:

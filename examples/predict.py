@@ -9,10 +9,10 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))  # so that a clone works without being installed
 
-from extra.command import Parser, run_command
 from extra.errors import DatasetError
 from extra.images import SUFFIXES, is_clutter, looks_like_image
-from extra.progress import note
+from extra.system.command import Parser, run_command
+from extra.system.progress import note
 from extra.trainer import load_run
 
 AT_A_TIME = 1008  # images that are decoded, and then classified together

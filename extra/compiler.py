@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from extra import internals
-from extra.files import can_write, local_folder, replacing
+from extra.system.files import can_write, local_folder, replacing
 
 
 def _digest(text: bytes) -> str:

@@ -1,7 +1,7 @@
 """The small tools, under one name."""
 
-from extra.download import download_file
 from extra.errors import DatasetError
-from extra.timer import Timer
+from extra.system.download import download_file
+from extra.system.timer import Timer
 
 __all__ = ["DatasetError", "Timer", "download_file"]

@@ -33,5 +33,5 @@ def server(monkeypatch):
     with Server() as running:
         monkeypatch.setenv("TINYFEED_MIRRORS", running.url("good"))
         monkeypatch.setenv("TINYFEED_OFFLINE", "0")
-        monkeypatch.setattr("extra.download.PAUSE", 0.01)
+        monkeypatch.setattr("extra.system.download.PAUSE", 0.01)
         yield running

@@ -8,7 +8,7 @@ import numpy as np
 
 from extra.dataset import Array, rows_per_chunk
 from extra.errors import DatasetError
-from extra.progress import progress
+from extra.system.progress import progress
 
 from ..members import Member, damaged
 from .sink import Sink

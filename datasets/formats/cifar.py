@@ -7,7 +7,7 @@ import numpy as np
 
 from extra.dataset import Array
 from extra.errors import DatasetError
-from extra.progress import progress
+from extra.system.progress import progress
 
 from ..members import Member, damaged
 from .naming import by_role

@@ -14,7 +14,7 @@ import numpy as np
 from extra import images
 from extra.dataset import Array
 from extra.errors import DatasetError
-from extra.files import StrPath, write_whole
+from extra.system.files import StrPath, write_whole
 
 from .. import cache
 from ..members import damaged, reading

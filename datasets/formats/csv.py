@@ -11,7 +11,7 @@ import numpy as np
 
 from extra.dataset import SPLITS, Array
 from extra.errors import DatasetError
-from extra.progress import progress
+from extra.system.progress import progress
 
 from ..members import Member
 from .arrays import flat_image_shape

@@ -8,8 +8,8 @@ import numpy as np
 from extra import images
 from extra.decoders import decode, decode_groups
 from extra.errors import DatasetError
-from extra.limits import usable_cores
-from extra.progress import progress
+from extra.system.limits import usable_cores
+from extra.system.progress import progress
 
 from ..members import Member
 from .image_tree import Tree, note_ignored, read_tree

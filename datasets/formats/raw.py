@@ -12,7 +12,7 @@ from tinygrad import Tensor
 
 from extra.dataset import Array
 from extra.errors import DatasetError, UsageError
-from extra.files import StrPath
+from extra.system.files import StrPath
 
 from ..members import Member, damaged, reading
 from .arrays import add_split, flat_image_shape, stream_rows

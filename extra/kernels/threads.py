@@ -7,7 +7,7 @@ import os
 import threading
 
 from extra.kernels.program import load_function, replay_quickly
-from extra.limits import usable_cores
+from extra.system.limits import usable_cores
 
 
 class Pool:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import safetensors.numpy
 
 from extra.dataset import Array
-from extra.files import write_whole
-from extra.progress import note
+from extra.system.files import write_whole
+from extra.system.progress import note
 from extra.trainer.run import UNREADABLE, check_format, read_tensors
 
 FORMAT = 1

@@ -8,8 +8,8 @@ from tinygrad import Tensor, dtypes
 from extra import backend
 from extra.collate import to_tensor
 from extra.loader import Batches, batches
+from extra.system.world import World
 from extra.trainer.inputs import Images, for_device
-from extra.world import World
 
 RESIDENT_BYTES = 1 << 30  # the largest set that is kept on a GPU
 

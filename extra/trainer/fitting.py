@@ -20,10 +20,12 @@ from tinygrad.nn.state import get_state_dict
 from extra import backend, internals
 from extra.dataset import Array, rows_per_chunk
 from extra.errors import TrainingError, UsageError
-from extra.files import StrPath, write_whole
-from extra.limits import usable_cores, usable_memory
 from extra.nets import Net
-from extra.progress import note, progress
+from extra.system.files import StrPath, write_whole
+from extra.system.limits import usable_cores, usable_memory
+from extra.system.progress import note, progress
+from extra.system.version import VERSION
+from extra.system.world import World, world
 from extra.trainer import checkpoint, folder, report
 from extra.trainer.adapt import adapted
 from extra.trainer.evaluate import PLAIN, blend, make_views
@@ -33,8 +35,6 @@ from extra.trainer.optimizers import Model
 from extra.trainer.recipe import Recipe, preset
 from extra.trainer.run import FORMAT, RESULT, Run, Saved, read_run, rebuild, save_run
 from extra.trainer.step import Step
-from extra.version import VERSION
-from extra.world import World, world
 
 _OUT_OF_MEMORY = re.compile(r"out.of.(\w+.)?(memory|resources)|allocation.fail|buffer of size .* too large", re.I)
 

@@ -13,7 +13,7 @@ import filelock
 
 from extra.dataset import Array
 from extra.errors import TrainingError, UsageError
-from extra.files import StrPath, can_write, locked, write_whole
+from extra.system.files import StrPath, can_write, locked, write_whole
 from extra.trainer import checkpoint
 from extra.trainer.run import MODEL, RESULT
 

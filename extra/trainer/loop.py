@@ -9,7 +9,7 @@ import numpy as np
 
 from extra import backend
 from extra.errors import Interrupted, TrainingError
-from extra.progress import progress
+from extra.system.progress import progress
 from extra.trainer import checkpoint, folder
 from extra.trainer.interrupts import Signals
 from extra.trainer.step import LOG_LENGTH, Step

@@ -17,8 +17,8 @@ from extra import images as pictures
 from extra.collate import to_numpy
 from extra.dataset import Array
 from extra.errors import DatasetError, TrainingError, UsageError
-from extra.files import StrPath, write_whole
 from extra.nets import Net
+from extra.system.files import StrPath, write_whole
 from extra.trainer.evaluate import PLAIN, Evaluator, View, blend, probabilities
 from extra.trainer.inputs import Preparation, as_images
 from extra.trainer.optimizers import Model

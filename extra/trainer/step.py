@@ -12,11 +12,11 @@ from extra import augment, backend, internals
 from extra.dataset import Array
 from extra.errors import UsageError
 from extra.nets import Net
+from extra.system.world import World
 from extra.trainer.feed import make_feed
 from extra.trainer.inputs import Inputs
 from extra.trainer.optimizers import Group, Model, make_groups
 from extra.trainer.recipe import Recipe
-from extra.world import World
 
 LOG_LENGTH = 32  # steps whose loss and accuracy the device keeps until they are read
 RETRACE_IMAGES = 50_000  # with so many still to go, a step without the finished groups repays tracing it

@@ -9,9 +9,9 @@ import numpy as np
 
 from datasets import batches, load
 from extra import backend
-from extra.limits import usable_cores
+from extra.system.limits import usable_cores
+from extra.system.world import world
 from extra.trainer.recipe import preset
-from extra.world import world
 from test.speed.harness import torch_device
 
 ENDLESS = 10**6  # steps, so that on both sides every weight trains throughout

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import psutil
 
 from extra import backend
-from extra.limits import usable_cores
+from extra.system.limits import usable_cores
 
 # PyTorch allocates its activations anew at each step, and is faster if the C library keeps freed memory.
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 36)}

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from datasets import load
 from extra.kernels import program, winograd
-from extra.limits import usable_cores
+from extra.system.limits import usable_cores
 from test.speed import contestants
 from test.speed.harness import parser, run_parts, seconds
 

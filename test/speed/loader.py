@@ -6,7 +6,7 @@ from PIL import Image
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 from datasets import batches, load, loaders
-from extra.limits import usable_cores
+from extra.system.limits import usable_cores
 from test.speed.harness import alternate, parser, run_parts, seconds, verdict
 
 

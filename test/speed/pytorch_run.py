@@ -8,7 +8,7 @@ from dataclasses import replace
 import torch
 
 from datasets import load
-from extra.limits import usable_cores
+from extra.system.limits import usable_cores
 from extra.trainer import Recipe
 from test import reference
 from test.speed.harness import torch_device

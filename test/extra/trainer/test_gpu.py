@@ -22,7 +22,7 @@ STEP = """
     from tinygrad import GlobalCounters
     from tinygrad.device import Compiler
     from extra.trainer import fitting, inputs, recipe, step
-    from extra.world import World
+    from extra.system.world import World
 
     if "METAL" in sys.argv:
         sys.modules["tinygrad.runtime.ops_metal"] = type("", (), {"MetalCompiler": Compiler})

@@ -19,7 +19,7 @@ from datasets import load
 from extra import nn
 from extra.trainer import fit
 from extra.trainer.inputs import Images
-from extra.world import world
+from extra.system.world import world
 from test.runs import RECIPE
 
 class Plain:
@@ -85,8 +85,8 @@ def test_a_killed_rank_ends_the_job_and_one_process_continues_it():
 def test_a_rank_that_hangs_ends_the_job():
     code = """if True:
         import time
-        from extra.command import run_command
-        from extra.world import world
+        from extra.system.command import run_command
+        from extra.system.world import world
         run_command(lambda: time.sleep(400) if world().rank else world().gather(1), ranks=True)
     """
     assert "has died or hangs" in run(*TWO, "-c", code, env=ENV | {"TINYFEED_MPI_TIMEOUT": 1}, status=None).stderr

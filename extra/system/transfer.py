@@ -17,8 +17,8 @@ from pathlib import Path
 
 import certifi
 
-from extra.progress import progress
-from extra.version import VERSION
+from extra.system.progress import progress
+from extra.system.version import VERSION
 
 SLOW_RATE, SLOW_SECONDS = 200_000, 10.0  # bytes a second, over so long: a mirror that is worth leaving
 SILENT_SECONDS = 30.0  # how long the last mirror may send nothing

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from extra.errors import TinyfeedError, UsageError
-from extra.world import World, world
+from extra.system.world import World, world
 
 
 class Parser(argparse.ArgumentParser):

@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 import filelock
 
-from extra.progress import note
+from extra.system.progress import note
 
 StrPath = str | os.PathLike[str]
 

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from extra import progress
 from extra.dataset import Array
 from extra.errors import BackendError, TrainingError
-from extra.limits import affinity, usable_cores
+from extra.system import progress
+from extra.system.limits import affinity, usable_cores
 
 T = TypeVar("T")
 

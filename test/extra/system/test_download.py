@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 import trustme
 
-from extra import transfer
+from extra.system import transfer
+from extra.system.version import VERSION
 from extra.utils import DatasetError, Timer, download_file
-from extra.version import VERSION
 from test.processes import python, start_python, wait_for
 from test.server import PIECE, Server
 

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from extra.errors import DatasetError, UsageError
-from extra.files import StrPath, locked, replacing, sha256_of
-from extra.transfer import MirrorError, Partial, transfer
+from extra.system.files import StrPath, locked, replacing, sha256_of
+from extra.system.transfer import MirrorError, Partial, transfer
 
 ATTEMPTS = 3  # for each mirror, not counting those that brought the file further
 MOST_ATTEMPTS = 200  # counting those too

@@ -1,0 +1,1 @@
+"""Files, downloads, progress, limits and MPI. Nothing here imports tinygrad."""
