@@ -1,10 +1,10 @@
 """tinyfeed's data: named sets and your own files, as numpy arrays or tinygrad Tensors. See docs/data.md."""
 
-from extra import backend as _backend  # noqa: F401  (makes GPU=1 and its kin work)
 from extra.dataset import Dataset
 from extra.errors import DatasetError
 from extra.loader import batches
 from extra.rows import random_split, subset
+from extra.runtime import backend as _backend  # noqa: F401  (makes GPU=1 and its kin work)
 
 from .fetchers import (
     cifar_mean,

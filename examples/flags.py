@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from datasets import load
-from extra import backend
 from extra.errors import Interrupted, UsageError
+from extra.runtime import backend
 from extra.system.command import Parser, run_command
 from extra.system.files import write_whole
 from extra.system.world import world

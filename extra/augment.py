@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from tinygrad import Tensor, dtypes
 
-from extra import backend  # noqa: F401  (chooses the device)
 from extra.errors import UsageError
+from extra.runtime import backend  # noqa: F401  (chooses the device)
 
 __all__ = [
     "Draws",

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 from tinygrad import Tensor
 
-from extra import internals
 from extra.dataset import Array
 from extra.errors import UsageError
+from extra.runtime import internals
 
 IGNORED_LABEL = -100
 SHARED_KEY = "embed_map"  # COCO CSE's samples all hold the one array, which a batch does not stack

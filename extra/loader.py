@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from extra import backend  # noqa: F401  (chooses the device)
 from extra.collate import map_leaves, pad, to_numpy, to_tensor
 from extra.dataset import Array
 from extra.errors import UsageError
 from extra.order import shuffled_rows
 from extra.rows import View, as_view
+from extra.runtime import backend  # noqa: F401  (chooses the device)
 
 STATE_VERSION = 1
 _LAST = ("keep", "drop", "pad")

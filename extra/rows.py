@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from tinygrad import Tensor
 
-from extra import internals
 from extra.collate import collate, empty, leaves
 from extra.dataset import Array, Dataset
 from extra.errors import UsageError
 from extra.order import shuffled_rows
+from extra.runtime import internals
 
 Pending = Callable[[], Any]  # waits for a batch and finishes it; Tensors are touched only here, in the caller's thread
 _PROBES = 64  # rows that a checksum looks at

@@ -1,4 +1,4 @@
-"""Turns a C file into a node of tinygrad's graph. With `extra/internals.py`, the only user of its private parts."""
+"""Turns a C file into a node of tinygrad's graph. With `extra/runtime/internals.py`, the only user of its private parts."""
 
 import ctypes
 import functools
@@ -15,7 +15,7 @@ from tinygrad.renderer.cstyle import ClangRenderer
 from tinygrad.runtime.support.compiler_cpu import ClangCompiler
 from tinygrad.uop.ops import KernelInfo, Ops, ProgramInfo
 
-from extra import backend  # noqa: F401  (finds the compiler)
+from extra.runtime import backend  # noqa: F401  (finds the compiler)
 
 Gradient = Callable[..., Sequence[Tensor | None]]
 FOLDER = Path(__file__).parent

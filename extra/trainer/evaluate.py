@@ -7,8 +7,8 @@ import numpy as np
 from tinygrad import Context, Tensor
 from tinygrad.nn.state import get_parameters
 
-from extra import internals
 from extra.dataset import Array
+from extra.runtime import internals
 from extra.trainer.inputs import Preparation, for_device
 from extra.trainer.optimizers import Model
 from extra.trainer.step import class_logits, jit

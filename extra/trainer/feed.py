@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 from tinygrad import Tensor, dtypes
 
-from extra import backend
 from extra.collate import to_tensor
 from extra.loader import Batches, batches
+from extra.runtime import backend
 from extra.system.world import World
 from extra.trainer.inputs import Images, for_device
 

@@ -17,10 +17,10 @@ from typing import Any
 import numpy as np
 from tinygrad.nn.state import get_state_dict
 
-from extra import backend, internals
 from extra.dataset import Array, rows_per_chunk
 from extra.errors import TrainingError, UsageError
 from extra.nets import Net
+from extra.runtime import backend, internals
 from extra.system.files import StrPath, write_whole
 from extra.system.limits import usable_cores, usable_memory
 from extra.system.progress import note, progress

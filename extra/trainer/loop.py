@@ -7,8 +7,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from extra import backend
 from extra.errors import Interrupted, TrainingError
+from extra.runtime import backend
 from extra.system.progress import progress
 from extra.trainer import checkpoint, folder
 from extra.trainer.interrupts import Signals

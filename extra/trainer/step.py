@@ -8,10 +8,11 @@ import numpy as np
 from tinygrad import Context, Tensor, TinyJit, dtypes
 from tinygrad.nn.state import get_state_dict
 
-from extra import augment, backend, internals
+from extra import augment
 from extra.dataset import Array
 from extra.errors import UsageError
 from extra.nets import Net
+from extra.runtime import backend, internals
 from extra.system.world import World
 from extra.trainer.feed import make_feed
 from extra.trainer.inputs import Inputs

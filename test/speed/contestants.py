@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from datasets import batches, load
-from extra import backend
+from extra.runtime import backend
 from extra.system.limits import usable_cores
 from extra.system.world import world
 from extra.trainer.recipe import preset

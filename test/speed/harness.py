@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import psutil
 
-from extra import backend
+from extra.runtime import backend
 from extra.system.limits import usable_cores
 
 # PyTorch allocates its activations anew at each step, and is faster if the C library keeps freed memory.

@@ -4,7 +4,7 @@ import contextlib
 import platform
 from pathlib import Path
 
-from extra import backend
+from extra.runtime import backend
 from test.speed.harness import KEEP_MEMORY, alternate, contestant, parser, say_machine, verdict
 
 HELD_TO_AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}

@@ -9,8 +9,8 @@ import pytest
 from tinygrad.runtime.support.compiler_cpu import ClangCompiler
 from tinygrad.runtime.support.elf import elf_loader, jit_loader
 
-from extra import compiler
 from extra.kernels import program
+from extra.runtime import compiler
 from test.processes import NO_CHOICE, ROOT, run
 
 KERNELS = sorted(path.stem for path in (ROOT / "extra/kernels").glob("*.c"))

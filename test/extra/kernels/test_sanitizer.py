@@ -9,8 +9,9 @@ import sys
 import pytest
 from tinygrad import Context, Tensor
 
-from extra import compiler, nn
+from extra import nn
 from extra.kernels import launch, program
+from extra.runtime import compiler
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="needs gcc's libasan")
 

@@ -8,8 +8,8 @@ from PIL import Image
 from tinygrad import Tensor, nn
 
 from datasets import load, random_split
-from extra import internals
 from extra.errors import Interrupted, TrainingError
+from extra.runtime import internals
 from extra.trainer import Recipe, fit, load_run, loop
 from extra.trainer.adapt import adapted
 from extra.trainer.inputs import gather_inputs

@@ -13,7 +13,7 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from extra import internals
+from extra.runtime import internals
 from extra.system.files import can_write, local_folder, replacing
 
 

@@ -1,6 +1,6 @@
 """What we need of tinygrad's private parts, except the custom kernels, which are in `kernels/program.py`.
 
-test/extra/test_internals.py fails when one of these parts changes.
+test/extra/runtime/test_internals.py fails when one of these parts changes.
 """
 
 import contextlib

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from extra import backend
+from extra.runtime import backend
 from extra.system import limits
 from test.processes import NO_CHOICE, python, refusal, run
 from test.sources import write

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from tinygrad import Device
 
-from extra import compiler, internals
 from extra.errors import BackendError, UsageError
+from extra.runtime import compiler, internals
 
 # Best first. CUDA goes through NVIDIA's own library, so it depends less on the driver's version than NV does.
 GPUS = ("METAL", "CUDA", "NV", "AMD", "CL")

@@ -1,4 +1,4 @@
-"""These fail when the private parts of tinygrad that extra/internals.py uses change. See also test_backend.py."""
+"""These fail when the private parts of tinygrad that extra/runtime/internals.py uses change. See also test_backend.py."""
 
 import gc
 import weakref
@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from tinygrad import Context, Tensor, dtypes
 
-from extra import backend, collate, internals  # noqa: F401
+from extra import collate  # noqa: F401
+from extra.runtime import backend, internals  # noqa: F401
 from test.processes import python
 
 
@@ -61,7 +62,7 @@ def test_jit_at_once_traces_once():
 def test_a_kernel_is_lowered_once_for_all_processes(tmp_path):
     code = """
         from tinygrad import Tensor, codegen
-        from extra import backend, internals
+        from extra.runtime import backend, internals
         x, lower = Tensor([1.0, 2.0]).realize(), codegen.do_to_program
         codegen.do_to_program = lambda *arguments: print("lowered") or lower(*arguments)
         with internals.keeping_kernels():

@@ -1,0 +1,1 @@
+"""All that touches tinygrad's private parts: the device, the compiler and programs."""
