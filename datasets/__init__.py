@@ -1,9 +1,9 @@
 """tinyfeed's data: named sets and your own files, as numpy arrays or tinygrad Tensors. See docs/data.md."""
 
-from extra.dataset import Dataset
+from extra.data.dataset import Dataset
+from extra.data.loader import batches
+from extra.data.rows import random_split, subset
 from extra.errors import DatasetError
-from extra.loader import batches
-from extra.rows import random_split, subset
 from extra.runtime import backend as _backend  # noqa: F401  (makes GPU=1 and its kin work)
 
 from .fetchers import (

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from extra.dataset import SPLITS, Dataset
+from extra.data.dataset import SPLITS, Dataset
 from extra.errors import DatasetError
 from extra.system.command import Parser, run_command
 from extra.system.files import replacing

@@ -11,7 +11,7 @@ import zipfile
 from collections.abc import Callable, Iterable
 from typing import IO, Any
 
-from extra.images import is_clutter
+from extra.data.images import is_clutter
 from extra.system.progress import progress
 
 from .members import DEFLATE_RATIO, Listing, Member, check_limit, damaged, reading

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from tinygrad import Tensor, dtypes
 
-from extra.dataset import Array, Split, rows_per_chunk
+from extra.data.dataset import Array, Split, rows_per_chunk
+from extra.data.order import shuffled_rows
 from extra.errors import DatasetError
-from extra.order import shuffled_rows
 from extra.runtime import internals
 from extra.system.files import StrPath, can_write
 from extra.system.progress import note

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from extra.dataset import Dataset, look_like_glyphs
+from extra.data.dataset import Dataset, look_like_glyphs
 from extra.errors import DatasetError, UsageError
 from extra.system.files import StrPath, locked, sha256_of
 from extra.system.progress import note

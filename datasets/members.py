@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, cast
 
+from extra.data.images import is_clutter
 from extra.errors import DatasetError, UsageError
-from extra.images import is_clutter
 
 GZIP = b"\x1f\x8b\x08"
 DEFLATE_RATIO = 1032  # the most that deflate can expand

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from extra.dataset import Array, Dataset, Split
+from extra.data.dataset import Array, Dataset, Split
+from extra.data.loader import Batches, Transform, batches
+from extra.data.rows import Columns, View, random_split
 from extra.errors import DatasetError, UsageError
 from extra.kernels.take_scaled import scaled_taker
-from extra.loader import Batches, Transform, batches
-from extra.rows import Columns, View, random_split
 from extra.system.files import StrPath
 
 from .loading import load

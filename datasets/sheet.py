@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from extra.dataset import Split
-from extra.images import to_picture
+from extra.data.dataset import Split
+from extra.data.images import to_picture
 
 MOST_CLASSES = 200
 _CELL, _NAME, _GAP = 64, 150, 4

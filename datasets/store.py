@@ -18,7 +18,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from extra.dataset import SPLITS, Array, Dataset, Split, channel_statistics
+from extra.data.dataset import SPLITS, Array, Dataset, Split, channel_statistics
 from extra.errors import DatasetError
 from extra.system.files import sha256_of, write_whole
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))  # so that a clone works without being installed
 
+from extra.data.images import SUFFIXES, is_clutter, looks_like_image
 from extra.errors import DatasetError
-from extra.images import SUFFIXES, is_clutter, looks_like_image
 from extra.system.command import Parser, run_command
 from extra.system.progress import note
 from extra.trainer import load_run

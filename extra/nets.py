@@ -9,7 +9,7 @@ import numpy as np
 from tinygrad import Tensor
 
 from extra import nn
-from extra.dataset import Array, rows_per_chunk
+from extra.data.dataset import Array, rows_per_chunk
 
 __all__ = ["Block", "Head", "Net", "Whiten"]
 

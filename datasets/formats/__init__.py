@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+from extra.data.images import SUFFIXES
 from extra.errors import DatasetError
-from extra.images import SUFFIXES
 
 from ..archives import is_archive, list_archives
 from ..members import Listing, Member

@@ -6,7 +6,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from extra.dataset import Array, rows_per_chunk
+from extra.data.dataset import Array, rows_per_chunk
 from extra.errors import DatasetError
 from extra.system.progress import progress
 

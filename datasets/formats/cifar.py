@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from extra.dataset import Array
+from extra.data.dataset import Array
 from extra.errors import DatasetError
 from extra.system.progress import progress
 

@@ -11,8 +11,8 @@ from typing import Any, overload
 
 import numpy as np
 
-from extra import images
-from extra.dataset import Array
+from extra.data import images
+from extra.data.dataset import Array
 from extra.errors import DatasetError
 from extra.system.files import StrPath, write_whole
 

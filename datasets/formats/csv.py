@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from extra.dataset import SPLITS, Array
+from extra.data.dataset import SPLITS, Array
 from extra.errors import DatasetError
 from extra.system.progress import progress
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from extra.dataset import Array
+from extra.data.dataset import Array
 
 from ..members import Member, damaged
 from .arrays import add_split, stream_rows

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from extra import images
-from extra.decoders import decode, decode_groups
+from extra.data import images
+from extra.data.decoders import decode, decode_groups
 from extra.errors import DatasetError
 from extra.system.limits import usable_cores
 from extra.system.progress import progress

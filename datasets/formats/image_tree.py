@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from extra.dataset import SPLITS
+from extra.data.dataset import SPLITS
 from extra.errors import DatasetError
 
 from ..members import Member

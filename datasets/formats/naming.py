@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from extra.dataset import SPLITS
+from extra.data.dataset import SPLITS
 from extra.errors import DatasetError
 
 from ..members import Member

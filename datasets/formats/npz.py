@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.lib import format as npy
 
-from extra.dataset import Array
+from extra.data.dataset import Array
 from extra.errors import DatasetError
 
 from ..members import Member, damaged

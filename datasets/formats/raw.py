@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from tinygrad import Tensor
 
-from extra.dataset import Array
+from extra.data.dataset import Array
 from extra.errors import DatasetError, UsageError
 from extra.system.files import StrPath
 

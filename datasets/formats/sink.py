@@ -6,8 +6,8 @@ from typing import IO
 
 import numpy as np
 
-from extra import images
-from extra.dataset import Array
+from extra.data import images
+from extra.data.dataset import Array
 from extra.errors import DatasetError
 
 from ..members import Listing

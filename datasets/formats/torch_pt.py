@@ -8,7 +8,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from extra.dataset import SPLITS, Array
+from extra.data.dataset import SPLITS, Array
 from extra.errors import DatasetError
 
 from ..archives import is_zip, list_archives

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from extra.dataset import Array
+from extra.data.dataset import Array
 
 from ..loading import load
 

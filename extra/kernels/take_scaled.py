@@ -7,8 +7,8 @@ from collections.abc import Callable
 import numpy as np
 from tinygrad import Device
 
-from extra.collate import empty
-from extra.dataset import Array
+from extra.data.collate import empty
+from extra.data.dataset import Array
 from extra.kernels.program import load_function
 
 _kernel = functools.cache(lambda: load_function("take_scaled"))

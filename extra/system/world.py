@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from extra.dataset import Array
+from extra.data.dataset import Array
 from extra.errors import BackendError, TrainingError
 from extra.system import progress
 from extra.system.limits import affinity, usable_cores

@@ -6,7 +6,7 @@ from html import escape
 
 import numpy as np
 
-from extra.dataset import Array
+from extra.data.dataset import Array
 
 _POINTS = 400  # of a curve; longer runs are averaged down to this
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import safetensors.numpy
 
-from extra.dataset import Array
+from extra.data.dataset import Array
 from extra.system.files import write_whole
 from extra.system.progress import note
 from extra.trainer.run import UNREADABLE, check_format, read_tensors

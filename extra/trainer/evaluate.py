@@ -7,7 +7,7 @@ import numpy as np
 from tinygrad import Context, Tensor
 from tinygrad.nn.state import get_parameters
 
-from extra.dataset import Array
+from extra.data.dataset import Array
 from extra.runtime import internals
 from extra.trainer.inputs import Preparation, for_device
 from extra.trainer.optimizers import Model

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from tinygrad import Tensor, dtypes
 
-from extra.collate import to_tensor
-from extra.loader import Batches, batches
+from extra.data.collate import to_tensor
+from extra.data.loader import Batches, batches
 from extra.runtime import backend
 from extra.system.world import World
 from extra.trainer.inputs import Images, for_device

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from tinygrad.nn.state import get_state_dict
 
-from extra.dataset import Array, rows_per_chunk
+from extra.data.dataset import Array, rows_per_chunk
 from extra.errors import TrainingError, UsageError
 from extra.nets import Net
 from extra.runtime import backend, internals

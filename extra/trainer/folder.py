@@ -11,7 +11,7 @@ from typing import Any
 
 import filelock
 
-from extra.dataset import Array
+from extra.data.dataset import Array
 from extra.errors import TrainingError, UsageError
 from extra.system.files import StrPath, can_write, locked, write_whole
 from extra.trainer import checkpoint

@@ -9,11 +9,11 @@ import numpy as np
 from tinygrad import Tensor
 
 from extra import augment
-from extra.collate import to_numpy
-from extra.dataset import Array, Dataset, channel_statistics, look_like_glyphs, rows_per_chunk
+from extra.data.collate import to_numpy
+from extra.data.dataset import Array, Dataset, channel_statistics, look_like_glyphs, rows_per_chunk
+from extra.data.order import shuffled_rows
+from extra.data.rows import Columns, View, as_view
 from extra.errors import DatasetError, UsageError
-from extra.order import shuffled_rows
-from extra.rows import Columns, View, as_view
 
 HELD_OUT = 0.1  # of each class, where there is nothing else to score on
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from extra.dataset import Array
-from extra.images import to_picture
+from extra.data.dataset import Array
+from extra.data.images import to_picture
 from extra.trainer import charts
 from extra.trainer.evaluate import probabilities
 from extra.trainer.inputs import Inputs

@@ -13,9 +13,9 @@ from PIL import Image
 from tinygrad import Tensor
 from tinygrad.nn.state import get_state_dict
 
-from extra import images as pictures
-from extra.collate import to_numpy
-from extra.dataset import Array
+from extra.data import images as pictures
+from extra.data.collate import to_numpy
+from extra.data.dataset import Array
 from extra.errors import DatasetError, TrainingError, UsageError
 from extra.nets import Net
 from extra.system.files import StrPath, write_whole

@@ -9,7 +9,7 @@ from tinygrad import Context, Tensor, TinyJit, dtypes
 from tinygrad.nn.state import get_state_dict
 
 from extra import augment
-from extra.dataset import Array
+from extra.data.dataset import Array
 from extra.errors import UsageError
 from extra.nets import Net
 from extra.runtime import backend, internals

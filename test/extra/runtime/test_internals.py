@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from tinygrad import Context, Tensor, dtypes
 
-from extra import collate  # noqa: F401
+from extra.data import collate  # noqa: F401
 from extra.runtime import backend, internals  # noqa: F401
 from test.processes import python
 

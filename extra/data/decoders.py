@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from extra import images
+from extra.data import images
 from extra.errors import DatasetError
 
 
@@ -44,9 +44,7 @@ def decode(contents: list[bytes], shape: images.Shape) -> Decoded:
 
 @contextlib.contextmanager
 def _worker() -> Iterator["subprocess.Popen[bytes]"]:
-    code = (
-        f"import sys; sys.path[:] = {[str(entry) for entry in sys.path]!r}; from extra.decoders import _serve; _serve()"
-    )
+    code = f"import sys; sys.path[:] = {[str(entry) for entry in sys.path]!r}; from extra.data.decoders import _serve; _serve()"
     process = subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     try:
         yield process

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from extra.order import shuffled_rows
+from extra.data.order import shuffled_rows
 
 
 def whole(size, seed=0, epoch=0):

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from tinygrad import Tensor
 
-from extra.dataset import Array
+from extra.data.dataset import Array
 from extra.errors import UsageError
 from extra.runtime import internals
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from tinygrad import Tensor
 
-from extra.collate import collate, empty, leaves
-from extra.dataset import Array, Dataset
+from extra.data.collate import collate, empty, leaves
+from extra.data.dataset import Array, Dataset
+from extra.data.order import shuffled_rows
 from extra.errors import UsageError
-from extra.order import shuffled_rows
 from extra.runtime import internals
 
 Pending = Callable[[], Any]  # waits for a batch and finishes it; Tensors are touched only here, in the caller's thread

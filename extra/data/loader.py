@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from extra.collate import map_leaves, pad, to_numpy, to_tensor
-from extra.dataset import Array
+from extra.data.collate import map_leaves, pad, to_numpy, to_tensor
+from extra.data.dataset import Array
+from extra.data.order import shuffled_rows
+from extra.data.rows import View, as_view
 from extra.errors import UsageError
-from extra.order import shuffled_rows
-from extra.rows import View, as_view
 from extra.runtime import backend  # noqa: F401  (chooses the device)
 
 STATE_VERSION = 1

@@ -1,0 +1,1 @@
+"""The `Dataset` record, the order of rows, the loader, and decoding images."""
