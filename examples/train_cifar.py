@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Train a small convolutional net on CIFAR-10, or with --data on any other images.
 
-The net (extra/nets.py) and its recipe follow Keller Jordan's airbench:
+The net (extra/nets/airbench.py) and its recipe follow Keller Jordan's airbench:
 
     Whiten   frozen 2x2 convolution that decorrelates patches, GELU     24 x 31 x 31
     Block    3x3 conv, 2x2 max-pool, norm, GELU, 3x3 conv, norm, GELU   widths[0] x 15 x 15

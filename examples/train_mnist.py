@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Train a small convolutional net on MNIST, or with --data on any other images.
 
-The net (extra/nets.py) is that of train_cifar.py, made narrower:
+The net (extra/nets/airbench.py) is that of train_cifar.py, made narrower:
 
     Whiten   frozen 2x2 convolution that decorrelates patches, GELU     8 x 27 x 27
     Block    3x3 conv, 2x2 max-pool, norm, GELU, 3x3 conv, norm, GELU   widths[0] x 13 x 13

@@ -10,7 +10,8 @@ import pytest
 from tinygrad import Context, Tensor, dtypes
 
 from datasets import load
-from extra import nets, nn
+from extra import nn
+from extra.nets import airbench
 from extra.trainer import load_run
 from test.processes import NO_CHOICE, python, tinyfeed
 from test.runs import losses, noise, result
@@ -63,7 +64,7 @@ def test_half_precision_gives_the_values_and_gradients_of_float32():
                 dtypes.half,
                 dtypes.float,
             ):  # of numbers whose sums a half holds exactly, or the pool may differ
-                y = nets._convolve(conv, (source := Tensor((x * 64).round() / 64)).cast(kind))
+                y = airbench._convolve(conv, (source := Tensor((x * 64).round() / 64)).cast(kind))
                 grads = y.float().square().mean().gradient(source, conv.weight)
                 found.append([tensor.numpy() for tensor in (y, *grads)])
             assert [array.dtype for array in found[0]] == [np.float16, np.float32, np.float32]
@@ -77,7 +78,7 @@ def test_half_precision_can_be_sharded():
         found = []
         for devices in (("CPU",), ("CPU", "CPU:1")):
             conv.weight = Tensor(np.arange(72, dtype=np.float32).reshape(4, 2, 3, 3) % 3).shard(devices)
-            y = nets._convolve(conv, Tensor(x / 64).shard(devices, 0)).float()
+            y = airbench._convolve(conv, Tensor(x / 64).shard(devices, 0)).float()
             found.append([y.numpy(), y.sum().gradient(conv.weight)[0].numpy()])
         np.testing.assert_equal(*found)
 

@@ -11,8 +11,6 @@ from tinygrad import Tensor
 from extra import nn
 from extra.data.dataset import Array, rows_per_chunk
 
-__all__ = ["Block", "Head", "Net", "Whiten"]
-
 
 def _set(tensor: Tensor, values: Array) -> None:
     tensor.replace(Tensor(values.astype(np.float32).reshape(tensor.shape), device=tensor.device))
