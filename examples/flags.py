@@ -16,9 +16,9 @@ from extra.system.files import write_whole
 from extra.system.world import world
 from extra.trainer import Recipe, fit
 from extra.trainer.fitting import announce
-from extra.trainer.folder import new_folder
 from extra.trainer.recipe import preset, with_given
 from extra.trainer.run import RESULT
+from extra.trainer.runs.folder import new_folder
 from extra.trainer.summary import summarize
 
 

@@ -26,14 +26,15 @@ from extra.system.limits import usable_cores, usable_memory
 from extra.system.progress import note, progress
 from extra.system.version import VERSION
 from extra.system.world import World, world
-from extra.trainer import checkpoint, folder, report
 from extra.trainer.adapt import adapted
 from extra.trainer.evaluate import PLAIN, blend, make_views
 from extra.trainer.inputs import Inputs, gather_inputs
 from extra.trainer.loop import Loop, diverged
 from extra.trainer.optimizers import Model
 from extra.trainer.recipe import Recipe, preset
+from extra.trainer.report import page as report
 from extra.trainer.run import FORMAT, RESULT, Run, Saved, read_run, rebuild, save_run
+from extra.trainer.runs import checkpoint, folder
 from extra.trainer.step import Step
 
 _OUT_OF_MEMORY = re.compile(r"out.of.(\w+.)?(memory|resources)|allocation.fail|buffer of size .* too large", re.I)

@@ -10,8 +10,8 @@ import numpy as np
 from extra.errors import Interrupted, TrainingError
 from extra.runtime import backend
 from extra.system.progress import progress
-from extra.trainer import checkpoint, folder
 from extra.trainer.interrupts import Signals
+from extra.trainer.runs import checkpoint, folder
 from extra.trainer.step import LOG_LENGTH, Step
 
 CHECKPOINT_SECONDS = 30  # the default interval, unless that would spend more than 1% of the time on checkpoints

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from extra.trainer import report
 from extra.trainer.inputs import gather_inputs
+from extra.trainer.report import page as report
 from test.sources import arrays
 
 RESULT = dict.fromkeys(("accuracy", "accuracy_no_tta", "test_images", "seed", "steps", "train_seconds"), 1)

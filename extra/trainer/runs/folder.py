@@ -14,8 +14,8 @@ import filelock
 from extra.data.dataset import Array
 from extra.errors import TrainingError, UsageError
 from extra.system.files import StrPath, can_write, locked, write_whole
-from extra.trainer import checkpoint
 from extra.trainer.run import MODEL, RESULT
+from extra.trainer.runs import checkpoint
 
 METRICS = "metrics.jsonl"
 

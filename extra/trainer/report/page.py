@@ -11,9 +11,9 @@ import numpy as np
 
 from extra.data.dataset import Array
 from extra.data.images import to_picture
-from extra.trainer import charts
 from extra.trainer.evaluate import probabilities
 from extra.trainer.inputs import Inputs
+from extra.trainer.report import charts
 
 MISTAKES = 24
 LARGEST_MATRIX = 200  # classes; beyond that only the commonest confusions are listed

@@ -1,0 +1,1 @@
+"""The pages that tinyfeed writes, and their drawings."""
