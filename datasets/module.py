@@ -9,7 +9,7 @@ from extra.data.dataset import Array, Dataset, Split
 from extra.data.loader import Batches, Transform, batches
 from extra.data.rows import Columns, View, random_split
 from extra.errors import DatasetError, UsageError
-from extra.kernels.take_scaled import scaled_taker
+from extra.kernels.loading.take_scaled import scaled_taker
 from extra.system.files import StrPath
 
 from .loading import load

@@ -8,10 +8,12 @@ from typing import cast
 
 from tinygrad import Tensor, helpers, nn
 
-from extra.kernels import conv, max_pool, norm
-from extra.kernels import gelu as gelu_kernel
+from extra.kernels.activations import gelu as gelu_kernel
+from extra.kernels.convolution import conv
 from extra.kernels.launch import channels_first, channels_last, sizes, supported
-from extra.kernels.matmul import matmul
+from extra.kernels.norms import norm
+from extra.kernels.pooling import max_pool
+from extra.kernels.products.matmul import matmul
 from extra.kernels.window import Sizes
 
 __all__ = ["BatchNorm", "BatchNormGELU", "Conv2d", "Conv2dMaxPool", "Linear", "gelu", "max_pool2d"]

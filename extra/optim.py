@@ -6,7 +6,7 @@ from tinygrad import Tensor
 from tinygrad.nn.optim import Optimizer
 
 from extra.kernels.launch import supported
-from extra.kernels.matmul import matmul
+from extra.kernels.products.matmul import matmul
 
 __all__ = ["Muon"]
 

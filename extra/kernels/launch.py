@@ -11,8 +11,8 @@ from typing import Any
 
 from tinygrad import Tensor, dtypes
 
-from extra.kernels import program
-from extra.kernels.threads import pool
+from extra.kernels.threading.threads import pool
+from extra.runtime import program
 
 TILE_ROWS = 6  # ROWS of tile.h
 WIDEST_PANEL = 64  # floats: COLUMNS of tile.h on AVX-512. Scratch that is sized by it is enough for every build.

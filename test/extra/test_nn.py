@@ -11,8 +11,10 @@ from tinygrad import Context, Tensor, TinyJit
 from tinygrad.nn.state import get_state_dict
 
 from extra import nn
-from extra.kernels import launch, program, threads
-from extra.kernels.matmul import matmul
+from extra.kernels import launch
+from extra.kernels.products.matmul import matmul
+from extra.kernels.threading import threads
+from extra.runtime import program
 
 TOLERANCE = 1e-5  # of the largest value
 

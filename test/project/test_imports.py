@@ -30,7 +30,7 @@ def test_two_modules_know_tinygrads_insides():
         for path in (ROOT / folder).rglob("*.py")
         if any(name.startswith("tinygrad") and name not in PUBLIC_TINYGRAD for name in imports(path))
     }
-    assert users == {"extra/runtime/internals.py", "extra/kernels/program.py"}
+    assert users == {"extra/runtime/internals.py", "extra/runtime/program.py"}
 
 
 def test_extra_can_merge_with_tinygrads():

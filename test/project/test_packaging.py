@@ -31,7 +31,11 @@ def wheel(clone):
     names = set(zipfile.ZipFile(built).namelist())
     files = [path for folder in ("datasets", "extra") for path in (ROOT / folder).rglob("*") if path.is_file()]
     wanted = {f"tinyfeed/{path.relative_to(ROOT)}" for path in files if "__pycache__" not in path.parts}
-    assert {"tinyfeed/extra/py.typed", "tinyfeed/extra/kernels/conv.c", "tinyfeed/datasets/sample/sample.npz"} <= wanted
+    assert {
+        "tinyfeed/extra/py.typed",
+        "tinyfeed/extra/kernels/convolution/conv.c",
+        "tinyfeed/datasets/sample/sample.npz",
+    } <= wanted
     assert wanted <= names and all(name.startswith("tinyfeed") for name in names)
     return [built]
 

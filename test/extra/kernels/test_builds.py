@@ -9,11 +9,10 @@ import pytest
 from tinygrad.runtime.support.compiler_cpu import ClangCompiler
 from tinygrad.runtime.support.elf import elf_loader, jit_loader
 
-from extra.kernels import program
-from extra.runtime import compiler
+from extra.runtime import compiler, program
 from test.processes import NO_CHOICE, ROOT, run
 
-KERNELS = sorted(path.stem for path in (ROOT / "extra/kernels").glob("*.c"))
+KERNELS = sorted(path.stem for path in (ROOT / "extra/kernels").rglob("*.c"))
 CPU = Path("/proc/cpuinfo").read_text() if platform.system() == "Linux" else ""
 
 

@@ -1,11 +1,11 @@
-"""These fail when the private parts of tinygrad that extra/kernels/program.py uses change."""
+"""These fail when the private parts of tinygrad that extra/runtime/program.py uses change."""
 
 import numpy as np
 import pytest
 from tinygrad import Context, Tensor, TinyJit, Variable
 
 from extra import nn
-from extra.kernels import program
+from extra.runtime import program
 from test.processes import python
 
 
@@ -37,7 +37,7 @@ def test_tinygrads_own_kernels_run_their_parts_on_the_pool():
         import numpy as np
         from tinygrad import Tensor, TinyJit
         from extra import nn
-        from extra.kernels import program
+        from extra.runtime import program
         spread, parts = program._spread(), []
         program._spread = lambda: lambda *arguments: parts.append(arguments[2].value) or spread(*arguments)
         for count in (1, 14, 15):

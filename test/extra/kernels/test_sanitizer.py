@@ -10,8 +10,8 @@ import pytest
 from tinygrad import Context, Tensor
 
 from extra import nn
-from extra.kernels import launch, program
-from extra.runtime import compiler
+from extra.kernels import launch
+from extra.runtime import compiler, program
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="needs gcc's libasan")
 
@@ -77,7 +77,7 @@ def sanitized(name, lanes, vectors):
 @pytest.mark.parametrize(("lanes", "vectors"), [(16, 4), (8, 2)])
 def test_no_kernel_leaves_its_buffers(lanes, vectors, monkeypatch):
     launches = odd_launches(monkeypatch)
-    assert launches.keys() == {path.stem for path in program.FOLDER.glob("*.c")} - {"worker", "spread", "take_scaled"}
+    assert launches.keys() == {path.stem for path in program.FOLDER.rglob("*.c")} - {"worker", "spread", "take_scaled"}
     for name, listed in launches.items():
         run = sanitized(name, lanes, vectors)
         assert (done := run(listed)).returncode == 0, f"{name}: {done.stderr.decode()[:3000]}"

@@ -6,7 +6,7 @@ import functools
 import os
 import threading
 
-from extra.kernels.program import load_function, replay_quickly
+from extra.runtime.program import load_function, replay_quickly
 from extra.system.limits import usable_cores
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tinygrad import Tensor
 
-from extra.kernels import winograd
+from extra.kernels.convolution import winograd
 from extra.kernels.launch import (
     TILE_ROWS,
     WIDEST_PANEL,
@@ -16,9 +16,9 @@ from extra.kernels.launch import (
     sizes,
     supported,
 )
-from extra.kernels.max_pool import max_pool2d
-from extra.kernels.norm import channel_sums
-from extra.kernels.threads import pool
+from extra.kernels.norms.norm import channel_sums
+from extra.kernels.pooling.max_pool import max_pool2d
+from extra.kernels.threading.threads import pool
 from extra.kernels.window import Sizes, Window, window
 
 # Pixels that a tile of the weight gradient sums before it is added to memory. More would push a block out of L2.

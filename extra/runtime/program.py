@@ -18,7 +18,7 @@ from tinygrad.uop.ops import KernelInfo, Ops, ProgramInfo
 from extra.runtime import backend  # noqa: F401  (finds the compiler)
 
 Gradient = Callable[..., Sequence[Tensor | None]]
-FOLDER = Path(__file__).parent
+FOLDER = Path(__file__).parents[1] / "kernels"
 SPREAD_PLACES = 16  # PLACES of spread.c
 
 
@@ -31,7 +31,7 @@ def source(name: str) -> str:
         if file in seen:
             return ""
         seen.add(file)
-        text = (FOLDER / file).read_text(encoding="utf-8")
+        text = next(FOLDER.rglob(file)).read_text(encoding="utf-8")
         return re.sub(r'^#include "(.+)"$', lambda include: expand(include[1]), text, flags=re.MULTILINE)
 
     return expand(f"{name}.c")

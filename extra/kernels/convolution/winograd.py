@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from tinygrad import Tensor
 
-from extra.kernels import threads
 from extra.kernels.launch import TILE_ROWS, WIDEST_PANEL, launch, round_up
-from extra.kernels.norm import channel_sums
-from extra.kernels.program import is_detached
+from extra.kernels.norms.norm import channel_sums
+from extra.kernels.threading import threads
 from extra.kernels.window import Window
+from extra.runtime.program import is_detached
 
 LINE = 16  # floats in a cache line, and in the widest vector
 FEWEST_CHANNELS, FEWEST_FILTERS = 8, 16  # the transforms take half a vector of the first, and a whole one of the second

@@ -1,0 +1,1 @@
+"""Convolutions, direct and by Winograd's method."""

@@ -1,0 +1,1 @@
+"""Kernels that prepare batches on the host."""

@@ -1,0 +1,1 @@
+"""Matrix products, and the register tile that every product uses."""
