@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from extra.data.dataset import SPLITS, Dataset
 from extra.errors import DatasetError
+from extra.system.cache import cache_roots
 from extra.system.command import Parser, run_command
 from extra.system.files import replacing
 
@@ -28,8 +29,8 @@ def _bytes(count: int) -> str:
 
 
 def _list(_: argparse.Namespace) -> None:
-    roots = cache.roots(None)
-    found = list(upkeep.items(roots))
+    folders = cache_roots(None)
+    found = list(upkeep.items(folders))
     ready = {item.source for item in found if (item.folder / store.MANIFEST).exists()}
     for name, entry in CATALOG.items():
         state = (
@@ -42,7 +43,7 @@ def _list(_: argparse.Namespace) -> None:
         print(f"{name:15}{state:9}{entry.about}")
     for source in sorted(ready - CATALOG.keys()):
         print(f"{'yours':15}{'cached':9}{source}")
-    print(f"The cache {os.pathsep.join(map(str, roots))} holds {_bytes(sum(item.size for item in found))}.")
+    print(f"The cache {os.pathsep.join(map(str, folders))} holds {_bytes(sum(item.size for item in found))}.")
 
 
 def _fetch(flags: argparse.Namespace) -> None:
@@ -80,7 +81,7 @@ def _show(flags: argparse.Namespace) -> None:
 
 
 def _verify(flags: argparse.Namespace) -> int:
-    found = [(item, upkeep.damaged_files(item)) for item in upkeep.items(cache.roots(None), flags.sources)]
+    found = [(item, upkeep.damaged_files(item)) for item in upkeep.items(cache_roots(None), flags.sources)]
     checked = [(item, damaged) for item, damaged in found if damaged is not None]
     if flags.sources and not checked:
         raise DatasetError(f"{', '.join(flags.sources)} is not in the cache. Run tinyfeed fetch first.")
@@ -99,7 +100,7 @@ def _verify(flags: argparse.Namespace) -> int:
 
 def _clean(flags: argparse.Namespace) -> None:
     freed = 0
-    for item in list(upkeep.items(cache.roots(None), flags.sources)):
+    for item in list(upkeep.items(cache_roots(None), flags.sources)):
         if not os.access(item.folder, os.W_OK):
             print(f"Left {item.folder}, which is read-only.")
         elif not (flags.keep_downloads and item.kind == cache.DOWNLOADS):

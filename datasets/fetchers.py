@@ -13,10 +13,10 @@ from extra.data.dataset import Array, Split, rows_per_chunk
 from extra.data.order import shuffled_rows
 from extra.errors import DatasetError
 from extra.runtime import internals
+from extra.system.cache import cache_roots, writing
 from extra.system.files import StrPath, can_write
 from extra.system.progress import note
 
-from . import cache
 from .loading import load
 
 cifar_mean = [0.4913997551666284, 0.48215855929893703, 0.4465309133731618]
@@ -86,8 +86,8 @@ def _disk_tensor(column: Array, order: Array | None, cache_dir: StrPath | None) 
         assert isinstance(column, np.memmap) and column.filename
         with open(column.filename, "rb") as stored:
             return internals.private_disk_tensor(stored.fileno(), shape, dtype)
-    folder = next(filter(can_write, cache.roots(cache_dir)), Path(tempfile.gettempdir()))
-    with cache.writing(folder), tempfile.TemporaryFile(dir=folder) as copy:
+    folder = next(filter(can_write, cache_roots(cache_dir)), Path(tempfile.gettempdir()))
+    with writing(folder), tempfile.TemporaryFile(dir=folder) as copy:
         for start in range(0, len(order), step := rows_per_chunk(column)):
             copy.write(column[order[start : start + step]].data)
         copy.flush()

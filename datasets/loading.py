@@ -10,6 +10,7 @@ from pathlib import Path
 
 from extra.data.dataset import Dataset, look_like_glyphs
 from extra.errors import DatasetError, UsageError
+from extra.system.cache import cache_roots, writable
 from extra.system.files import StrPath, locked, sha256_of
 from extra.system.progress import note
 
@@ -35,7 +36,7 @@ def _cached(roots: list[Path], name: str, signature: str | None, build: Build) -
     for root in roots:
         if dataset := _open(root / cache.SETS / name, signature):
             return dataset
-    folder = cache.writable(roots, cache.SETS, name)
+    folder = writable(roots, cache.SETS, name)
     with locked(folder / "lock", f"Waiting for another process that is preparing {folder}.") as alone:
         if (dataset := _open(folder, signature)) is None:
             if alone:
@@ -74,7 +75,7 @@ def _download(name: str, file: File, roots: list[Path]) -> Path:
     mirrors = os.environ.get("TINYFEED_MIRRORS", "").split() or CATALOG[name].mirrors
     urls = [f"{base.rstrip('/')}/{file.name}" for base in mirrors]
     try:
-        path = cache.writable(roots, cache.DOWNLOADS, name) / file.name
+        path = writable(roots, cache.DOWNLOADS, name) / file.name
         return download_file(urls, path, sha256=file.sha256, size=file.size)
     except NoMirrorError as error:
         raise DatasetError(
@@ -140,7 +141,7 @@ def load(
     A string that is a set's name means that set: write "./mnist" for a folder. `size` resizes and crops the images,
     and `coarse` takes CIFAR-100's 20 superclasses as the labels.
     """
-    options, roots = Options(_size(size), skip_unreadable, coarse), cache.roots(cache_dir)
+    options, roots = Options(_size(size), skip_unreadable, coarse), cache_roots(cache_dir)
     if isinstance(name_or_path, str) and name_or_path in CATALOG:
         name = name_or_path
         folder = store.folder_name(name, [name, asdict(options)])

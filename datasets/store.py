@@ -20,6 +20,7 @@ import numpy as np
 
 from extra.data.dataset import SPLITS, Array, Dataset, Split, channel_statistics
 from extra.errors import DatasetError
+from extra.system.cache import writing
 from extra.system.files import sha256_of, write_whole
 
 from . import cache
@@ -117,7 +118,7 @@ class Writer:
         stack.callback(self.reset)
 
     def append(self, split: str, column: str, rows: Array) -> None:
-        with cache.writing(self._folder):
+        with writing(self._folder):
             columns = self._columns.setdefault(split, {})
             if column not in columns:
                 columns[column] = _Column(self._folder, rows)
@@ -125,7 +126,7 @@ class Writer:
 
     def spool(self, blocks: Iterable[bytes]) -> IO[bytes]:
         """The blocks in a nameless file, which goes with the writer, or with the process if that is killed."""
-        with cache.writing(self._folder):
+        with writing(self._folder):
             file = self._stack.enter_context(tempfile.TemporaryFile(dir=self._folder, buffering=0))  # noqa: SIM115
             for block in blocks:
                 while block:
@@ -153,7 +154,7 @@ class Writer:
 
     def commit(self, **about: Any) -> Manifest:
         splits = self._splits()
-        with cache.writing(self._folder):
+        with writing(self._folder):
             for column in self._each():
                 column.file.flush()
             with ThreadPoolExecutor(1) as thread:  # the disk catches up while the statistics are taken

@@ -14,6 +14,7 @@ import numpy as np
 from extra.data import images
 from extra.data.dataset import Array
 from extra.errors import DatasetError
+from extra.system.cache import cache_roots, writable, writing
 from extra.system.files import StrPath, write_whole
 
 from .. import cache
@@ -39,8 +40,8 @@ def _saved(statistics: dict[str, Array], roots: list[Path]) -> Path:
     for path in (root / cache.STATISTICS / name / "statistics.npz" for root in roots):
         if os.access(path, os.R_OK) and path.read_bytes() == content.getvalue():
             return path
-    folder = cache.writable(roots, cache.STATISTICS, name)
-    with cache.writing(folder):
+    folder = writable(roots, cache.STATISTICS, name)
+    with writing(folder):
         write_whole(folder / "statistics.npz", content.getvalue())
     return folder / "statistics.npz"
 
@@ -116,4 +117,4 @@ def fetch_coco_cse(
     cache_dir: StrPath | None = None,
 ) -> CocoCSE:
     """One split of COCO CSE as a sequence of dicts, in the order of the sorted image names. See docs/data.md."""
-    return CocoCSE(Path(path).expanduser(), transform, normalize, cache.roots(cache_dir))
+    return CocoCSE(Path(path).expanduser(), transform, normalize, cache_roots(cache_dir))

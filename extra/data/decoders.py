@@ -44,7 +44,8 @@ def decode(contents: list[bytes], shape: images.Shape) -> Decoded:
 
 @contextlib.contextmanager
 def _worker() -> Iterator["subprocess.Popen[bytes]"]:
-    code = f"import sys; sys.path[:] = {[str(entry) for entry in sys.path]!r}; from extra.data.decoders import _serve; _serve()"
+    path = [str(entry) for entry in sys.path]
+    code = f"import sys; sys.path[:] = {path!r}; from extra.data.decoders import _serve; _serve()"
     process = subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     try:
         yield process

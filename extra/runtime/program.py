@@ -1,4 +1,4 @@
-"""Turns a C file into a node of tinygrad's graph. With `extra/runtime/internals.py`, the only user of its private parts."""
+"""Turns a C file into a node of tinygrad's graph."""
 
 import ctypes
 import functools

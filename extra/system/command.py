@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from extra.errors import TinyfeedError, UsageError
+from extra.system.options import named_as_flags
 from extra.system.world import World, world
 
 
@@ -23,7 +24,8 @@ def run_command(command: Callable[[], int | None], *, ranks: bool = False) -> No
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # names may be in any encoding
     try:
         job = world() if ranks else job
-        status = command() or 0
+        with named_as_flags():
+            status = command() or 0
         sys.stdout.flush()
     except BrokenPipeError:  # the reader has had enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,4 +1,4 @@
-"""These fail when the private parts of tinygrad that extra/runtime/internals.py uses change. See also test_backend.py."""
+"""These fail when the private parts of tinygrad that extra/runtime/internals.py uses change."""
 
 import gc
 import weakref
@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from tinygrad import Context, Tensor, dtypes
 
-from extra.data import collate  # noqa: F401
+from extra.data import collate
 from extra.runtime import backend, internals  # noqa: F401
 from test.processes import python
 
