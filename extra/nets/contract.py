@@ -1,0 +1,72 @@
+"""What a model may tell the trainer about itself. A model that tells it nothing gets the defaults here."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from tinygrad import Tensor
+from tinygrad.nn.optim import Optimizer
+
+from extra.data.dataset import Array
+
+Model = Callable[[Tensor], Tensor]
+
+
+class Group(NamedTuple):
+    """An optimizer, its highest rate, and the share of the run over which its schedule is spread."""
+
+    optimizer: Optimizer
+    rate: float
+    share: float = 1
+
+
+class Trainable:
+    """The base class of a model that has something to tell `fit`. Override only what differs from the defaults.
+
+    class Mine(Trainable):
+        mean, std = (0.5,), (0.25,)
+
+        def groups(self, recipe):
+            return [Group(SGD(get_parameters(self), 0.1), 0.1)]
+    """
+
+    family: ClassVar[str | None] = None  # its key in `extra.nets.families`, by which a saved run rebuilds it
+    recipe_fields: ClassVar[tuple[str, ...]] = ()  # which of the recipe's rates and decays `groups` reads
+    takes_half: ClassVar[bool] = False  # whether it accepts half-precision images while its weights stay float32
+    stateless: ClassVar[bool] = False  # whether its first call makes no Tensor that later calls need
+
+    size: int | None = None  # the side of the pictures that it was made for
+    mean: tuple[float, ...] | None = None  # of each channel, on the 0..1 scale; None takes the training images'
+    std: tuple[float, ...] | None = None
+
+    @property
+    def architecture(self) -> dict[str, Any] | None:
+        """The keywords, as JSON can hold them, from which its family builds it again."""
+        return None
+
+    @property
+    def needs_first_weights(self) -> bool:
+        """Whether `fit` must call `initialize` before it trains."""
+        return False
+
+    def describe(self) -> str:
+        """A few words for the line in which a run states its plan."""
+        return "your model"
+
+    def misfit(self, shape: tuple[int, ...], classes: int) -> str | None:
+        """None if it can learn so many classes from CHW images of this shape; else a sentence on what it is for."""
+        return None
+
+    def initialize(self, seed: int, images: Array) -> None:
+        """Sets the first weights from a seed and some normalised training images."""
+
+    def groups(self, recipe: Any) -> list[Group] | None:
+        """Its optimizers, at the rates of a `Recipe`. None has AdamW train every weight."""
+        return None
+
+    def train_only(self, active: Sequence[bool]) -> None:
+        """Tells it which of its groups still train, so that it may leave the others out of the backward pass."""
+
+
+def contract(model: Model) -> Trainable:
+    """What the model offers. Attributes of any other model are never read, since a `size` there may mean anything."""
+    return model if isinstance(model, Trainable) else Trainable()

@@ -1,0 +1,8 @@
+"""The nets that a saved run can rebuild by itself, by `Trainable.family`. Each takes its `architecture` as keywords."""
+
+from collections.abc import Callable
+
+from extra.nets.airbench import Net
+from extra.nets.contract import Model
+
+FAMILIES: dict[str, Callable[..., Model]] = {"airbench": Net.of}
