@@ -11,6 +11,7 @@ from typing import Any
 
 from tinygrad import Tensor, dtypes
 
+from extra.kernels.sources import source
 from extra.kernels.threading.threads import pool
 from extra.runtime import program
 
@@ -79,4 +80,4 @@ def launch(
     outputs = [Tensor.empty(*shape, dtype=dtypes.float32, device=device) for shape in results]
     spare = [Tensor.empty(scratch, dtype=dtypes.float32, device=device)] if scratch else []
     arguments, _ = _arguments(b"".join(_fields((pool().address, *settings))), device)
-    return program.call(name, outputs, spare, [*inputs, arguments], gradient, settings)
+    return program.call(name, source(name), outputs, spare, [*inputs, arguments], gradient, settings)

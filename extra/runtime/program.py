@@ -1,11 +1,9 @@
-"""Turns a C file into a node of tinygrad's graph."""
+"""Turns C source into a node of tinygrad's graph."""
 
 import ctypes
 import functools
-import re
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, cast
 
 from tinygrad import Device, Tensor, UOp, getenv
@@ -18,43 +16,25 @@ from tinygrad.uop.ops import KernelInfo, Ops, ProgramInfo
 from extra.runtime import backend  # noqa: F401  (finds the compiler)
 
 Gradient = Callable[..., Sequence[Tensor | None]]
-FOLDER = Path(__file__).parents[1] / "kernels"
 SPREAD_PLACES = 16  # PLACES of spread.c
 
 
 @functools.cache
-def source(name: str) -> str:
-    """`name`.c with its headers written out, so that the compile cache sees a change to any of them."""
-    seen = set()
-
-    def expand(file: str) -> str:
-        if file in seen:
-            return ""
-        seen.add(file)
-        text = next(FOLDER.rglob(file)).read_text(encoding="utf-8")
-        return re.sub(r'^#include "(.+)"$', lambda include: expand(include[1]), text, flags=re.MULTILINE)
-
-    return expand(f"{name}.c")
+def _binary(source: str) -> bytes:
+    return ClangCompiler(Device["CPU"].renderer.target.arch.split(",")).compile_cached(source)
 
 
-@functools.cache
-def _binary(name: str) -> bytes:
-    return ClangCompiler(Device["CPU"].renderer.target.arch.split(",")).compile_cached(source(name))
-
-
-def load_function(name: str) -> Callable[..., None]:
-    """The entry point of `name`.c as a plain function of ctypes values. It releases the GIL while it runs."""
-    program: Any = Device["CPU"].runtime(TinyELF(_binary(name), name, Device["CPU"].renderer.target, ()))
+def load_function(name: str, source: str) -> Callable[..., None]:
+    """The entry point of `source` as a plain function of ctypes values. It releases the GIL while it runs."""
+    program: Any = Device["CPU"].runtime(TinyELF(_binary(source), name, Device["CPU"].renderer.target, ()))
     return lambda *arguments: program.fxn(*arguments)  # the closure keeps the code mapped
-
-
-_spread = functools.cache(lambda: load_function("spread"))
 
 
 class _Replay(GraphRunner):
     """Runs a JIT's CPU kernels from a list made once. tinygrad would look up their buffers anew, 80 us for each."""
 
     pool = ctypes.c_void_p()
+    spread: Callable[..., None]
 
     def __init__(self, linear: UOp, input_uops: tuple[UOp, ...] = ()) -> None:
         super().__init__(linear, input_uops)
@@ -72,7 +52,7 @@ class _Replay(GraphRunner):
             return kernel, arguments
         places = (ctypes.POINTER(ctypes.c_uint64) * len(arguments))(*map(ctypes.pointer, arguments))
         counts = ctypes.c_long(int(info.global_size[0])), ctypes.c_long(len(arguments))
-        return _spread(), (self.pool, kernel, *counts, places)
+        return _Replay.spread, (self.pool, kernel, *counts, places)
 
     def __call__(self, input_uops: tuple[UOp, ...], var_vals: dict[str, int], wait: bool = False) -> float | None:
         started = time.perf_counter()
@@ -94,20 +74,20 @@ class _Replay(GraphRunner):
         )
 
 
-def replay_quickly(pool: int) -> None:
-    device, _Replay.pool = Device["CPU"], ctypes.c_void_p(pool)
+def replay_quickly(pool: int, spread: Callable[..., None]) -> None:
+    device, _Replay.pool, _Replay.spread = Device["CPU"], ctypes.c_void_p(pool), spread
     if device.graph is None and isinstance(device.renderer, ClangRenderer) and not getenv("HCQ2"):
         device.graph = _Replay
 
 
-def _program(name: str, written: int, *buffers: UOp) -> UOp:
+def _program(name: str, source: str, written: int, *buffers: UOp) -> UOp:
     slots = tuple(range(len(buffers)))
     target = Device["CPU"].renderer.target
     info = ProgramInfo(
         name, local_size=(1, 1, 1), globals=slots, outs=slots[:written], ins=slots[written:], target=target
     )
     sink = UOp.sink(*buffers, arg=KernelInfo(name=name))
-    code = UOp(Ops.SOURCE, arg=source(name)), UOp(Ops.BINARY, arg=_binary(name))
+    code = UOp(Ops.SOURCE, arg=source), UOp(Ops.BINARY, arg=_binary(source))
     return UOp(Ops.PROGRAM, src=(sink, UOp(Ops.LINEAR, src=tuple(sink.toposort())), *code), arg=info)
 
 
@@ -126,15 +106,16 @@ def _grad_fxn(
 
 def call(
     name: str,
+    source: str,
     results: Sequence[Tensor],
     scratch: Sequence[Tensor],
     read: Sequence[Tensor],
     gradient: Gradient | None,
     settings: tuple[Any, ...],
 ) -> list[Tensor]:
-    """The `results` after `name`.c has run on them, on `scratch` and on `read`, whose last holds the settings."""
+    """The `results` after `source` has run on them, on `scratch` and on `read`, whose last holds the settings."""
     written = [*results, *scratch]
-    fxn = functools.partial(_program, name, len(written))
+    fxn = functools.partial(_program, name, source, len(written))
     grad_fxn = _grad_fxn(gradient, settings, len(results), len(written)) if gradient else None
     return Tensor.custom_kernel(*written, *read, fxn=fxn, grad_fxn=grad_fxn)[: len(results)]
 

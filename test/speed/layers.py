@@ -9,6 +9,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from datasets import load
+from extra.kernels import sources
 from extra.kernels.convolution import winograd
 from extra.runtime import program
 from extra.system.limits import usable_cores
@@ -31,9 +32,7 @@ WIDE void peak(float *flops, long turns) {
 
 def peak_meter():
     """A function that measures the GFLOP/s of all cores together."""
-    source = program.source
-    program.source = lambda _: (program.FOLDER / "vector.h").read_text() + PEAK
-    function, program.source = program.load_function("peak"), source
+    function = program.load_function("peak", (sources.FOLDER / "vector.h").read_text() + PEAK)
 
     def measure():
         counts = [(ctypes.c_float * 2)(0.5) for _ in range(usable_cores())]

@@ -9,7 +9,7 @@ from tinygrad import Device
 
 from extra.data.collate import empty
 from extra.data.dataset import Array
-from extra.runtime.program import load_function
+from extra.kernels.sources import load_function
 
 _kernel = functools.cache(lambda: load_function("take_scaled"))
 

@@ -6,7 +6,8 @@ import functools
 import os
 import threading
 
-from extra.runtime.program import load_function, replay_quickly
+from extra.kernels.sources import load_function
+from extra.runtime.program import replay_quickly
 from extra.system.limits import usable_cores
 
 
@@ -40,5 +41,5 @@ class Pool:
 @functools.cache
 def pool() -> Pool:
     started = Pool(usable_cores())
-    replay_quickly(started.address)
+    replay_quickly(started.address, load_function("spread"))
     return started

@@ -9,7 +9,8 @@ import pytest
 from tinygrad.runtime.support.compiler_cpu import ClangCompiler
 from tinygrad.runtime.support.elf import elf_loader, jit_loader
 
-from extra.runtime import compiler, program
+from extra.kernels import sources
+from extra.runtime import compiler
 from test.processes import NO_CHOICE, ROOT, run
 
 KERNELS = sorted(path.stem for path in (ROOT / "extra/kernels").rglob("*.c"))
@@ -47,7 +48,7 @@ def test_each_kernel_compiles_to_code_that_tinygrad_can_load(target):
     """Its loader links nothing, and jumps to the first byte."""
     compiler.prepare()
     for name in KERNELS:
-        code = ClangCompiler(target.split(",")).compile(program.source(name))
+        code = ClangCompiler(target.split(",")).compile(sources.source(name))
         assert jit_loader(code)
         content = {section.name: section.content for section in elf_loader(code)[1]}
         symbols = [content[".symtab"][at : at + 24] for at in range(0, len(content[".symtab"]), 24)]
@@ -57,5 +58,5 @@ def test_each_kernel_compiles_to_code_that_tinygrad_can_load(target):
 
 def test_the_neon_build_multiplies_in_vectors():
     command = compiler.prepare(), "--target=arm64-none-elf", "-O2", "-S", "-x", "c", "-", "-o", "-"
-    code = subprocess.run(command, input=program.source("matmul"), capture_output=True, text=True, check=True).stdout
+    code = subprocess.run(command, input=sources.source("matmul"), capture_output=True, text=True, check=True).stdout
     assert sum("fmla" in line and ".4s" in line for line in code.splitlines()) >= 24

@@ -37,9 +37,11 @@ def test_tinygrads_own_kernels_run_their_parts_on_the_pool():
         import numpy as np
         from tinygrad import Tensor, TinyJit
         from extra import nn
+        from extra.kernels.threading.threads import pool
         from extra.runtime import program
-        spread, parts = program._spread(), []
-        program._spread = lambda: lambda *arguments: parts.append(arguments[2].value) or spread(*arguments)
+        pool()
+        spread, parts = program._Replay.spread, []
+        program._Replay.spread = lambda *arguments: parts.append(arguments[2].value) or spread(*arguments)
         for count in (1, 14, 15):
             step = TinyJit(lambda *xs: (nn.gelu(sum(xs)) + 1).realize())
             for turn in range(4):

@@ -10,7 +10,7 @@ import pytest
 from tinygrad import Context, Tensor
 
 from extra import nn
-from extra.kernels import launch
+from extra.kernels import launch, sources
 from extra.runtime import compiler, program
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="needs gcc's libasan")
@@ -40,11 +40,11 @@ def odd_launches(monkeypatch):
     """By kernel. Nothing is realized, so many shapes cost little."""
     found, call, rng = {}, program.call, random.Random(0)
 
-    def record(name, results, scratch, read, gradient, settings):
+    def record(name, source, results, scratch, read, gradient, settings):
         packed = b"".join(launch._fields((0, *settings)))
         sizes = [tensor.nbytes() // 4 for tensor in (*results, *scratch, *read)]
         found.setdefault(name, []).append((sizes, packed))
-        return call(name, results, scratch, read, gradient, settings)
+        return call(name, source, results, scratch, read, gradient, settings)
 
     monkeypatch.setattr(program, "call", record)
     with Context(DEV="CPU", TRAINING=1):
@@ -63,7 +63,7 @@ def sanitized(name, lanes, vectors):
     # Calls in place of inline checks, and a runtime of any version.
     options = "-asan-instrumentation-with-call-threshold=0", "-asan-guard-against-version-mismatch=0", "-asan-globals=0"
     command = [compiler.prepare(), *flags, *(word for option in options for word in ("-mllvm", option))]
-    subprocess.run([*command, "-w", "-x", "c", "-", "-o", "kernel.o"], input=program.source(name).encode(), check=True)
+    subprocess.run([*command, "-w", "-x", "c", "-", "-o", "kernel.o"], input=sources.source(name).encode(), check=True)
     link = "gcc", "-w", "-std=gnu11", "-fsanitize=address", f"-DKERNEL={name}", "kernel.o", "-x", "c", "-", "-o", name
     subprocess.run(link, input=DRIVER.encode(), check=True)
 
@@ -77,7 +77,7 @@ def sanitized(name, lanes, vectors):
 @pytest.mark.parametrize(("lanes", "vectors"), [(16, 4), (8, 2)])
 def test_no_kernel_leaves_its_buffers(lanes, vectors, monkeypatch):
     launches = odd_launches(monkeypatch)
-    assert launches.keys() == {path.stem for path in program.FOLDER.rglob("*.c")} - {"worker", "spread", "take_scaled"}
+    assert launches.keys() == {path.stem for path in sources.FOLDER.rglob("*.c")} - {"worker", "spread", "take_scaled"}
     for name, listed in launches.items():
         run = sanitized(name, lanes, vectors)
         assert (done := run(listed)).returncode == 0, f"{name}: {done.stderr.decode()[:3000]}"

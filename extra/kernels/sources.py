@@ -1,0 +1,35 @@
+"""Finds the kernels' C files by name, in any family's folder."""
+
+import functools
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from extra.runtime import program
+
+FOLDER = Path(__file__).parent
+
+
+@functools.cache
+def _files() -> dict[str, Path]:
+    return {path.name: path for path in FOLDER.rglob("*.[ch]")}
+
+
+@functools.cache
+def source(name: str) -> str:
+    """`name`.c with its headers written out, so that the compile cache sees a change to any of them."""
+    seen = set()
+
+    def expand(file: str) -> str:
+        if file in seen:
+            return ""
+        seen.add(file)
+        text = _files()[file].read_text(encoding="utf-8")
+        return re.sub(r'^#include "(.+)"$', lambda include: expand(include[1]), text, flags=re.MULTILINE)
+
+    return expand(f"{name}.c")
+
+
+def load_function(name: str) -> Callable[..., None]:
+    """The entry point of `name`.c as a plain function of ctypes values. It releases the GIL while it runs."""
+    return program.load_function(name, source(name))
