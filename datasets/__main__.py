@@ -16,12 +16,13 @@ from extra.system.files import replacing
 
 from . import cache, store, upkeep
 from .catalog import CATALOG
+from .flags import add_loading_flags, loading_options
 from .loading import load
 from .sheet import contact_sheet
 
 
 def _load(flags: argparse.Namespace, source: str) -> Dataset:
-    return load(source, size=flags.size, skip_unreadable=flags.skip_unreadable, coarse=flags.coarse)
+    return load(source, **loading_options(flags), coarse=flags.coarse)
 
 
 def _bytes(count: int) -> str:
@@ -112,8 +113,7 @@ def _clean(flags: argparse.Namespace) -> None:
 def main() -> int | None:
     parser = Parser(prog="tinyfeed", description="Fetch, look at and look after sets. TINYFEED_CACHE names the cache.")
     commands, loading = parser.add_subparsers(required=True, metavar="COMMAND"), Parser(add_help=False)
-    loading.add_argument("--size", type=int, metavar="PIXELS", help="resize and crop the images to this square")
-    loading.add_argument("--skip-unreadable", action="store_true", help="leave out images that cannot be read")
+    add_loading_flags(loading)
     loading.add_argument("--coarse", action="store_true", help="CIFAR-100's 20 superclasses")
     made = {}
     for action, about, sources in (

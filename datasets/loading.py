@@ -9,6 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from extra.data.dataset import Dataset, look_like_glyphs
+from extra.data.images import DEFAULT_RULE, Rule
 from extra.errors import DatasetError, UsageError
 from extra.system.cache import cache_roots, writable
 from extra.system.files import StrPath, locked, sha256_of
@@ -20,6 +21,7 @@ from .formats import decode
 from .formats.sink import Options
 from .members import Listing, list_path, reading
 
+DECODER = 2  # raise it when a reader would make something else of the same files, so that they are decoded anew
 Build = Callable[[Path], store.Manifest]  # decodes a set into a folder of the store
 
 
@@ -65,7 +67,10 @@ def _decode_into(
         about = {"name": name, "signature": signature, "official": official, "classes": classes, "notes": found.notes}
         mirror = CATALOG[official].mirror if official else not look_like_glyphs(classes)
         return writer.commit(
-            **about, mirror=mirror, source=name if signature is None else os.path.realpath(listing.where)
+            **about,
+            rule=asdict(found.rule),
+            mirror=mirror,
+            source=name if signature is None else os.path.realpath(listing.where),
         )
 
 
@@ -135,16 +140,22 @@ def load(
     cache_dir: StrPath | None = None,
     download: bool = True,
     coarse: bool = False,
+    resize: Rule | None = None,
+    labels: StrPath | None = None,
+    label_column: str | int | None = None,
+    class_level: int | None = None,
 ) -> Dataset:
     """A named set, or your own file or folder in any format that docs/data.md lists. It is decoded only once.
 
     A string that is a set's name means that set: write "./mnist" for a folder. `size` resizes and crops the images,
     and `coarse` takes CIFAR-100's 20 superclasses as the labels.
     """
-    options, roots = Options(_size(size), skip_unreadable, coarse), cache_roots(cache_dir)
+    given = None if labels is None else os.fspath(labels)
+    options = Options(_size(size), skip_unreadable, coarse, resize or DEFAULT_RULE, given, label_column, class_level)
+    roots = cache_roots(cache_dir)
     if isinstance(name_or_path, str) and name_or_path in CATALOG:
         name = name_or_path
-        folder = store.folder_name(name, [name, asdict(options)])
+        folder = store.folder_name(name, [name, options.key()])
         return _cached(roots, folder, None, _named_builder(name, options, roots, download))
     path = Path(os.path.expanduser(name_or_path))
     with reading(path):
@@ -156,5 +167,5 @@ def load(
     ours = [root / kind for root in roots for kind in (cache.SETS, cache.STATISTICS)]
     listing, signature = list_path(path, skip=ours)
     real = path.resolve()
-    folder = store.folder_name(real.name, [str(real), asdict(options)])
+    folder = store.folder_name(real.name, [str(real), DECODER, options.key()])
     return _cached(roots, folder, signature, lambda into: _decode_into(into, listing, options, str(real), signature))

@@ -61,6 +61,7 @@ class Member:
     where: str
     opener: Callable[[], IO[bytes]]
     archive: "Member | None" = None
+    is_source: bool = False
     _head: bytes | None = None
     _layers: int = 0
 
@@ -70,6 +71,11 @@ class Member:
     @property
     def name(self) -> str:
         return self.parts[-1]
+
+    @property
+    def path(self) -> str:
+        """Its path inside the source. An archive that is itself the source is no part of that."""
+        return "/".join(self.parts[self.archive is not None and self.outermost.is_source :])
 
     @property
     def outermost(self) -> "Member":
@@ -159,4 +165,5 @@ def list_path(path: Path, skip: Collection[Path] = ()) -> tuple[Listing, str]:
         walk(str(path), (), skipped)
     elif path.is_file():
         add((path.name,), str(path))
+        listing.members[0].is_source = True
     return listing, signature.hexdigest()

@@ -11,7 +11,7 @@ import os
 import re
 import secrets
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, Any
@@ -19,6 +19,7 @@ from typing import IO, Any
 import numpy as np
 
 from extra.data.dataset import SPLITS, Array, Dataset, Split, channel_statistics
+from extra.data.images import Rule
 from extra.errors import DatasetError
 from extra.system.cache import writing
 from extra.system.files import sha256_of, write_whole
@@ -28,6 +29,7 @@ from . import cache
 VERSION = 1
 MANIFEST = "manifest.json"
 Manifest = dict[str, Any]
+_PATHS = "paths"  # kept beside the splits, since file names are no part of the fingerprint
 
 
 def _checksum(value: object) -> str:
@@ -59,7 +61,8 @@ def _path(folder: Path, array: Manifest) -> Path:
 
 
 def _arrays(manifest: Manifest) -> list[Manifest]:
-    return [array for split in manifest["splits"].values() for array in split.values()]
+    columns = [array for split in manifest["splits"].values() for array in split.values()]
+    return [*columns, *manifest.get("paths", {}).values()]
 
 
 def _map(folder: Path, array: Manifest) -> Array:
@@ -69,13 +72,36 @@ def _map(folder: Path, array: Manifest) -> Array:
     return np.memmap(path, dtype, "r", shape=shape)
 
 
+class _Paths(Mapping[str, Sequence[str]]):
+    """Each split's file names, which are stored with a zero byte after each, and decoded when first asked for."""
+
+    def __init__(self, stored: dict[str, Array]) -> None:
+        self._stored, self._decoded = stored, dict[str, tuple[str, ...]]()
+
+    def __getitem__(self, split: str) -> tuple[str, ...]:
+        if split not in self._decoded:
+            self._decoded[split] = tuple(self._stored[split].tobytes().decode(errors="surrogatepass").split("\0")[:-1])
+        return self._decoded[split]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._stored)
+
+    def __len__(self) -> int:
+        return len(self._stored)
+
+    def __repr__(self) -> str:
+        return "{" + ", ".join(f"{split!r}: ({self[split][0]!r}, ...)" for split in self) + "}"
+
+
 def open_set(folder: Path, manifest: Manifest) -> Dataset | None:
     """None if an array is absent or cut."""
     try:
         splits = {name: Split(_map(folder, s["x"]), _map(folder, s["y"])) for name, s in manifest["splits"].items()}
+        paths = _Paths({name: _map(folder, array) for name, array in manifest.get("paths", {}).items()})
     except OSError:
         return None
     fields: Manifest = {name: splits.get(name) for name in SPLITS}
+    fields |= {"paths": paths, "rule": Rule(**manifest.get("rule", {}))}
     fields |= {key: tuple(manifest[key]) for key in ("classes", "mean", "std")}
     return Dataset(**fields, **{key: manifest[key] for key in ("name", "fingerprint", "official", "mirror")})
 
@@ -124,6 +150,11 @@ class Writer:
                 columns[column] = _Column(self._folder, rows)
             columns[column].append(rows)
 
+    def append_paths(self, split: str, paths: Sequence[str]) -> None:
+        if paths:
+            text = "".join(path.replace("\0", "\ufffd") + "\0" for path in paths)
+            self.append(_PATHS, split, np.frombuffer(text.encode(errors="surrogatepass"), np.uint8))
+
     def spool(self, blocks: Iterable[bytes]) -> IO[bytes]:
         """The blocks in a nameless file, which goes with the writer, or with the process if that is killed."""
         with writing(self._folder):
@@ -165,6 +196,7 @@ class Writer:
                 os.replace(column.path, _path(self._folder, column.describe()))
             manifest = {"version": VERSION, **about, "fingerprint": self.fingerprint, "mean": mean, "std": std}
             manifest["splits"] = splits
+            manifest["paths"] = {split: column.describe() for split, column in self._columns.get(_PATHS, {}).items()}
             write_whole(self._folder / MANIFEST, json.dumps(manifest | {"checksum": _checksum(manifest)}).encode())
         return manifest
 

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from extra.data.images import SUFFIXES
+from extra.data.images import SUFFIXES, Rule
 from extra.errors import DatasetError
 
 from ..archives import is_archive, list_archives
@@ -33,6 +33,7 @@ class Found(NamedTuple):
     classes: tuple[str, ...]
     notes: list[str]
     used: list[Member]
+    rule: Rule
 
 
 def _claims(listing: Listing) -> tuple[dict[Reader, list[Member]], list[Member]]:
@@ -71,4 +72,4 @@ def decode(listing: Listing, options: Options, writer: Writer, stack: contextlib
     for other, left in others:
         sink.note(f"read as {reader.NAME}; left out {len(left)} files that are {other.NAME}, such as {left[0].name}")
     classes = sink.finish(reader.read(members, sink))
-    return Found(classes, sink.notes, members)
+    return Found(classes, sink.notes, members, sink.rule)

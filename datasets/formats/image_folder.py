@@ -65,7 +65,7 @@ def _decode_all(tree: Tree, shape: images.Shape, seen: set[images.Shape], sink: 
     workers = min(usable_cores(), worth)
     contents = ([_content(member, failures) for member, _ in rows] for _, rows in groups)
     with (
-        contextlib.closing(decode_groups(contents, shape, workers if workers > 1 else 0)) as results,  # type: ignore[type-var]
+        contextlib.closing(decode_groups(contents, shape, sink.rule, workers if workers > 1 else 0)) as results,  # type: ignore[type-var]
         progress("decoding", len(members), "images", delay=1) as bar,
     ):
         for (split, rows), decoded in zip(groups, results, strict=True):
@@ -75,7 +75,8 @@ def _decode_all(tree: Tree, shape: images.Shape, seen: set[images.Shape], sink: 
             for position, reason in decoded.unreadable.items():
                 failures.setdefault(rows[position][0], reason)
             labels = [label for position, (_, label) in enumerate(rows) if position not in decoded.unreadable]
-            sink.add_images(split, decoded.pixels, sink.listing.where)
+            sink.add_pictures(split, decoded.pixels, sink.listing.where)
+            sink.add_paths(split, [m.path for at, (m, _) in enumerate(rows) if at not in decoded.unreadable])
             sink.add_labels(split, np.array(labels, np.int64), sink.listing.where)
             bar.update(len(rows))
     return failures
@@ -86,7 +87,7 @@ def read(members: list[Member], sink: Sink) -> Sequence[str]:
     tree, size = read_tree(members, sink), sink.options.size
     note_ignored(members, sink)
     few = [member for rows in tree.splits.values() for member, _ in rows[:: len(rows) // 4 + 1]]
-    seen = set().union(*(decode([_content(member, {})], (1, 1, 1)).natural for member in few))
+    seen = set().union(*(decode([_content(member, {})], (1, 1, 1), sink.rule).natural for member in few))
     while (failures := _decode_all(tree, shape := _shape_for(seen or {(1, 1, 1)}, size), seen, sink)) is None:
         sink.reset()
     listed = "; ".join(f"{member} ({reason})" for member, reason in failures.items())

@@ -1,7 +1,7 @@
 """Where a reader puts what it has read. The checks that hold for every format are made here."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import IO
 
 import numpy as np
@@ -23,12 +23,22 @@ class Options:
     size: tuple[int, int] | None
     skip_unreadable: bool
     coarse: bool
+    resize: images.Rule = images.DEFAULT_RULE
+    labels: str | None = None
+    label_column: str | int | None = None
+    class_level: int | None = None
+
+    def key(self) -> dict[str, object]:
+        """What names a set's folder in the cache. A default is left out, so that a new option keeps the old names."""
+        values = asdict(self)
+        return {field.name: values[field.name] for field in fields(self) if getattr(self, field.name) != field.default}
 
 
 class Sink:
     def __init__(self, listing: Listing, options: Options, writer: Writer) -> None:
         self.listing, self.options, self._writer = listing, options, writer
         self.notes: list[str] = []
+        self.rule = options.resize
         self.reset()
 
     def reset(self) -> None:
@@ -57,14 +67,24 @@ class Sink:
             row = self._rows.get(split, [0])[0] + np.argwhere(~np.isfinite(x))[0][0]
             raise DatasetError(f"{origin} has NaN or infinity in image {row}. Mend or remove that image.")
         x = x.astype(x.dtype.newbyteorder("="), copy=False)
-        if self.options.size and x.shape[2:] != self.options.size:
-            x = images.resize(x, *self.options.size)
+        if self.options.size and (x.shape[2:] != self.options.size or self.rule.crop):
+            x = images.resize(x, *self.options.size, rule=self.rule)
+        self.add_pictures(split, x, origin)
+
+    def add_pictures(self, split: str, x: Array, origin: object) -> None:
+        """As `add_images`, for pixels that `to_pixels` has already brought to their size."""
+        if not len(x):
+            return
         kind = f"{x.dtype}{list(x.shape[1:])}"
         if self._kind not in (None, kind):
             raise DatasetError(f"{origin} has images of {kind}, but others are {self._kind}. Keep one set in a source.")
         self._kind = kind
         self._rows.setdefault(split, [0, 0])[0] += len(x)
         self._writer.append(split, "x", x)
+
+    def add_paths(self, split: str, paths: Sequence[str]) -> None:
+        """The files of more rows. A split has them for all its rows or for none."""
+        self._writer.append_paths(split, paths)
 
     def add_labels(self, split: str, y: Array, origin: object) -> None:
         if not len(y):

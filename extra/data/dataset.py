@@ -1,12 +1,14 @@
 """The record that `load` returns and `fit` takes."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from extra.data.images import DEFAULT_RULE, Rule
 
 Array = NDArray[Any]
 SPLITS = ("train", "val", "test")
@@ -28,6 +30,8 @@ class Dataset:
     `fingerprint` is a hash of the images and labels: it is the same wherever and in whichever format they lay.
     `official` is the name of the published set that has this very content, or None. `mirror` says whether
     a mirror image is likely to keep its label, as it does not for digits and characters.
+    `rule` is how pictures became these pixels, and `paths` gives each row's file, relative to the source, for each
+    split that came from picture files: `data.paths["test"][7]`.
     """
 
     name: str
@@ -40,6 +44,8 @@ class Dataset:
     fingerprint: str
     official: str | None
     mirror: bool
+    rule: Rule = DEFAULT_RULE
+    paths: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @property
     def splits(self) -> dict[str, Split]:

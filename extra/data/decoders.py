@@ -27,7 +27,7 @@ class Decoded(NamedTuple):
     unreadable: dict[int, str]  # the others' positions, and why
 
 
-def decode(contents: list[bytes], shape: images.Shape) -> Decoded:
+def decode(contents: list[bytes], shape: images.Shape, rule: images.Rule) -> Decoded:
     pixels, natural, unreadable = [], set(), {}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of large photos and odd metadata
@@ -35,7 +35,7 @@ def decode(contents: list[bytes], shape: images.Shape) -> Decoded:
             try:
                 with images.opened(content) as image:
                     found = images.natural_shape(image)
-                    pixels.append(images.to_pixels(image, shape))
+                    pixels.append(images.to_pixels(image, shape, rule=rule))
                 natural.add(found)
             except images.UnreadableError as error:
                 unreadable[position] = str(error)
@@ -64,10 +64,12 @@ def _serve() -> None:
             sys.stdout.buffer.flush()
 
 
-def decode_groups(groups: Iterable[list[bytes]], shape: images.Shape, workers: int) -> Iterator[Decoded]:
+def decode_groups(
+    groups: Iterable[list[bytes]], shape: images.Shape, rule: images.Rule, workers: int
+) -> Iterator[Decoded]:
     """`decode` of each group, in order. With no `workers` it is all done in this process."""
     if not workers:
-        yield from (decode(group, shape) for group in groups)
+        yield from (decode(group, shape, rule) for group in groups)
         return
     busy: deque[subprocess.Popen[bytes]] = deque()
 
@@ -83,7 +85,7 @@ def decode_groups(groups: Iterable[list[bytes]], shape: images.Shape, workers: i
             for process, group in zip(itertools.cycle(processes), groups):
                 done = [answer()] if len(busy) == workers else []
                 assert process.stdin is not None
-                pickle.dump((group, shape), process.stdin)
+                pickle.dump((group, shape, rule), process.stdin)
                 process.stdin.flush()
                 busy.append(process)
                 yield from done

@@ -6,10 +6,13 @@ import io
 import math
 import warnings
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
+
+from extra.errors import UsageError
 
 Pixels = NDArray[np.uint8]
 Shape = tuple[int, ...]  # channels, height, width
@@ -17,7 +20,46 @@ Shape = tuple[int, ...]  # channels, height, width
 SUFFIXES = frozenset(
     ".jpg .jpeg .jpe .jfif .png .bmp .gif .tif .tiff .webp .ppm .pgm .pbm .pnm .avif .heic .heif".split()  # noqa: SIM905
 )
+FILTERS = ("nearest", "box", "bilinear", "hamming", "bicubic", "lanczos")
 _ORIENTATION = 0x0112
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    """All that decides how a picture becomes pixels of a given shape. docs/data.md repeats it in plain Pillow.
+
+        Rule()                                               # cover the shape, and crop about the centre
+        Rule(crop=224 / 256, filter="bicubic", draft=False)  # as transformers prepares pictures for DINOv2
+        Rule(squash=True, draft=False)                       # and for ViT
+
+    `dataclasses.asdict(rule)` can be saved as JSON, and `Rule(**fields)` reads it back.
+    """
+
+    # The share of the shorter side that is kept: the picture is resized to `size / crop`, and `size` whole pixels are
+    # cut from its centre. None keeps all of that side, and resizes and crops in one step, as `ImageOps.fit` does.
+    crop: float | None = None
+    filter: str = "bilinear"  # one of `FILTERS`
+    squash: bool = False  # resize each side on its own, so that proportions change and the longer side is not cut
+    centre: str = "floor"  # how half of an odd margin is rounded: "floor" as transformers does, or "round" as timm does
+    draft: bool = True  # let a JPEG of four times the size shrink as it is decoded: much faster, and slightly different
+    levels: tuple[int, int] | None = None  # the 16-bit values that become 0 and 255; None keeps the top byte
+    ground: int = 255  # the grey that shows through transparency
+
+    def __post_init__(self) -> None:
+        if self.levels is not None:
+            object.__setattr__(self, "levels", tuple(self.levels))  # JSON gives a list
+        for name, right, wanted in (
+            ("crop", self.crop is None or 0 < self.crop <= 1, "a share above 0 and up to 1, or None"),
+            ("filter", self.filter in FILTERS, f"one of {', '.join(FILTERS)}"),
+            ("centre", self.centre in ("floor", "round"), "floor or round"),
+            ("levels", not self.levels or self.levels[0] < self.levels[-1], "(lowest, highest), or None"),
+            ("ground", self.ground in range(256), "a grey from 0 to 255"),
+        ):
+            if not right:
+                raise UsageError(f"The rule's `{name}` is {getattr(self, name)!r}. Give {wanted}.")
+
+
+DEFAULT_RULE = Rule()
 
 
 class UnreadableError(Exception):
@@ -77,39 +119,57 @@ def natural_shape(image: Image.Image) -> Shape:
     return 1 if grey else 3, height, width
 
 
-def _in_mode(image: Image.Image, mode: str) -> Image.Image:
-    if image.mode.startswith("I"):
+def _in_mode(image: Image.Image, mode: str, rule: Rule) -> Image.Image:
+    if image.mode.startswith("I") and rule.levels:
+        low, high = rule.levels
+        stretched = (np.asarray(image, np.float64).clip(low, high) - low) * (255 / (high - low))
+        image = Image.fromarray(stretched.round().astype(np.uint8))
+    elif image.mode.startswith("I"):
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
     elif image.mode == "F":
         raise UnreadableError("floating-point pixels have no known range; save it with 8 or 16 bits")
     elif image.has_transparency_data:  # show it as a viewer would: what lies under transparency is arbitrary
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        image = Image.alpha_composite(Image.new("RGBA", image.size, (rule.ground,) * 3), image.convert("RGBA"))
     return image if image.mode == mode else image.convert(mode)
 
 
-def to_pixels(image: Image.Image, shape: Shape, *, shrink: bool = True) -> Pixels:
-    """The image upright, as CHW of `shape`: resized until it just covers that, and cropped about its centre.
+def _fitted(image: Image.Image, height: int, width: int, rule: Rule) -> Image.Image:
+    how = Image.Resampling[rule.filter.upper()]
+    if rule.crop is None and not rule.squash:
+        return image if image.size == (width, height) else ImageOps.fit(image, (width, height), how)
+    wide, high = (int(side / (rule.crop or 1) + 1e-6) for side in (width, height))
+    if not rule.squash:
+        wide, high = max(wide, high * image.width // image.height), max(high, wide * image.height // image.width)
+    left, top = (round(spare / 2) if rule.centre == "round" else spare // 2 for spare in (wide - width, high - height))
+    if wide * high > 64 * width * height:  # a long strip would take gigabytes if all of it were resized
+        across, down = image.width / wide, image.height / high
+        return image.resize(
+            (width, height), how, (left * across, top * down, (left + width) * across, (top + height) * down)
+        )
+    return image.resize((wide, high), how).crop((left, top, left + width, top + height))
+
+
+def to_pixels(image: Image.Image, shape: Shape, *, rule: Rule = DEFAULT_RULE, shrink: bool = True) -> Pixels:
+    """Turns the image upright, and resizes and crops it to CHW pixels of `shape` by the `rule`.
 
     `shrink` may change an `image` that is not yet decoded, and so is not for one that belongs to a user.
     """
     channels, height, width = shape
-    if shrink and min(image.size) >= 4 * max(height, width):
+    if shrink and rule.draft and min(image.size) >= 4 * max(height, width):
         # JPEG can shrink by up to 8 as it decodes. Twice the size is kept, so that resizing still averages.
         image.draft(None, (2 * max(height, width),) * 2)
     if _orientation(image) != 1:
         image = ImageOps.exif_transpose(image)
-    image = _in_mode(image, "L" if channels == 1 else "RGB")
-    if image.size != (width, height):
-        image = ImageOps.fit(image, (width, height), Image.Resampling.BILINEAR)
+    image = _fitted(_in_mode(image, "L" if channels == 1 else "RGB", rule), height, width, rule)
     return np.frombuffer(image.tobytes(), np.uint8).reshape(height, width, channels).transpose(2, 0, 1)
 
 
-def resize(x: NDArray[np.generic], height: int, width: int) -> NDArray[np.generic]:
-    """NCHW arrays by the rule of `to_pixels`. uint8 stays uint8; other types become float32."""
+def resize(x: NDArray[np.generic], height: int, width: int, *, rule: Rule = DEFAULT_RULE) -> NDArray[np.generic]:
+    """Resizes NCHW arrays as `to_pixels` does pictures. uint8 stays uint8; other types become float32."""
     planes = x.reshape(math.prod(x.shape[:2]), *x.shape[2:])
     planes = planes if x.dtype == np.uint8 else planes.astype(np.float32)
-    fitted = [ImageOps.fit(Image.fromarray(plane), (width, height), Image.Resampling.BILINEAR) for plane in planes]
-    return np.array(fitted).reshape(*x.shape[:2], height, width)
+    fitted = [_fitted(Image.fromarray(plane), height, width, rule) for plane in planes]
+    return np.array(fitted, planes.dtype).reshape(*x.shape[:2], height, width)
 
 
 def to_picture(x: NDArray[np.generic]) -> Image.Image:
