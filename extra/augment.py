@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from tinygrad import Tensor, dtypes
 
+from extra.data.normalization import Normalization
 from extra.errors import UsageError
 from extra.runtime import backend  # noqa: F401  (chooses the device)
 
@@ -20,6 +21,7 @@ __all__ = [
     "mixup",
     "normalize",
     "random_flip",
+    "random_resized_crop",
     "random_shift",
 ]
 
@@ -73,28 +75,21 @@ def normalize(x: Tensor, mean: Sequence[float], std: Sequence[float]) -> Tensor:
         raise UsageError(
             f"There are {len(mean)} means and {len(std)} deviations for {x.shape[1]} channels. Give one each."
         )
-    top = 255 if x.dtype == dtypes.uint8 else 1
-    offset, scale = (  # constants in the kernel: Tensors made from lists would be copied to the device at each step
-        Tensor.stack(*(Tensor(float(value), dtype=dtypes.float32) for value in values)).reshape(1, -1, 1, 1)
-        for values in ([m * top for m in mean], [1 / (s * top) for s in std])
-    )
-    return (x.float() - offset) * scale
+    return Normalization.of(mean, std, uint8=x.dtype == dtypes.uint8).on_device(x)
 
 
-def mirror(x: Tensor, which: Tensor) -> Tensor:
+def flip(x: Tensor, which: Tensor) -> Tensor:
     return _per_image(which).where(x.flip(3), x)
 
 
 def random_flip(x: Tensor, draws: Draws) -> Tensor:
-    """Mirrors each image with probability one half."""
-    return mirror(x, draws.bits("random flip") >> 31 == 1)
+    """Flips each image left to right with probability one half."""
+    return flip(x, draws.bits("random flip") >> 31 == 1)
 
 
 def alternating_flip(x: Tensor, draws: Draws, epoch: Tensor) -> Tensor:
-    """Mirrors a random half of the images in even epochs and the other half in odd ones, so both views are seen."""
-    return mirror(
-        x, ((draws.bits("flip", each_step=False) >> 31).cast(dtypes.int32) + _counter(epoch, "epoch")) % 2 == 1
-    )
+    """Flips a random half of the images in even epochs and the other half in odd ones, so both views are seen."""
+    return flip(x, ((draws.bits("flip", each_step=False) >> 31).cast(dtypes.int32) + _counter(epoch, "epoch")) % 2 == 1)
 
 
 def _reflected(size: int, count: int, offsets: Tensor) -> Tensor:
@@ -126,6 +121,32 @@ def random_shift(x: Tensor, draws: Draws, pixels: int, size: int | tuple[int, in
         draws.integers("columns", -pixels, w + pixels - width),
     )
     return shift(x, rows, columns, (height, width))
+
+
+def _stretched(x: Tensor, axis: int, first: Tensor, share: Tensor) -> Tensor:
+    """Stretches a `share` of one axis of each image, from the share `first` on, over the whole axis, linearly."""
+    size, shape = int(x.shape[axis]), (x.shape[0], 1, *((-1, 1) if axis == 2 else (1, -1)))
+    at = (first.reshape(-1, 1) * size + (Tensor.arange(size) + 0.5) * share.reshape(-1, 1) - 0.5).clip(0, size - 1)
+    below = at.cast(dtypes.int32).contiguous()
+    low, high = (
+        x.gather(axis, index.reshape(shape).expand(x.shape)).contiguous().float()
+        for index in (below, (below + 1).minimum(size - 1).contiguous())
+    )
+    return low.lerp(high, (at - below).contiguous().reshape(shape)).contiguous()
+
+
+def random_resized_crop(x: Tensor, draws: Draws, scale: float = 0.35, ratio: float = 4 / 3) -> Tensor:
+    """Cuts a random box out of each image, and resizes it to the image's size by bilinear interpolation.
+
+    The box has from `scale` to all of the area, and its proportions differ from the image's by up to `ratio`.
+    """
+    if not 0 < scale <= 1 <= ratio:
+        raise UsageError(f"`scale` is {scale} and `ratio` {ratio}. Give a share above 0 and up to 1, and 1 or more.")
+    side, skew = draws.uniform("crop area", scale, 1).sqrt(), ratio ** draws.uniform("crop ratio", -0.5, 0.5)
+    y = x.contiguous()
+    for axis, share in ((2, (side / skew).minimum(1).contiguous()), (3, (side * skew).minimum(1).contiguous())):
+        y = _stretched(y, axis, (draws.uniform(f"crop {axis}") * (1 - share)).contiguous(), share)
+    return (y.round() if x.dtype == dtypes.uint8 else y).cast(x.dtype)
 
 
 def _boxes(x: Tensor, draws: Draws, purpose: str, heights: Tensor | int, widths: Tensor | int) -> Tensor:

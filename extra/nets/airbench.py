@@ -2,14 +2,20 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+import zlib
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
 from tinygrad import Tensor
+from tinygrad.nn.optim import SGD
+from tinygrad.nn.state import get_parameters
 
 from extra import nn
 from extra.data.dataset import Array, rows_per_chunk
+from extra.nets.contract import Group, Trainable
+from extra.optim import Muon
+from extra.runtime.randomness import host_generator
 
 
 def _set(tensor: Tensor, values: Array) -> None:
@@ -19,6 +25,24 @@ def _set(tensor: Tensor, values: Array) -> None:
 def _uniform(tensor: Tensor, rng: np.random.Generator) -> Array:
     shape = tuple(map(int, tensor.shape))
     return rng.uniform(-1, 1, shape) / math.sqrt(math.prod(shape[1:]))
+
+
+def _marks(tensors: Sequence[Tensor | None], values: Callable[[Tensor], Array]) -> list[int]:
+    return [zlib.crc32(values(tensor).tobytes()) for tensor in tensors if tensor is not None]
+
+
+def _placeholders(*tensors: Tensor | None) -> list[int]:
+    """Fills a new layer's weights with random values from the host, and returns a checksum of each.
+
+    The checksums later show whether the weights were loaded or trained, however that was done.
+    """
+    rng = host_generator()
+
+    def fill(tensor: Tensor) -> Array:
+        _set(tensor, values := _uniform(tensor, rng).astype(np.float32) / (1 if tensor.ndim > 1 else 4))
+        return values
+
+    return _marks(tensors, fill)
 
 
 def _convolve(conv: nn.Conv2d, x: Tensor) -> Tensor:
@@ -47,7 +71,11 @@ class Whiten:
         self.arguments, self.width = (channels,), 8 * channels
         self.conv = nn.Conv2d(channels, self.width, 2)
         self.conv.weight.is_param_(False)
+        self._marks = _placeholders(*self._weights())
         self.trains = True  # if not, the layer after it need not work out the gradient of its input
+
+    def _weights(self) -> list[Tensor | None]:
+        return [self.conv.weight, self.conv.bias]
 
     def initialize(self, rng: np.random.Generator, images: Array) -> None:
         step, size = rows_per_chunk(images, 1 << 16), self.width // 2
@@ -78,6 +106,10 @@ class Block:
         for norm in (self.norm1, self.norm2):
             assert norm.weight is not None
             norm.weight.is_param_(False)  # the next BatchNorm would undo most of a learnt scale
+        self._marks = _placeholders(*self._weights())
+
+    def _weights(self) -> list[Tensor | None]:
+        return [self.conv1.weight, self.conv2.weight]
 
     def initialize(self, rng: np.random.Generator, images: Array) -> None:
         """The first filters start as the identity, so that the untrained net already passes its input on."""
@@ -100,6 +132,10 @@ class Head:
     def __init__(self, width: int, classes: int) -> None:
         self.arguments = (width, classes)
         self.linear = nn.Linear(width, classes, bias=False)
+        self._marks = _placeholders(*self._weights())
+
+    def _weights(self) -> list[Tensor | None]:
+        return [self.linear.weight]
 
     def initialize(self, rng: np.random.Generator, images: Array) -> None:
         weight = _uniform(self.linear.weight, rng)
@@ -110,8 +146,12 @@ class Head:
         return self.linear(nn.max_pool2d(x, sides).flatten(1).float()) / width
 
 
-class Net:
+class Net(Trainable):
     """A `Whiten`, some `Block`s and a `Head`, one after the other. A saved run rebuilds it from its architecture."""
+
+    family, main_rate = "airbench", "muon_lr"
+    recipe_fields = ("muon_lr", "bias_lr", "head_lr", "whiten_share", "weight_decay")
+    sums_loss = takes_half = stateless = True
 
     def __init__(self, whiten: Whiten, blocks: Sequence[Block], head: Head) -> None:
         self.whiten, self.blocks, self.head = whiten, list(blocks), head
@@ -133,13 +173,52 @@ class Net:
     def smallest_side(self) -> int:
         return 2 ** len(self.blocks) + 1
 
+    @property
+    def needs_first_weights(self) -> bool:
+        """True until it has been initialised, loaded or trained."""
+        return not self.initialized and all(
+            _marks(layer._weights(), Tensor.numpy) == layer._marks for layer in self._layers()
+        )
+
+    def _layers(self) -> list[Whiten | Block | Head]:
+        return [self.whiten, *self.blocks, self.head]
+
+    def describe(self) -> str:
+        return "widths " + ", ".join(map(str, self.architecture["widths"]))
+
+    def misfit(self, shape: tuple[int, ...], classes: int) -> str | None:
+        built = self.architecture
+        if (built["channels"], built["classes"]) == (shape[0], classes) and min(shape[1:]) >= self.smallest_side:
+            return None
+        return (
+            f"The net is for {built['classes']} classes of {built['channels']}-channel images with sides of "
+            f"{self.smallest_side} or more"
+        )
+
     def initialize(self, seed: int, images: Array) -> None:
         """Sets the first weights, the same on every backend, from a seed and some normalised training images."""
         rng = np.random.default_rng(seed)
-        layers: list[Whiten | Block | Head] = [self.whiten, *self.blocks, self.head]
-        for layer in layers:
+        for layer in self._layers():
             layer.initialize(rng, images)
         self.initialized = True
+
+    def groups(self, recipe: Any) -> list[Group]:
+        """Muon for the filters, and Nesterov SGD for the biases, the head and last the whitening bias."""
+
+        def sgd(params: list[Tensor], rate: float, share: float = 1) -> Group:
+            decay = recipe.weight_decay * recipe.batch_size / rate  # so that the pull to zero is the same in each group
+            return Group(SGD(params, rate, momentum=0.85, nesterov=True, weight_decay=decay), rate, share)
+
+        body = [tensor for tensor in get_parameters(self.blocks) if tensor.is_param]
+        return [
+            Group(Muon([p for p in body if p.ndim == 4], recipe.muon_lr), recipe.muon_lr),
+            sgd([p for p in body if p.ndim != 4], recipe.bias_lr),
+            sgd(get_parameters(self.head), recipe.head_lr),
+            sgd([p for p in get_parameters(self.whiten) if p.is_param], recipe.bias_lr, recipe.whiten_share),
+        ]
+
+    def train_only(self, active: Sequence[bool]) -> None:
+        self.whiten.trains = active[-1]
 
     def __call__(self, x: Tensor) -> Tensor:
         return x.sequential([self.whiten, *self.blocks, self.head])

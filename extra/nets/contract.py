@@ -7,6 +7,7 @@ from tinygrad import Tensor
 from tinygrad.nn.optim import Optimizer
 
 from extra.data.dataset import Array
+from extra.data.images import Rule
 
 Model = Callable[[Tensor], Tensor]
 
@@ -31,12 +32,16 @@ class Trainable:
 
     family: ClassVar[str | None] = None  # its key in `extra.nets.families`, by which a saved run rebuilds it
     recipe_fields: ClassVar[tuple[str, ...]] = ()  # which of the recipe's rates and decays `groups` reads
+    main_rate: ClassVar[str] = "adam_lr"  # the one of them that the option `lr` sets
+    sums_loss: ClassVar[bool] = False  # whether the rates of `groups` are for a batch's summed loss, and not its mean
     takes_half: ClassVar[bool] = False  # whether it accepts half-precision images while its weights stay float32
     stateless: ClassVar[bool] = False  # whether its first call makes no Tensor that later calls need
 
     size: int | None = None  # the side of the pictures that it was made for
     mean: tuple[float, ...] | None = None  # of each channel, on the 0..1 scale; None takes the training images'
     std: tuple[float, ...] | None = None
+    rule: Rule | None = None  # how pictures are to be resized for it
+    origin: dict[str, Any] | None = None  # where its first weights came from, such as a name and a revision
 
     @property
     def architecture(self) -> dict[str, Any] | None:

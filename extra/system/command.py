@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from extra.errors import TinyfeedError, UsageError
 from extra.system.options import named_as_flags
+from extra.system.progress import printable
 from extra.system.world import World, world
 
 
@@ -30,7 +31,7 @@ def run_command(command: Callable[[], int | None], *, ranks: bool = False) -> No
     except BrokenPipeError:  # the reader has had enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except KeyboardInterrupt as stop:
-        job.fail(str(stop) or "Stopped.", status := 128 + getattr(stop, "signal", signal.SIGINT))
+        job.fail(printable(stop, keep="\n") or "Stopped.", status := 128 + getattr(stop, "signal", signal.SIGINT))
     except (TinyfeedError, OSError) as error:
-        job.fail(f"error: {error}", status := 2 if isinstance(error, UsageError) else 1)
+        job.fail(printable(f"error: {error}", keep="\n"), status := 2 if isinstance(error, UsageError) else 1)
     sys.exit(status)

@@ -14,6 +14,7 @@ from extra.data.dataset import Array
 from extra.errors import BackendError, TrainingError
 from extra.system import progress
 from extra.system.limits import affinity, usable_cores
+from extra.system.options import option
 
 T = TypeVar("T")
 
@@ -69,7 +70,8 @@ class Ranks(World):
             if (waited := time.monotonic() - started) > self._patience:
                 raise TrainingError(
                     f"Rank {self.rank} has waited {self._patience:g} s for the others, so one has died or hangs. "
-                    "Start the job again with --resume; if a rank is only slow, raise TINYFEED_MPI_TIMEOUT."
+                    f"Start the job again with {option('resume', True)}; "
+                    "if a rank is only slow, raise TINYFEED_MPI_TIMEOUT."
                 )
             time.sleep(0.001) if waited > 0.5 else os.sched_yield()
 

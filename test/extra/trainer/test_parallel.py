@@ -93,7 +93,7 @@ def test_a_rank_that_hangs_ends_the_job():
 
 
 def test_ranks_share_the_cores_and_an_error_is_said_once():
-    code = "from extra import limits, world; n = limits.usable_cores(); world.world(); "
+    code = "from extra.system import limits, world; n = limits.usable_cores(); world.world(); "
     run(*TWO, "-c", code + "assert limits.usable_cores() == max(1, n // 2)", env=ENV)
     said = run(*TWO, CLI, *SMALL, "--batch-size", 33, env=ENV, status=None).stderr
     assert said.count("cannot share a batch of 33") == 1 and "Traceback" not in said

@@ -1,0 +1,47 @@
+"""Random numbers for a run, kept apart from the stream that the user's program draws from."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from tinygrad import Tensor, dtypes
+
+_STATE = ("_seed", "_device_seeds", "_device_rng_counters")  # the attributes of Tensor that `manual_seed` sets
+_host_stream: list[Any] = [None, None]  # the stream that `host_generator` last saw, and its count of calls since
+
+
+class RandomStream:
+    """A stream of its own for `Tensor.rand` and its kin. `counters` is all that changes as it is drawn from.
+
+    Each of `devices` has its state from the start, so that it can be saved and restored before the first draw.
+    """
+
+    def __init__(self, seed: int, devices: Sequence[str] = ()) -> None:
+        keys = {device: Tensor([number, seed], device, dtypes.uint32) for number, device in enumerate(devices)}
+        self.counters = {device: Tensor([0, 0], device, dtypes.uint32) for device in devices}
+        self.tensors = [*keys.values(), *self.counters.values()]
+        self._state = seed, keys, dict(self.counters)
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        """tinygrad draws from this stream inside the block, and afterwards goes on where it was."""
+        before = [getattr(Tensor, name) for name in _STATE]
+        _install(self._state)
+        try:
+            yield
+        finally:
+            _install(before)
+
+
+def _install(state: Sequence[Any]) -> None:
+    for name, value in zip(_STATE, state, strict=True):
+        setattr(Tensor, name, value)
+
+
+def host_generator() -> np.random.Generator:
+    """A new numpy generator at each call. `Tensor.manual_seed` starts their sequence again."""
+    if _host_stream[0] is not Tensor._device_seeds:
+        _host_stream[:] = Tensor._device_seeds, itertools.count()
+    return np.random.default_rng([Tensor._seed % 2**32, next(_host_stream[1])])
