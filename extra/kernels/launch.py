@@ -28,6 +28,7 @@ def supported(*tensors: Tensor | None) -> bool:
         and device.split(":")[0] == "CPU"
         and all(t.device == device and t.dtype == dtypes.float32 for t in given)
         and all(isinstance(size, int) and size > 0 for t in given for size in t.shape)
+        and program.available()
     )
 
 

@@ -6,17 +6,29 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
-from tinygrad import Device, Tensor, UOp, getenv
-from tinygrad.device import TinyELF
-from tinygrad.engine.jit import GraphRunner
-from tinygrad.renderer.cstyle import ClangRenderer
-from tinygrad.runtime.support.compiler_cpu import ClangCompiler
-from tinygrad.uop.ops import KernelInfo, Ops, ProgramInfo
+from tinygrad import Device, Tensor, UOp, dtypes, getenv
 
-from extra.runtime import backend  # noqa: F401  (finds the compiler)
+from extra.runtime import backend, parts  # noqa: F401  (`backend` finds the compiler)
 
+Ops, KernelInfo, ProgramInfo = (parts.find(f"uop.ops.{name}") for name in ("Ops", "KernelInfo", "ProgramInfo"))
+TinyELF, GraphRunner = parts.find("device.TinyELF"), parts.find("engine.jit.GraphRunner")
+ClangCompiler = parts.find("runtime.support.compiler_cpu.ClangCompiler")
 Gradient = Callable[..., Sequence[Tensor | None]]
 SPREAD_PLACES = 16  # PLACES of spread.c
+
+
+@functools.cache
+@parts.or_else(lambda: False)
+def available() -> bool:
+    """Whether this tinygrad can run our kernels. If not, it gives the one warning, and stock operations must run."""
+    ProgramInfo(name="", local_size=(1, 1, 1), globals=(), outs=(), ins=(), target=None)
+    TinyELF(b"", "", None, ())
+    KernelInfo(name="")
+    return parts.has(
+        *(f"uop.ops.Ops.{name}" for name in ("PROGRAM", "LINEAR", "SOURCE", "BINARY")),
+        *("uop.ops.ProgramInfo.name", "Tensor.custom_kernel", "Tensor.from_blob", "device.Compiled.runtime"),
+        "runtime.support.compiler_cpu.ClangCompiler",
+    )
 
 
 @functools.cache
@@ -30,11 +42,12 @@ def load_function(name: str, source: str) -> Callable[..., None]:
     return lambda *arguments: program.fxn(*arguments)  # the closure keeps the code mapped
 
 
-class _Replay(GraphRunner):
+class _Replay(GraphRunner or object):  # type: ignore[misc]
     """Runs a JIT's CPU kernels from a list made once. tinygrad would look up their buffers anew, 80 us for each."""
 
     pool = ctypes.c_void_p()
     spread: Callable[..., None]
+    start_pool: Callable[[], None]
 
     def __init__(self, linear: UOp, input_uops: tuple[UOp, ...] = ()) -> None:
         super().__init__(linear, input_uops)
@@ -46,7 +59,7 @@ class _Replay(GraphRunner):
             arguments = [addresses[position] for position in program.arg.globals]
             self._launches.append(self._launch(cast(Any, runtime).fxn, arguments, program.arg))
 
-    def _launch(self, kernel: Any, arguments: list[ctypes.c_uint64], info: ProgramInfo) -> tuple[Any, Sequence[Any]]:
+    def _launch(self, kernel: Any, arguments: list[ctypes.c_uint64], info: Any) -> tuple[Any, Sequence[Any]]:
         """A function and its arguments. A kernel that comes in parts goes to the pool."""
         if not info.vars:
             return kernel, arguments
@@ -56,6 +69,7 @@ class _Replay(GraphRunner):
 
     def __call__(self, input_uops: tuple[UOp, ...], var_vals: dict[str, int], wait: bool = False) -> float | None:
         started = time.perf_counter()
+        _Replay.start_pool()
         for slot, address in self._inputs.items():
             address.value = cast(Any, input_uops[slot].buffer).ensure_allocated()._buf.va_addr
         for function, arguments in self._launches:
@@ -74,9 +88,14 @@ class _Replay(GraphRunner):
         )
 
 
-def replay_quickly(pool: int, spread: Callable[..., None]) -> None:
-    device, _Replay.pool, _Replay.spread = Device["CPU"], ctypes.c_void_p(pool), spread
-    if device.graph is None and isinstance(device.renderer, ClangRenderer) and not getenv("HCQ2"):
+@parts.or_else(parts.nothing)
+def replay_quickly(pool: int, spread: Callable[..., None], start_pool: Callable[[], None]) -> None:
+    """Has the CPU's JITs replayed by `_Replay`. Without it they are right too, and pay more for each kernel."""
+    device = Device["CPU"]
+    probe = parts.find("device.Buffer")("CPU", 1, dtypes.uint8).ensure_allocated()
+    _ = probe._buf.va_addr, GraphRunner.supports_uop, ProgramInfo.vars, ProgramInfo.global_size, Ops.PARAM
+    _Replay.pool, _Replay.spread, _Replay.start_pool = ctypes.c_void_p(pool), spread, start_pool
+    if device.graph is None and type(device.renderer).__name__ == "ClangRenderer" and not getenv("HCQ2"):
         device.graph = _Replay
 
 
@@ -84,7 +103,7 @@ def _program(name: str, source: str, written: int, *buffers: UOp) -> UOp:
     slots = tuple(range(len(buffers)))
     target = Device["CPU"].renderer.target
     info = ProgramInfo(
-        name, local_size=(1, 1, 1), globals=slots, outs=slots[:written], ins=slots[written:], target=target
+        name=name, local_size=(1, 1, 1), globals=slots, outs=slots[:written], ins=slots[written:], target=target
     )
     sink = UOp.sink(*buffers, arg=KernelInfo(name=name))
     code = UOp(Ops.SOURCE, arg=source), UOp(Ops.BINARY, arg=_binary(source))

@@ -10,6 +10,7 @@ from tinygrad import Device
 from extra.data.collate import empty
 from extra.data.dataset import Array
 from extra.kernels.sources import load_function
+from extra.runtime import program
 
 _kernel = functools.cache(lambda: load_function("take_scaled"))
 
@@ -17,7 +18,7 @@ _kernel = functools.cache(lambda: load_function("take_scaled"))
 def scaled_taker(x: Array, offset: Array, divisor: Array) -> Callable[[Array], Array]:
     """A function, for any thread, from valid row numbers to float32 `(x[rows] - offset) / divisor`."""
     offset, divisor = (np.broadcast_to(values, x.shape[1:]).astype(np.float32, "C") for values in (offset, divisor))
-    if Device.DEFAULT != "CPU" or x.dtype != np.uint8 or not x.flags.c_contiguous:  # elsewhere there may be no compiler
+    if Device.DEFAULT != "CPU" or x.dtype != np.uint8 or not x.flags.c_contiguous or not program.available():
         return lambda rows: (x[rows].astype(np.float32) - offset) / divisor
     kernel = _kernel()
 

@@ -8,7 +8,7 @@ typedef struct {
   long (*read)(int, void *, unsigned long);
   long (*write)(int, const void *, unsigned long);
   int (*yield)(void);
-  // The job in hand. It cannot change while one of its tasks is unfinished.
+  // The job in hand. It cannot change while one of its tasks is unfinished. `drawn` is null while there is none.
   task_fn run;
   const void *job;
   long tasks, unclaimed, unfinished, sleepers, *drawn;
@@ -31,7 +31,8 @@ static inline long draw(long *drawn, long hands, long tasks, long own) {
   return tasks;
 }
 
-// Runs tasks until none is left. Returns whether it ran any. A claim comes before each draw, and keeps the job alive.
+// Runs tasks until none is left. Returns whether it ran any. A thread first takes one off `unclaimed`, and only then
+// draws a task: the job cannot end, and so cannot be replaced, until that task is finished.
 static inline int work(pool *p, long thread) {
   int worked = 0;
   for (long left; (left = ATOMIC(load_n, &p->unclaimed)) > 0;) {
@@ -44,13 +45,18 @@ static inline int work(pool *p, long thread) {
 }
 
 static __attribute__((noinline, unused)) void parallel(pool *p, task_fn run, const void *job, long tasks) {
-  if (tasks == 1) return run(job, 0);
-  long drawn[p->threads];
+  long drawn[p->threads], *idle = 0;
+  // While another caller has the pool, the tasks run here, one after the other.
+  if (tasks == 1 || !ATOMIC(compare_exchange_n, &p->drawn, &idle, drawn, 0, __ATOMIC_SEQ_CST)) {
+    for (long task = 0; task < tasks; task++) run(job, task);
+    return;
+  }
   deal(drawn, p->threads);
-  p->run = run, p->job = job, p->drawn = drawn, p->tasks = p->unfinished = tasks;
+  p->run = run, p->job = job, p->tasks = p->unfinished = tasks;
   ATOMIC(store_n, &p->unclaimed, tasks);
   char token = 0;
   for (long asleep = ATOMIC(exchange_n, &p->sleepers, 0); asleep > 0; asleep--) p->write(p->write_end, &token, 1);
   work(p, 0);
   while (ATOMIC(load_n, &p->unfinished)) p->yield();
+  ATOMIC(store_n, &p->drawn, 0);
 }
