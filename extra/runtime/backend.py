@@ -4,6 +4,7 @@ Importing this module is enough, before or after tinygrad. No device is opened u
 """
 
 import contextlib
+import functools
 import os
 import platform
 import re
@@ -12,7 +13,7 @@ from pathlib import Path
 from tinygrad import Device
 
 from extra.errors import BackendError, UsageError
-from extra.runtime import compiler, internals
+from extra.runtime import compiler, forks, internals, turns
 
 # Best first. CUDA goes through NVIDIA's own library, so it depends less on the driver's version than NV does.
 GPUS = ("METAL", "CUDA", "NV", "AMD", "CL")
@@ -27,7 +28,7 @@ def _why_absent(backend: str) -> str | None:
     """Opens the backend. Returns None if that works, else the reason in one line."""
     try:
         if backend == "CL":
-            internals.prefer_opencl_gpus()
+            _has_opencl_gpu()
         _ = Device[backend].renderer
     except BackendError:
         raise
@@ -51,7 +52,7 @@ def _require(backend: str, asked_by: str) -> str:
 def _has_opencl_gpu() -> bool:
     try:
         return internals.prefer_opencl_gpus()
-    except AttributeError:  # how tinygrad reports that there is no OpenCL library
+    except (AttributeError, ImportError):  # the first is how tinygrad reports that there is no OpenCL library
         return False
 
 
@@ -83,12 +84,18 @@ def _choose() -> str:
     return "CPU"
 
 
+@functools.cache
 def _prepare(backend: str) -> None:
-    if backend not in ("DISK", "NPY", "PYTHON") and compiler.prepare() is None and backend == "CPU":
-        raise BackendError(
-            "The CPU backend needs clang, and neither CC, clang on the PATH nor the ziglang package gave one that "
-            "works.\nRun `pip install ziglang`, or on macOS `xcode-select --install`."
-        )
+    if backend in ("DISK", "NPY", "PYTHON"):
+        return
+    with turns.turn():
+        if compiler.prepare() is None and backend == "CPU":
+            raise BackendError(
+                "The CPU backend needs clang, and neither CC, clang on the PATH nor the ziglang package gave one that "
+                "works.\nRun `pip install ziglang`, or on macOS `xcode-select --install`."
+            )
+        if backend == "CPU":
+            forks.keep_buffers_private()
 
 
 def default_device() -> str:

@@ -6,15 +6,15 @@ import hashlib
 import importlib.util
 import os
 import platform
-import re
 import shlex
 import shutil
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from extra.runtime import internals
+from extra.runtime import compile_cache, compiling
 from extra.system.files import can_write, local_folder, replacing
+from extra.system.progress import note
 
 
 def _digest(text: bytes) -> str:
@@ -55,17 +55,15 @@ def _candidates(folder: Path) -> Iterator[str]:
 @functools.cache
 def prepare() -> str | None:
     """Sets tinygrad's compiler and compile cache, once. Returns the compiler, or None if none works."""
-    usual = Path(internals.compile_cache()).absolute()
+    usual = Path(compile_cache.path()).absolute()
     folder = usual.parent if can_write(usual.parent) else local_folder()
     compiler = next((found for found in _candidates(folder) if _run(found, "-c").startswith(b"\x7fELF")), None)
     identity = platform.machine().encode()
     if compiler:
-        internals.set_compiler(compiler)
         # The predefined macros name the compiler's version and each CPU feature that it will use here.
         identity += os.fsencode(os.path.realpath(compiler)) + _run(compiler, "-E", "-dM")
-    stem = re.sub(r"-[0-9a-f]{16}$", "", usual.stem)  # a parent process, perhaps on another machine, passed its own
-    cache = folder / f"{stem}-{_digest(identity)}.db"
+    cache = folder / f"{usual.stem}-{_digest(identity)}.db"
     if cache.exists() and not os.access(cache, os.W_OK):
         cache = local_folder() / cache.name
-    internals.set_compile_cache(str(cache))
+    compiling.use(compiler, str(cache), note)
     return compiler

@@ -1,4 +1,4 @@
-"""What we need of tinygrad's private parts, except the custom kernels, which are in `kernels/program.py`.
+"""What we need of tinygrad's private parts for devices and buffers, each with its fallback on public operations.
 
 test/extra/runtime/test_internals.py fails when one of these parts changes.
 """
@@ -8,6 +8,7 @@ import ctypes
 import functools
 import hashlib
 import itertools
+import math
 import mmap
 import os
 from collections.abc import Callable, Iterator
@@ -17,68 +18,60 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 from tinygrad import Context, Device, Tensor, TinyJit, UOp, dtypes, helpers
-from tinygrad.dtype import DType, _from_np_dtype
-from tinygrad.engine import realize
-from tinygrad.uop.ops import Ops, shape_to_shape_arg
+
+from extra.runtime import forks, parts
+from extra.runtime.turns import turn
 
 T = TypeVar("T")
 ALIGNMENT = 64  # bytes; tinygrad's CPU kernels take a buffer's alignment for granted
-_VIEWS: dict[Ops, Callable[[NDArray[Any], Any], Any]] = {
-    Ops.RESHAPE: lambda array, node: array.reshape(node.shape),
-    Ops.PERMUTE: lambda array, node: array.transpose(node.marg),
-    Ops.EXPAND: lambda array, node: np.broadcast_to(array, node.shape),
-    Ops.SHRINK: lambda array, node: array[tuple(slice(start, start + size) for start, size in node.marg)],
-    Ops.FLIP: lambda array, node: np.flip(array, tuple(np.flatnonzero(node.marg))),
-    Ops.BITCAST: lambda array, node: array.view(node.dtype.fmt),
+_VIEWS: dict[str, Callable[[NDArray[Any], Any], Any]] = {
+    "RESHAPE": lambda array, node: array.reshape(node.shape),
+    "PERMUTE": lambda array, node: array.transpose(node.marg),
+    "EXPAND": lambda array, node: np.broadcast_to(array, node.shape),
+    "SHRINK": lambda array, node: array[
+        tuple(slice(start, start + size) for (start, _), size in zip(node.marg, node.shape, strict=True))
+    ],
+    "FLIP": lambda array, node: np.flip(array, tuple(np.flatnonzero(node.marg))),
+    "BITCAST": lambda array, node: array.view(node.dtype.fmt),
 }
 _disk_names = itertools.count()
+_Ops, _from_np_dtype = parts.find("uop.ops.Ops"), parts.find("dtype._from_np_dtype")
 
 
+@parts.or_else(parts.nothing)
 def choose_device_with(choose: Callable[[], str], *, again: bool) -> None:
     """Has `choose` name the default device when one is first needed, unless `DEV` does.
 
     `again` forgets a choice that tinygrad has made already.
     """
+    kind: Any = type(Device)
+    old = isinstance(kind.DEFAULT, functools.cached_property)  # tinygrad 0.12 reads DEV in that property
+    name = "DEFAULT" if old else kind._select_device.attrname
 
     def select(_: object) -> str:
-        name = choose()
-        if again or not os.environ.get("DEV"):
-            os.environ["DEV"] = name  # for tinygrad's compile workers, which are new interpreters
-        return name
+        chosen = (old and os.environ.get("DEV", "").upper()) or choose()
+        os.environ.setdefault("DEV", chosen)  # as tinygrad does, for its compile workers, which are new interpreters
+        return chosen
 
     selector = functools.cached_property(select)
-    selector.__set_name__(type(Device), "_select_device")
-    type(Device)._select_device = selector  # type: ignore[method-assign, assignment]
-    if again:
-        vars(Device).pop("_select_device", None)
+    selector.__set_name__(kind, name)
+    setattr(kind, name, selector)
+    if again and vars(Device).pop(name, None) and not old:
+        os.environ.pop("DEV", None)  # where tinygrad had written that choice
 
 
 def before_opening(prepare: Callable[[str], None]) -> None:
-    """Calls `prepare` with a backend's name before any of its devices opens, and now for those that are open."""
-    find_class = Device.get_class
+    """Calls `prepare` with a backend's name before each use of one of its devices, and now for those that are open."""
+    kind: Any = type(Device)
+    usual = kind.__getitem__
 
-    def get_class(device: str) -> Any:
-        prepare(device.split(":")[0])
-        return find_class(device)
+    def get_device(self: Any, device: str) -> Any:
+        prepare(self.canonicalize(device).partition(":")[0])
+        return usual(self, device)
 
-    Device.get_class = get_class  # type: ignore[assignment]
-    for device in list(Device._opened_devices):
-        prepare(device.split(":")[0])
-
-
-def compile_cache() -> str:
-    return helpers.CACHEDB
-
-
-def set_compile_cache(path: str) -> None:
-    os.environ["CACHEDB"] = helpers.CACHEDB = path
-    helpers._db_connection = None
-    helpers._db_tables.clear()
-
-
-def set_compiler(path: str) -> None:
-    os.environ["CC"] = path
-    helpers.getenv.cache_clear()  # type: ignore[attr-defined]
+    for device in list(forks.opened_devices()):
+        prepare(device.partition(":")[0])
+    kind.__getitem__ = get_device
 
 
 def prefer_opencl_gpus() -> bool:
@@ -103,10 +96,19 @@ def prefer_opencl_gpus() -> bool:
 def hardware_name(device: str) -> str | None:
     """The device's own name, on the backends that keep one."""
     opened = Device[device]
-    return getattr(opened, "device_name", None) or (opened.arch if device.split(":")[0] != "CPU" else None)
+    return getattr(opened, "device_name", None) or (
+        getattr(opened, "arch", None) if device.split(":")[0] != "CPU" else None
+    )
 
 
-def private_disk_tensor(descriptor: int, shape: tuple[int, ...], dtype: DType) -> Tensor:
+def _read_whole(descriptor: int, shape: tuple[int, ...], dtype: Any) -> Tensor:
+    with mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ) as memory:
+        return Tensor(np.frombuffer(memory[:], dtype.fmt, math.prod(shape)).reshape(shape).copy()).realize()
+
+
+@turn()
+@parts.or_else(_read_whole)
+def private_disk_tensor(descriptor: int, shape: tuple[int, ...], dtype: Any) -> Tensor:
     """A disk Tensor over a copy-on-write map of an open file, which may be read-only or have no name.
 
     tinygrad's own disk Tensors write through to the file, and all those of one path share a device. Here each has a
@@ -117,24 +119,29 @@ def private_disk_tensor(descriptor: int, shape: tuple[int, ...], dtype: DType) -
     device.mem = mmap.mmap(descriptor, 0, access=mmap.ACCESS_COPY)
     device.size = len(device.mem)
     tensor = Tensor.empty(*shape, dtype=dtype, device=name)
-    tensor.uop.buffer.ensure_allocated()  # type: ignore[union-attr]
+    try:
+        tensor.uop.buffer.ensure_allocated()  # type: ignore[union-attr]
+    except NotADirectoryError:
+        raise AttributeError("its disk device has no `mem`") from None
     return tensor
 
 
 def _as_numpy(node: UOp) -> NDArray[Any] | None:
-    if node.op is Ops.BUFFER:
+    if node.op.name == "BUFFER":
         buffer: Any = node.buffer
         memory: Any = (ctypes.c_char * buffer.nbytes).from_buffer(
             buffer.ensure_allocated().as_memoryview(force_zero_copy=True)
         )
         memory.owner = node  # so that the memory lasts as long as any view of it
         return np.frombuffer(memory, np.dtype(node.dtype.fmt))
-    if node.op not in _VIEWS or (inner := _as_numpy(node.src[0])) is None:
+    if node.op.name not in _VIEWS or (inner := _as_numpy(node.src[0])) is None:
         return None
-    view: NDArray[Any] = _VIEWS[node.op](inner, node)
+    view: NDArray[Any] = _VIEWS[node.op.name](inner, node)
     return view
 
 
+@turn()
+@parts.or_else(parts.nothing)
 def host_view(tensor: Tensor) -> NDArray[Any] | None:
     """A view of a disk or CPU Tensor's memory; None where there can be none."""
     if not isinstance(tensor.device, str) or tensor.device.split(":")[0] not in ("DISK", "CPU") or not tensor.dtype.fmt:
@@ -144,9 +151,12 @@ def host_view(tensor: Tensor) -> NDArray[Any] | None:
     return _as_numpy(tensor.uop)
 
 
-_shape_node = functools.lru_cache(64)(shape_to_shape_arg)  # making it anew would be a third of a batch's cost
+# Making a shape's node anew would be a third of a batch's cost.
+_shape_node = functools.lru_cache(64)(parts.find("uop.ops.shape_to_shape_arg"))
 
 
+@turn()
+@parts.or_else(lambda array: Tensor(array).realize())
 def adopt(array: NDArray[Any]) -> Tensor:
     """A realized Tensor on the default device. On the CPU it takes over the array's memory, with no copy."""
     kind = _from_np_dtype(array.dtype)
@@ -154,8 +164,8 @@ def adopt(array: NDArray[Any]) -> Tensor:
         return Tensor(array).realize()
     node = UOp.new_buffer("CPU", array.size, kind)
     buffer: Any = node.buffer
-    buffer.allocate(external_ptr=array.ctypes.data)._buf.meta = array  # which keeps the array alive
-    return Tensor(node if array.ndim == 1 else UOp(Ops.RESHAPE, src=(node, _shape_node(array.shape))))
+    buffer.allocate(external_ptr=array.ctypes.data).array = array  # which keeps the array alive
+    return Tensor(node if array.ndim == 1 else UOp(_Ops.RESHAPE, kind, src=(node, _shape_node(array.shape))))
 
 
 def random_state() -> dict[str, Tensor]:
@@ -171,10 +181,12 @@ def start_random_state(seed: int, device: str) -> None:
     Tensor._device_rng_counters[device] = Tensor([0, 0], device=device, dtype=dtypes.uint32)
 
 
+@parts.or_else(lambda _: False)
 def has_half(device: str) -> bool:
     return dtypes.half in Device[device].renderer.supported_dtypes()
 
 
+@parts.or_else(parts.nothing)
 def release_cached_buffers(device: str) -> None:
     """tinygrad keeps a freed buffer for the next one of the very same size."""
     allocator: Any = Device[device].allocator
@@ -222,6 +234,10 @@ _programs = _Programs()
 @contextlib.contextmanager
 def keeping_kernels() -> Iterator[None]:
     """tinygrad caches machine code by its source, and spends half of a warm start on writing that source again."""
+    if not parts.has("engine.realize.to_program_cache", "helpers.CCACHE", "helpers.BEAM", "helpers.diskcache_get"):
+        yield
+        return
+    realize = parts.find("engine.realize")
     usual = realize.to_program_cache
     realize.to_program_cache = _programs if helpers.CCACHE and not helpers.BEAM else usual
     try:
@@ -230,6 +246,6 @@ def keeping_kernels() -> Iterator[None]:
         realize.to_program_cache = usual
 
 
-def largest_buffer(size: int) -> Context:
+def largest_buffer(size: int) -> contextlib.AbstractContextManager[None]:
     """Inside this, a buffer of more than `size` elements is refused. The JIT's working memory is one, of bytes."""
-    return Context(MAX_BUFFER_SIZE=size)
+    return Context(MAX_BUFFER_SIZE=size) if parts.has("helpers.MAX_BUFFER_SIZE") else contextlib.nullcontext()

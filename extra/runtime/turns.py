@@ -5,13 +5,16 @@ turn changes and restores are always restored in the right order. A fork takes a
 from a half-finished computation.
 """
 
+import concurrent.futures.thread  # noqa: F401  (see the last line)
 import contextlib
 import os
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from extra.runtime import forks
+import filelock  # noqa: F401
+
+from extra.runtime import compile_cache, forks  # noqa: F401
 
 
 @dataclass(eq=False)
@@ -97,4 +100,6 @@ def _in_child() -> None:
     _begun[:] = [begun for begun in _begun if begun.thread == _forking.turn.thread and begun is not _forking.turn]
 
 
+# The handler that was registered last runs first. So a fork waits for the turn before it takes the locks of the modules
+# imported above, which the thread that has the turn may still need.
 os.register_at_fork(before=_before_fork, after_in_parent=lambda: _end(_forking.turn), after_in_child=_in_child)

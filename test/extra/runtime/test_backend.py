@@ -89,7 +89,7 @@ def test_the_compile_cache_goes_by_cpu_features_and_compiler(tmp_path):
     def cache(flags):
         (wrapper := tmp_path / "cc").write_text(f'#!/bin/sh\nexec "{backend.compiler.prepare()}" "$@" {flags}\n')
         wrapper.chmod(0o755)
-        code = "from extra import compiler, internals; compiler.prepare(); print(internals.compile_cache())"
+        code = "from extra.runtime import compile_cache, compiler; compiler.prepare(); print(compile_cache.path())"
         return python(code, env={"CC": wrapper, "CACHEDB": tmp_path / "cache.db"}).stdout
 
     older = "-march=core2" if platform.machine() == "x86_64" else "-mcpu=cortex-a53"

@@ -1,0 +1,73 @@
+"""Hands tinygrad our compiler and compile cache, here and in its compile workers, with no change to the environment.
+
+A signal to the whole process group, as Slurm and Ctrl-C send it, is this process's to act on. So the workers ignore it,
+and a compiler that it ends is run again.
+"""
+
+import functools
+import multiprocessing.process
+import os
+import signal
+import subprocess
+from collections.abc import Callable
+from typing import Any
+
+from extra.runtime import compile_cache, parts
+
+_STOPS = signal.SIGINT, signal.SIGTERM
+
+
+def _persistent(compile_source: Callable[[Any, str], bytes]) -> Callable[[Any, str], bytes]:
+    @functools.wraps(compile_source)
+    def compile_again(self: Any, source: str) -> bytes:
+        try:
+            return compile_source(self, source)
+        except subprocess.CalledProcessError as error:
+            if -error.returncode not in _STOPS:
+                raise
+        return compile_source(self, source)
+
+    return compile_again
+
+
+@parts.or_else(lambda compiler: os.environ.setdefault("CC", compiler))
+def _use_compiler(compiler: str) -> None:
+    module = parts.find("runtime.support.compiler_cpu")
+    usual = module.getenv
+    module.getenv = lambda name, *default: compiler if name == "CC" else usual(name, *default)
+    if clang := getattr(module, "ClangCompiler", None):
+        clang.compile = _persistent(clang.compile)
+
+
+def _start_worker(compiler: str | None, cache: str) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a worker that dies leaves its pool's queue locked for ever
+    parts.find("engine.worker._init_worker")()
+    compile_cache.use(cache, parts.nothing)
+    if compiler:
+        _use_compiler(compiler)
+
+
+def _disown_workers(module: Any) -> None:
+    """A forked child starts workers of its own if it needs any, and must not end its parent's when it exits."""
+    module.inherited_pool, module.worker_pool = module.worker_pool, None  # a pool that is collected gives a warning
+    children = multiprocessing.process._children  # type: ignore[attr-defined]
+    children -= {child for child in children if isinstance(child, module._WorkerProcess)}
+
+
+@parts.or_else(lambda *_: setattr(parts.find("helpers.PARALLEL"), "value", 0))
+def _use_in_workers(compiler: str | None, cache: str) -> None:
+    if not (module := parts.find("engine.worker")):  # before 0.14, tinygrad compiles in this process
+        return
+    process, _, _ = module._WorkerProcess, module._init_worker, module.worker_pool
+    module.terminate_worker_pool()
+    module._init_worker = functools.partial(_start_worker, compiler, cache)
+    process.terminate = process.kill
+    os.register_at_fork(after_in_child=lambda: _disown_workers(module))
+
+
+def use(compiler: str | None, cache: str, note: Callable[[str], None]) -> None:
+    """To be called once. Without a `compiler`, tinygrad keeps its own."""
+    compile_cache.use(cache, note)
+    if compiler:
+        _use_compiler(compiler)
+    _use_in_workers(compiler, cache)
