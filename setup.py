@@ -1,7 +1,7 @@
 """Our top-level names are taken: `datasets` by Hugging Face, and `extra` by tinygrad's checkout.
 
 So the wheel puts all three folders under `tinyfeed/`, where they overwrite nothing, and `tinyfeed.pth` adds that
-folder to the end of `sys.path`, where it hides nothing.
+folder to the end of `sys.path`, where it hides nothing. `tinyfeed.py` becomes that package's `__init__.py`.
 """
 
 import runpy
@@ -20,6 +20,7 @@ class BuildWithPath(build_py):
         super().run()
         if not self.editable_mode:
             Path(self.build_lib, "tinyfeed.pth").write_text("tinyfeed\n")
+            self.copy_file("tinyfeed.py", str(Path(self.build_lib, "tinyfeed/__init__.py")))
 
 
 class EditableByPath(editable_wheel):
@@ -46,7 +47,7 @@ setup(
     package_dir={f"tinyfeed.{folder}": folder for folder in FOLDERS},
     package_data={"": ["*.c", "*.h", "*.npz", "LICENSE", "py.typed"]},
     install_requires=[
-        "tinygrad>=0.14,<0.15",
+        "tinygrad>=0.12,<0.15",
         "numpy>=2",
         "tqdm",
         "Pillow>=10.1",

@@ -1,5 +1,60 @@
-"""Makes `tinyfeed.datasets` importable from a clone and from an editable install, as it is from the wheel."""
+"""Datasets, a loader and fast training for tinygrad.
 
-import os
+    from tinyfeed import load, fit
 
-__path__ = [os.path.dirname(os.path.abspath(__file__))]
+    run = fit(load("sample"), epochs=2)
+
+Every public name of `datasets` and of `extra`'s public modules is here, and its module is imported when the name is
+first used. `tinyfeed.datasets` is always ours, also where Hugging Face's package has the name `datasets`.
+"""
+
+import ast
+import functools
+import importlib
+import importlib.util
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+# In the wheel this file is tinyfeed/__init__.py. In a clone, this line makes it a package all the same.
+__path__ = [str(_ROOT := Path(__file__).resolve().parent)]
+
+_EXTRA = "nn", "errors", "trainer", "nets", "augment", "optim", "utils"
+_MODULES = "datasets", *(f"extra.{name}" for name in _EXTRA)
+
+
+@functools.cache
+def _public_names(module: str) -> list[str]:
+    """The module's `__all__`, read from its source so that one name does not cost the import of them all."""
+    path = _ROOT.joinpath(*module.split("."))
+    source = (path / "__init__.py" if path.is_dir() else path.with_suffix(".py")).read_bytes()
+    assigned = {ast.unparse(n.targets[0]): n.value for n in ast.parse(source).body if isinstance(n, ast.Assign)}
+    return list(ast.literal_eval(assigned["__all__"]))
+
+
+def _import(module: str) -> ModuleType:
+    """Our `datasets` is imported under that name where it has it, so that both spellings give the same objects."""
+    if module.partition(".")[0] == "datasets":
+        spec = importlib.util.find_spec("datasets")
+        if not (spec and spec.origin and Path(spec.origin).resolve().parent == _ROOT / "datasets"):
+            module = f"tinyfeed.{module}"
+    return importlib.import_module(module)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__all__":
+        return sorted({name for module in _MODULES for name in _public_names(module)})
+    if name == "__version__":
+        return _import("extra.system.version").VERSION
+    if name == "datasets":
+        return _import(name)
+    if name in _EXTRA:
+        return _import(f"extra.{name}")
+    for module in _MODULES:
+        if name in _public_names(module):
+            return getattr(_import(module), name)
+    raise AttributeError(f"module 'tinyfeed' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__getattr__("__all__"), *_EXTRA, "datasets", "__version__"]

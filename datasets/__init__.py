@@ -5,6 +5,7 @@ from extra.data.loader import batches
 from extra.data.rows import random_split, subset
 from extra.errors import DatasetError
 from extra.runtime import backend as _backend  # noqa: F401  (makes GPU=1 and its kin work)
+from extra.system.version import VERSION as _VERSION
 
 from .fetchers import (
     cifar_mean,
@@ -39,3 +40,20 @@ __all__ = [
     "read_tensor_from_file",
     "subset",
 ]
+
+# Libraries such as transformers take any package of this name for Hugging Face's. They then read its version, and ask
+# whether their data is a `Dataset` or an `IterableDataset`, which it never is.
+__version__ = f"{_VERSION}+tinyfeed"
+
+
+class IterableDataset:
+    """Has no instances. It is here for the libraries that take this package for Hugging Face's."""
+
+
+def __getattr__(name: str) -> object:
+    if name in ("load_dataset", "load_from_disk", "concatenate_datasets", "DatasetDict", "Features"):
+        raise ImportError(
+            f"This `datasets` is tinyfeed's, and {name} belongs to Hugging Face's, which is not installed or is hidden "
+            "by a clone of tinyfeed on the path. Run `pip install datasets`; ours is then `tinyfeed.datasets`."
+        )
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -88,7 +88,7 @@ def _choose() -> str:
 def _prepare(backend: str) -> None:
     if backend in ("DISK", "NPY", "PYTHON"):
         return
-    with turns.turn():
+    with turns.turn(on_device=False):
         if compiler.prepare() is None and backend == "CPU":
             raise BackendError(
                 "The CPU backend needs clang, and neither CC, clang on the PATH nor the ziglang package gave one that "

@@ -51,7 +51,10 @@ def _forgiving(access: Callable[..., Any], tell: Callable[[str], None]) -> Calla
             except (sqlite3.Error, OSError) as error:
                 _close()
                 tell(str(error))
-                return value[0] if value else None
+            except Exception:  # unpickling a damaged entry may raise anything, and the next write replaces it
+                if value:
+                    raise
+        return value[0] if value else None
 
     return attempt
 

@@ -12,6 +12,7 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
+from extra.errors import BackendError
 from extra.runtime import compile_cache, compiling
 from extra.system.files import can_write, local_folder, replacing
 from extra.system.progress import note
@@ -36,11 +37,10 @@ def _zig_as_clang(zig: Path, folder: Path) -> str:
     """tinygrad runs `CC` as one executable, and zig's clang is a subcommand, so a script stands between them."""
     text = f'#!/bin/sh\nexec {shlex.quote(str(zig))} clang "$@"\n'.encode()
     script = folder / f"zig-clang-{_digest(text)}"
-    with contextlib.suppress(OSError):
-        if not script.exists():
-            with replacing(script) as file:
-                file.write(text)
-                os.fchmod(file.fileno(), 0o755)
+    if not script.exists():
+        with replacing(script) as file:
+            file.write(text)
+            os.fchmod(file.fileno(), 0o755)
     return str(script)
 
 
@@ -48,15 +48,24 @@ def _candidates(folder: Path) -> Iterator[str]:
     yield from filter(None, (shutil.which(name) for name in (os.environ.get("CC", ""), "clang")))
     if (package := importlib.util.find_spec("ziglang")) and package.origin:
         zig = Path(package.origin).with_name("zig")
-        yield _zig_as_clang(zig, folder)
-        yield _zig_as_clang(zig, local_folder())  # the cache may be mounted noexec
+        with contextlib.suppress(OSError):
+            yield _zig_as_clang(zig, folder)
+        try:
+            yield _zig_as_clang(zig, local_folder())  # the cache may be full, or mounted noexec
+        except OSError as error:
+            raise BackendError(
+                f"The compiler needs one small file, and neither {folder} nor the temp folder takes it "
+                f"({error.strerror}).\nMake room there, or set XDG_CACHE_HOME to a folder on another disk."
+            ) from None
 
 
 @functools.cache
 def prepare() -> str | None:
     """Sets tinygrad's compiler and compile cache, once. Returns the compiler, or None if none works."""
     usual = Path(compile_cache.path()).absolute()
-    folder = usual.parent if can_write(usual.parent) else local_folder()
+    folder = usual.parent
+    with contextlib.suppress(OSError):  # where the temp folder is full too, nothing is cached
+        folder = folder if can_write(folder) else local_folder()
     compiler = next((found for found in _candidates(folder) if _run(found, "-c").startswith(b"\x7fELF")), None)
     identity = platform.machine().encode()
     if compiler:

@@ -101,12 +101,13 @@ def hardware_name(device: str) -> str | None:
     )
 
 
+@turn()
 def _read_whole(descriptor: int, shape: tuple[int, ...], dtype: Any) -> Tensor:
     with mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ) as memory:
         return Tensor(np.frombuffer(memory[:], dtype.fmt, math.prod(shape)).reshape(shape).copy()).realize()
 
 
-@turn()
+@turn(on_device=False)
 @parts.or_else(_read_whole)
 def private_disk_tensor(descriptor: int, shape: tuple[int, ...], dtype: Any) -> Tensor:
     """A disk Tensor over a copy-on-write map of an open file, which may be read-only or have no name.
@@ -140,7 +141,7 @@ def _as_numpy(node: UOp) -> NDArray[Any] | None:
     return view
 
 
-@turn()
+@turn(on_device=False)
 @parts.or_else(parts.nothing)
 def host_view(tensor: Tensor) -> NDArray[Any] | None:
     """A view of a disk or CPU Tensor's memory; None where there can be none."""

@@ -71,6 +71,11 @@ def require(what: str, *paths: str) -> None:
         raise BackendError(f"{what} needs tinygrad 0.14, and the one in use has no {absent}.\nRun {_REMEDY}.")
 
 
+def require_for_models(what: str) -> None:
+    """Nets, training and prediction are written for tinygrad 0.14, which changed how a model is told to train."""
+    require(what, "helpers.TRAINING", "tensor.Tensor.is_param_")
+
+
 def or_else(public: Callable[..., Any]) -> Callable[[Callable[P, T]], Callable[P, T]]:
     """Decorates a function that uses private parts: where one is absent or takes other arguments, `public` runs.
 

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from tinygrad import Tensor, dtypes
 
+from extra.runtime import parts
+
 _STATE = ("_seed", "_device_seeds", "_device_rng_counters")  # the attributes of Tensor that `manual_seed` sets
 _host_stream: list[Any] = [None, None]  # the stream that `host_generator` last saw, and its count of calls since
 
@@ -19,6 +21,7 @@ class RandomStream:
     """
 
     def __init__(self, seed: int, devices: Sequence[str] = ()) -> None:
+        parts.require("Training", *(f"tensor.Tensor.{name}" for name in _STATE))
         keys = {device: Tensor([number, seed], device, dtypes.uint32) for number, device in enumerate(devices)}
         self.counters = {device: Tensor([0, 0], device, dtypes.uint32) for device in devices}
         self.tensors = [*keys.values(), *self.counters.values()]
@@ -40,6 +43,7 @@ def _install(state: Sequence[Any]) -> None:
         setattr(Tensor, name, value)
 
 
+@parts.or_else(lambda: np.random.default_rng(Tensor.randint(4, high=2**24).tolist()))
 def host_generator() -> np.random.Generator:
     """A new numpy generator at each call. `Tensor.manual_seed` starts their sequence again."""
     if _host_stream[0] is not Tensor._device_seeds:

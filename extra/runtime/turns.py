@@ -69,12 +69,14 @@ def _held(held: _Turn) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def turn() -> Iterator[None]:
+def turn(*, on_device: bool = True) -> Iterator[None]:
     """Gives this thread the sole use of Tensors, in a `with` block or as the decorator `@turn()`. It can be nested.
 
-    Raises `BackendError` in a forked process whose backend was opened by its parent and cannot survive a fork.
+    Raises `BackendError` in a forked process whose backend was opened by its parent and cannot survive a fork, unless
+    `on_device=False` says that the default device will not be used.
     """
-    forks.check_backend()
+    if on_device:
+        forks.check_backend()
     with _held(_Turn()):
         yield
 

@@ -58,11 +58,14 @@ def test_an_install_works_and_breaks_no_neighbour(way, clone):
     (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     run("env/bin/python", "-m", "pip", "install", "--ignore-installed", *OFFLINE, *way(clone), env=BARE)
     code = "from datasets import fetch_mnist, DatasetError; import tinyfeed.datasets as ours; "
+    code += "import tinyfeed, extra.datasets, extra.trainer; assert tinyfeed.fit is extra.trainer.fit; "
+    code += "assert tinyfeed.fetch_mnist is extra.datasets.fetch_mnist is fetch_mnist; "
     run("env/bin/python", "-c", code + "assert ours.DatasetError is DatasetError", env=BARE)
 
     write(site, {"datasets/__init__.py": b"owner = 'Hugging Face'"})
     write("tinygrad-checkout", {"extra/lr_scheduler.py": b"owner = 'tinygrad'"})
     code = "import datasets, extra.lr_scheduler as theirs, extra.nn; from tinyfeed.datasets import load; "
+    code += "import tinyfeed, extra.datasets; assert tinyfeed.load is extra.datasets.fetch_mnist.__globals__['load']; "
     code += "print(datasets.owner, theirs.owner, len(load('sample').classes))"
     said = run(Path("env/bin/python").absolute(), "-c", code, cwd="tinygrad-checkout", env=BARE).stdout
     assert said == "Hugging Face tinygrad 10\n"

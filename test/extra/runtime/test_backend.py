@@ -6,6 +6,7 @@ import pytest
 
 from extra.runtime import backend
 from extra.system import limits
+from test.needs import HAS_GPU, gcc, opencl
 from test.processes import NO_CHOICE, python, refusal, run
 from test.sources import write
 
@@ -13,9 +14,6 @@ SUM = "print(Device.DEFAULT, (Tensor([1, 2]) + 1).tolist())"
 OURS_FIRST, OURS_LAST = (
     "import datasets; from tinygrad import *; " + SUM,
     "from tinygrad import *; import datasets; " + SUM,
-)
-HAS_GPU = platform.system() == "Darwin" or any(
-    Path(node).exists() for node in ("/dev/nvidiactl", "/dev/kfd", "/dev/dri")
 )
 no_gpu = pytest.mark.skipif(HAS_GPU, reason="is about a machine with no GPU")
 
@@ -29,8 +27,8 @@ no_gpu = pytest.mark.skipif(HAS_GPU, reason="is about a machine with no GPU")
         ({"GPU": 0}, "CPU"),
         ({"CLANG": 1}, "CPU"),
         ({"CPU": 1, "CLANG": 1}, "CPU"),
-        ({"GPU": 1}, "CL"),
-        ({"CL": 1}, "CL"),
+        pytest.param({"GPU": 1}, "CL", marks=opencl),
+        pytest.param({"CL": 1}, "CL", marks=opencl),
         ({"DEV": "CPU", "CUDA": 1, "METAL": 1}, "CPU"),
     ],
     ids=str,
@@ -69,7 +67,9 @@ def test_gpu_takes_the_best_that_opens(monkeypatch):
 
 
 @pytest.mark.skipif(platform.system() != "Linux", reason="ziglang is not installed on macOS")
-@pytest.mark.parametrize("case", ["no clang", "a failing clang", "CC=gcc", "an unwritable cache"])
+@pytest.mark.parametrize(
+    "case", ["no clang", "a failing clang", pytest.param("CC=gcc", marks=gcc), "an unwritable cache"]
+)
 def test_a_compiler_is_found(case, tmp_path):
     (write("bin", {"clang" if case == "a failing clang" else "other": b"#!/bin/sh\nexit 1\n"}) / "file").touch()
     run("chmod", "-R", "+x", "bin")

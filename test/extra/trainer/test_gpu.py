@@ -13,6 +13,7 @@ from datasets import load
 from extra import nn
 from extra.nets import airbench
 from extra.trainer import load_run
+from test.needs import any_gpu
 from test.processes import NO_CHOICE, python, tinyfeed
 from test.runs import losses, noise, result
 
@@ -83,6 +84,7 @@ def test_half_precision_can_be_sharded():
         np.testing.assert_equal(*found)
 
 
+@any_gpu
 def test_gpu_1_trains_as_the_cpu_does_and_its_run_opens_there():
     for out, variable in (("cpu", "CPU"), ("gpu", "GPU")):
         said = tinyfeed(*noise(), "--steps", 10, "--flip", "--out", out, env=NO_CHOICE | {variable: 1}).stderr
