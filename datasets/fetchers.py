@@ -12,7 +12,7 @@ from tinygrad import Tensor, dtypes
 from extra.data.dataset import Array, Split, rows_per_chunk
 from extra.data.order import shuffled_rows
 from extra.errors import DatasetError
-from extra.runtime import internals
+from extra.runtime import disk
 from extra.system.cache import cache_roots, writing
 from extra.system.files import StrPath, can_write
 from extra.system.progress import note
@@ -85,13 +85,13 @@ def _disk_tensor(column: Array, order: Array | None, cache_dir: StrPath | None) 
     if order is None:
         assert isinstance(column, np.memmap) and column.filename
         with open(column.filename, "rb") as stored:
-            return internals.private_disk_tensor(stored.fileno(), shape, dtype)
+            return disk.private_disk_tensor(stored.fileno(), shape, dtype)
     folder = next(filter(can_write, cache_roots(cache_dir)), Path(tempfile.gettempdir()))
     with writing(folder), tempfile.TemporaryFile(dir=folder) as copy:
         for start in range(0, len(order), step := rows_per_chunk(column)):
             copy.write(column[order[start : start + step]].data)
         copy.flush()
-        return internals.private_disk_tensor(copy.fileno(), shape, dtype)
+        return disk.private_disk_tensor(copy.fileno(), shape, dtype)
 
 
 def _fetch_photos(

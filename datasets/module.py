@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from extra.data.collate import empty
 from extra.data.dataset import Array, Dataset, Split
 from extra.data.loader import Batches, Transform, batches
+from extra.data.normalization import Normalization
 from extra.data.rows import Columns, View, random_split
 from extra.errors import DatasetError, UsageError
 from extra.kernels.loading.take_scaled import scaled_taker
@@ -36,11 +38,14 @@ class _Scaled(Columns):
 
     def __init__(self, split: Split, mean: Array, std: Array) -> None:
         super().__init__(split)
-        top = 255 if split.x.dtype == np.uint8 else 1
-        self._take = scaled_taker(self.columns[0], mean[:, None, None] * top, std[:, None, None] * top)
+        self._normalization = Normalization.of(mean, std, uint8=split.x.dtype == np.uint8)
+        self._take = scaled_taker(self.columns[0], *self._normalization.arrays())
 
     def _host_part(self, rows: Array) -> list[Any]:
-        return [self._take(rows), self.columns[1][rows]]
+        x, y = self.columns
+        if self._take is None:
+            return [self._normalization.on_host(x[rows]), y[rows]]
+        return [self._take(rows, empty((len(rows), *x.shape[1:]), np.float32)), y[rows]]
 
 
 def _statistics(data: Dataset, normalize: bool | tuple[Any, Any]) -> tuple[Array, Array]:

@@ -1,34 +1,48 @@
 #!/usr/bin/env python3
 """usage: tinyfeed COMMAND [--help]
 
-train-cifar   train on CIFAR-10, or with --data on any images
+train         train from scratch on a named set or on your own images
+train-cifar   the same, with CIFAR-10 as the default data
 train-mnist   the same, with presets for digits
+evaluate      score a trained model on labelled images
 predict       name the class of images with a trained model
 list          the named sets, and what is in the cache
 fetch         download and decode a set
-info          a set's splits, classes and statistics
+info          a set's layout, splits, classes and statistics
 show          draw some of a set's images as a PNG
 verify        check every byte of the cache
 clean         delete what tinyfeed has cached"""
 
-import runpy
+import importlib.util
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-SCRIPTS = ("train-cifar", "train-mnist", "predict")
+SCRIPTS = ("train", "train-cifar", "train-mnist", "evaluate", "predict")
 DATA_COMMANDS = ("list", "fetch", "info", "show", "verify", "clean")
+
+
+def script_main(command: str) -> Callable[[], None]:
+    """The `main` of a command's script. It is found by its path, since other packages have such names too."""
+    name = command.replace("-", "_")
+    spec = importlib.util.spec_from_file_location(f"tinyfeed_{name}", HERE / f"{name}.py")
+    assert spec and spec.loader
+    spec.loader.exec_module(script := importlib.util.module_from_spec(spec))
+    found: Callable[[], None] = script.main
+    return found
 
 
 def main() -> None:
     sys.path.insert(0, str(HERE.parent))  # our `datasets`, even where Hugging Face's is installed
     command = sys.argv[1] if len(sys.argv) > 1 else "--help"
     if command in SCRIPTS:
-        script = HERE / f"{command.replace('-', '_')}.py"
-        sys.argv[:2] = [f"tinyfeed {command}"]  # which runpy would replace with the script's path
-        exec(compile(script.read_bytes(), script, "exec"), {"__name__": "__main__", "__file__": str(script)})
+        sys.argv[:2] = [f"tinyfeed {command}"]
+        script_main(command)()
     elif command in DATA_COMMANDS:
-        runpy.run_module("datasets", run_name="__main__")
+        from datasets import commands
+
+        commands.main()
     elif command == "--version":
         from extra.system.version import VERSION
 

@@ -11,9 +11,11 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))  # so that a clone 
 
 from extra.data.images import SUFFIXES, is_clutter, looks_like_image
 from extra.errors import DatasetError
-from extra.system.command import Parser, run_command
+from extra.system.command import Parser, run_command, say
 from extra.system.progress import note
 from extra.trainer import load_run
+from extra.trainer.new_images import check_top
+from extra.trainer.run import Prediction
 
 AT_A_TIME = 1008  # images that are decoded, and then classified together
 
@@ -31,12 +33,22 @@ def images_in(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
             yield from images_in(path, (*above, real)) if path.is_dir() else [path] * is_image(path)
 
 
-def main() -> int:
+def say_prediction(path: Path, found: list[Prediction], as_json: bool, lists_top: bool) -> None:
+    if as_json:
+        rows = [{"class": name, "probability": round(probability, 6)} for name, probability in found]
+        print(json.dumps({"path": str(path)} | rows[0] | ({"top": rows} if lists_top else {})))
+    else:
+        say(path, *(column for name, probability in found for column in (name, f"{probability:.1%}")), between="\t")
+
+
+def predict() -> int:
     parser = Parser(description=__doc__)
     parser.add_argument("run", metavar="RUN_DIR", help="the folder that training wrote")
     parser.add_argument("images", metavar="IMAGE|FOLDER", type=Path, nargs="+", help="folders are read recursively")
     parser.add_argument("--json", action="store_true", help='print {"path", "class", "probability"} a line')
+    parser.add_argument("--top", type=int, default=1, metavar="K", help="give the K likeliest classes (default: 1)")
     flags = parser.parse_intermixed_args()
+    check_top(flags.top)
     run, paths, failed = load_run(flags.run), [], False
     for given in (path.expanduser() for path in flags.images):
         paths += (found := list(images_in(given)) if given.is_dir() else [given])
@@ -51,11 +63,14 @@ def main() -> int:
             except DatasetError as error:
                 note(f"error: {error}")
                 failed = True
-        for (path, _), [(name, probability)] in zip(read, run.predict([pixels for _, pixels in read]), strict=True):
-            row = {"path": str(path), "class": name, "probability": round(probability, 6)}
-            print(json.dumps(row) if flags.json else f"{path}\t{name}\t{probability:.1%}")
+        for (path, _), likeliest in zip(read, run.predict([pixels for _, pixels in read], flags.top), strict=True):
+            say_prediction(path, likeliest, flags.json, flags.top > 1)
     return int(failed)
 
 
+def main() -> None:
+    run_command(predict)
+
+
 if __name__ == "__main__":
-    run_command(main)
+    main()

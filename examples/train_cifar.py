@@ -9,38 +9,30 @@ The net (extra/nets/airbench.py) and its recipe follow Keller Jordan's airbench:
     Block                                                               widths[2] x 3 x 3
     Head     maximum over the map, linear                               10
 
-Muon trains the filters and Nesterov SGD the rest, and all rates fall linearly to zero.
-The default preset is 94 on NVIDIA and AMD cards, and quick elsewhere.
+Muon trains the filters and Nesterov SGD the rest, and all rates fall linearly to zero. Images are
+flipped and shifted by up to 2 pixels, and six views of each test image are scored.
+
+The presets (extra/trainer/presets.py) adapt to other data:
+
+    quick    widths 48, 96, 128    4 epochs   batches of 500    the default on a CPU and a Mac
+    94       widths 64, 256, 256   8 epochs   batches of 2000   the default on NVIDIA and AMD cards
 """
 
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 sys.path[:0] = map(str, Path(__file__).resolve().parents[:2])  # so that a clone works without being installed
 
 from flags import train
 
-from extra.trainer import Recipe
+from extra.trainer.presets import PRESETS
 
-FULL = Recipe(
-    name="94",
-    widths=(64, 256, 256),
-    epochs=8,
-    batch_size=2000,
-    muon_lr=0.24,  # orthogonalised steps let the filters learn in few of them
-    bias_lr=0.053,  # the loss is summed over the batch, so these two rates suit any batch size
-    head_lr=0.67,
-    whiten_share=3 / 8,  # the whitening bias settles early, and then its gradient need not be computed
-    label_smoothing=0.2,
-    flip=True,  # each image is mirrored in every other epoch, which repeats less than a coin would
-    shift=2,
-    tta=True,  # score six views of each image: itself, two shifts, and their mirrors
-    half=True,  # on GPUs only
-    adapt=("widths", "epochs", "batch_size", "muon_lr", "flip", "shift"),  # to other data; CIFAR-10 changes none
-)
-# A third of the arithmetic for each image, in smaller batches, so that half the epochs are still enough steps.
-QUICK = replace(FULL, name="quick", widths=(48, 96, 128), epochs=4, batch_size=500, muon_lr=0.12, whiten_share=1 / 8)
+QUICK, FULL = PRESETS["quick"], PRESETS["94"]
+
+
+def main() -> None:
+    train(__doc__, data="cifar10", presets=PRESETS, on_cards="94")
+
 
 if __name__ == "__main__":
-    train(__doc__, data="cifar10", presets={"quick": QUICK, "94": FULL}, on_cards="94")
+    main()

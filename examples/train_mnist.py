@@ -9,31 +9,30 @@ The net (extra/nets/airbench.py) is that of train_cifar.py, made narrower:
     Block                                                               widths[2] x 3 x 3
     Head     maximum over the map, linear                               10
 
-Muon trains the filters and Nesterov SGD the rest, and all rates fall linearly to zero.
+Muon trains the filters and Nesterov SGD the rest, and all rates fall linearly to zero. Images are
+shifted by up to 1 pixel, and never flipped.
+
+The presets (extra/trainer/presets.py) adapt to other data:
+
+    quick    widths 32, 64, 64     2 epochs   batches of 250    the default
+    full     widths 32, 64, 128    6 epochs   batches of 500    scores three views of each image
 """
 
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 sys.path[:0] = map(str, Path(__file__).resolve().parents[:2])  # so that a clone works without being installed
 
 from flags import train
 
-from extra.trainer import Recipe
+from extra.trainer.presets import MNIST_PRESETS
 
-QUICK = Recipe(
-    name="quick",
-    widths=(32, 64, 64),
-    epochs=2,
-    batch_size=250,
-    muon_lr=0.08,
-    flip=False,  # a mirrored digit is no digit
-    shift=1,
-    tta=False,
-    adapt=("widths", "epochs", "batch_size", "muon_lr"),  # to other data; MNIST changes none
-)
-FULL = replace(QUICK, name="full", widths=(32, 64, 128), epochs=6, batch_size=500, muon_lr=0.12, tta=True)
+QUICK, FULL = MNIST_PRESETS["quick"], MNIST_PRESETS["full"]
+
+
+def main() -> None:
+    train(__doc__, data="mnist", presets=MNIST_PRESETS)
+
 
 if __name__ == "__main__":
-    train(__doc__, data="mnist", presets={"quick": QUICK, "full": FULL})
+    main()

@@ -4,9 +4,11 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 import safetensors.numpy
 
-from extra.trainer import Recipe
+from extra.errors import Interrupted
+from extra.trainer import Recipe, fit, loop
 from test.sources import arrays, npz
 
 SMALL = "train-mnist", "--data", "sample", "--size", 8, "--batch-size", 32
@@ -36,6 +38,14 @@ def weights(folder):
 
 def checkpoints(folder):
     return sorted(Path(folder).glob("checkpoint-*.safetensors"))
+
+
+def interrupted(*arguments, **options):
+    """Calls `fit`, and stops it as a signal would, just after its first checkpoint."""
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Interrupted):
+        save = loop.Loop._save
+        patch.setattr(loop.Loop, "_save", lambda self, seconds: save(self, seconds) or self._stop(2))
+        fit(*arguments, **options)
 
 
 def assert_same_run(a, b):

@@ -14,6 +14,7 @@ from tinygrad import Tensor
 from extra.data.dataset import Array
 from extra.errors import UsageError
 from extra.runtime import internals
+from extra.runtime.turns import turn
 
 IGNORED_LABEL = -100
 SHARED_KEY = "embed_map"  # COCO CSE's samples all hold the one array, which a batch does not stack
@@ -58,7 +59,10 @@ def map_leaves(batch: Any, function: Callable[[Any], Any], shared: Callable[[Any
 
 
 def to_numpy(value: Any) -> Array:
-    return value.numpy() if isinstance(value, Tensor) else np.asarray(value)
+    if not isinstance(value, Tensor):
+        return np.asarray(value)
+    with turn(on_device=False):
+        return value.numpy()
 
 
 def _form(sample: Any, top: bool) -> object:
@@ -92,9 +96,9 @@ def collate(samples: list[Any], rows: Array, first_row: int, first: Any, where: 
 
 
 def pad(value: Any, keep: int, size: int) -> Array:
-    """The first `keep` rows, filled up to `size`. A column of single integers is taken for labels."""
+    """The first `keep` rows, filled up to `size`. A column of single numbers is taken for labels."""
     array = to_numpy(value)
-    labels = array.dtype.kind in "iu" and array.shape[1:] in ((), (1,))
+    labels = array.dtype.kind in "iuf" and array.shape[1:] in ((), (1,))
     dtype = np.int64 if labels and array.dtype.kind == "u" else array.dtype
     if keep == size:
         return array.astype(dtype, copy=False)
@@ -108,7 +112,8 @@ def pad(value: Any, keep: int, size: int) -> Array:
 def to_tensor(value: Any, *, ours: bool) -> Any:
     """A Tensor with a buffer to itself. An array that is not `ours` is copied: its maker may write to it again."""
     if isinstance(value, Tensor):
-        return value.to(None).realize()
+        with turn():
+            return value.to(None).realize()
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
         return array  # names and the like

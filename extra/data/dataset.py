@@ -56,6 +56,11 @@ class Dataset:
         splits = "".join(f"{name}={split.x.dtype}{list(split.x.shape)}, " for name, split in self.splits.items())
         return f"Dataset({self.name!r}, {splits}{len(self.classes)} classes)"
 
+    def _repr_html_(self) -> str:
+        from extra.data.summary import as_html
+
+        return as_html(self)
+
 
 def look_like_glyphs(classes: Sequence[str]) -> bool:
     return all(name.isdecimal() or len(name) == 1 or name.lower() in _DIGITS for name in classes)

@@ -159,6 +159,11 @@ class Batches:
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
         """The next pass goes on from that place, with that seed. The number of ranks may have changed."""
+        if not isinstance(state, Mapping):
+            raise UsageError(
+                f"`state` is a {type(state).__name__}. Give the dict that state_dict() returned; "
+                "if you saved that as JSON, read it back with json.loads."
+            )
         if state.get("version") != STATE_VERSION or self.state_dict().keys() - state.keys():
             raise UsageError(
                 f"This is not a whole loader state of version {STATE_VERSION} (its version is {state.get('version')}). "

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from tinygrad import Tensor
 
-from extra.data.collate import collate, empty, leaves
+from extra.data.collate import collate, empty, leaves, to_numpy
 from extra.data.dataset import Array, Dataset
 from extra.data.order import shuffled_rows
 from extra.errors import UsageError
 from extra.runtime import internals
+from extra.runtime.turns import turn
 
 Pending = Callable[[], Any]  # waits for a batch and finishes it; Tensors are touched only here, in the caller's thread
 _PROBES = 64  # rows that a checksum looks at
@@ -27,9 +28,14 @@ def _gather(column: Array, rows: Array) -> Array:
     return np.take(column, rows, 0, empty((len(rows), *column.shape[1:]), column.dtype), "clip")
 
 
+@turn()
+def _gather_on_device(column: Tensor, rows: Array) -> Tensor:
+    return column[Tensor(rows, device=column.device)].clone()
+
+
 def _checksum(value: Any, start: int) -> int:
     for leaf in leaves(value):
-        array = leaf.numpy() if isinstance(leaf, Tensor) else np.asarray(leaf)
+        array = to_numpy(leaf)
         content = b"" if array.dtype.hasobject else array.astype(array.dtype.newbyteorder("<")).tobytes()
         start = zlib.crc32(content, zlib.crc32(f"{array.dtype.name}{array.shape}".encode(), start))
     return start
@@ -57,7 +63,8 @@ class Columns:
         if (view := internals.host_view(column)) is not None:
             return view
         on_disk = str(column.device).startswith("DISK") or column.device is None
-        return column.numpy() if on_disk else column.contiguous().realize()
+        with turn():
+            return column.numpy() if on_disk else column.contiguous().realize()
 
     def __len__(self) -> int:
         return int(self.columns[0].shape[0])
@@ -70,9 +77,7 @@ class Columns:
         return [column if isinstance(column, Tensor) else _gather(column, rows) for column in self.columns]
 
     def _finish(self, parts: list[Any], rows: Array) -> Any:
-        batch = tuple(
-            part[Tensor(rows, device=part.device)].clone() if isinstance(part, Tensor) else part for part in parts
-        )
+        batch = tuple(_gather_on_device(part, rows) if isinstance(part, Tensor) else part for part in parts)
         return batch[0] if self._bare else batch
 
     def take(self, rows: Array) -> Any:

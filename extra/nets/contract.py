@@ -31,7 +31,7 @@ class Trainable:
     """
 
     family: ClassVar[str | None] = None  # its key in `extra.nets.families`, by which a saved run rebuilds it
-    recipe_fields: ClassVar[tuple[str, ...]] = ()  # which of the recipe's rates and decays `groups` reads
+    recipe_fields: ClassVar[tuple[str, ...]] = ("adam_lr", "adam_decay")  # the rates and decays that it trains by
     main_rate: ClassVar[str] = "adam_lr"  # the one of them that the option `lr` sets
     sums_loss: ClassVar[bool] = False  # whether the rates of `groups` are for a batch's summed loss, and not its mean
     takes_half: ClassVar[bool] = False  # whether it accepts half-precision images while its weights stay float32

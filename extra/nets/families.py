@@ -5,4 +5,5 @@ from collections.abc import Callable
 from extra.nets.airbench import Net
 from extra.nets.contract import Model
 
+RECIPES_FAMILY = "airbench"  # the net that a recipe's `widths` describe
 FAMILIES: dict[str, Callable[..., Model]] = {"airbench": Net.of}

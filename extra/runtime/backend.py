@@ -14,6 +14,7 @@ from tinygrad import Device
 
 from extra.errors import BackendError, UsageError
 from extra.runtime import compiler, forks, internals, turns
+from extra.system.options import option
 
 # Best first. CUDA goes through NVIDIA's own library, so it depends less on the driver's version than NV does.
 GPUS = ("METAL", "CUDA", "NV", "AMD", "CL")
@@ -113,7 +114,7 @@ def devices(count: int, first: int = 0) -> tuple[str, ...]:
     present = first + count if is_cpu(name) or name == "NULL" else Device[name].count()
     if not 1 <= count <= present:
         raise UsageError(
-            f"{count} devices were asked for, and {name} has {present} here. Give --devices from 1 to that."
+            f"{count} devices were asked for, and {name} has {present} here. Give {option('devices')} from 1 to that."
         )
     return tuple(Device.canonicalize(f"{name}:{(first + number) % present}") for number in range(count))
 

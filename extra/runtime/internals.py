@@ -7,9 +7,6 @@ import contextlib
 import ctypes
 import functools
 import hashlib
-import itertools
-import math
-import mmap
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -34,7 +31,6 @@ _VIEWS: dict[str, Callable[[NDArray[Any], Any], Any]] = {
     "FLIP": lambda array, node: np.flip(array, tuple(np.flatnonzero(node.marg))),
     "BITCAST": lambda array, node: array.view(node.dtype.fmt),
 }
-_disk_names = itertools.count()
 _Ops, _from_np_dtype = parts.find("uop.ops.Ops"), parts.find("dtype._from_np_dtype")
 
 
@@ -101,32 +97,6 @@ def hardware_name(device: str) -> str | None:
     )
 
 
-@turn()
-def _read_whole(descriptor: int, shape: tuple[int, ...], dtype: Any) -> Tensor:
-    with mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ) as memory:
-        return Tensor(np.frombuffer(memory[:], dtype.fmt, math.prod(shape)).reshape(shape).copy()).realize()
-
-
-@turn(on_device=False)
-@parts.or_else(_read_whole)
-def private_disk_tensor(descriptor: int, shape: tuple[int, ...], dtype: Any) -> Tensor:
-    """A disk Tensor over a copy-on-write map of an open file, which may be read-only or have no name.
-
-    tinygrad's own disk Tensors write through to the file, and all those of one path share a device. Here each has a
-    device to itself, which unmaps the file when the last view of the Tensor goes.
-    """
-    name = f"DISK:{os.devnull}/{next(_disk_names)}"  # no file can be opened or made under this name
-    device: Any = Device[name]
-    device.mem = mmap.mmap(descriptor, 0, access=mmap.ACCESS_COPY)
-    device.size = len(device.mem)
-    tensor = Tensor.empty(*shape, dtype=dtype, device=name)
-    try:
-        tensor.uop.buffer.ensure_allocated()  # type: ignore[union-attr]
-    except NotADirectoryError:
-        raise AttributeError("its disk device has no `mem`") from None
-    return tensor
-
-
 def _as_numpy(node: UOp) -> NDArray[Any] | None:
     if node.op.name == "BUFFER":
         buffer: Any = node.buffer
@@ -167,19 +137,6 @@ def adopt(array: NDArray[Any]) -> Tensor:
     buffer: Any = node.buffer
     buffer.allocate(external_ptr=array.ctypes.data).array = array  # which keeps the array alive
     return Tensor(node if array.ndim == 1 else UOp(_Ops.RESHAPE, kind, src=(node, _shape_node(array.shape))))
-
-
-def random_state() -> dict[str, Tensor]:
-    """The Tensors behind `Tensor.rand`, on each device that has drawn any."""
-    kinds = {"seed": Tensor._device_seeds, "counter": Tensor._device_rng_counters}
-    return {f"{kind}.{device}": tensor for kind, found in kinds.items() for device, tensor in found.items()}
-
-
-def start_random_state(seed: int, device: str) -> None:
-    """`Tensor.manual_seed`, and then makes the state that would otherwise appear with the first draw."""
-    Tensor.manual_seed(seed)
-    Tensor._device_seeds[device] = Tensor([0, seed], device=device, dtype=dtypes.uint32)
-    Tensor._device_rng_counters[device] = Tensor([0, 0], device=device, dtype=dtypes.uint32)
 
 
 @parts.or_else(lambda _: False)

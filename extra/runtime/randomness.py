@@ -43,7 +43,7 @@ def _install(state: Sequence[Any]) -> None:
         setattr(Tensor, name, value)
 
 
-@parts.or_else(lambda: np.random.default_rng(Tensor.randint(4, high=2**24).tolist()))
+@parts.or_else(lambda: np.random.default_rng(Tensor.randint(4, high=2**24).numpy()))
 def host_generator() -> np.random.Generator:
     """A new numpy generator at each call. `Tensor.manual_seed` starts their sequence again."""
     if _host_stream[0] is not Tensor._device_seeds:

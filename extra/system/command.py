@@ -18,6 +18,11 @@ class Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}. See {self.prog} --help.")
 
 
+def say(*columns: object, between: str = " ", flush: bool = False) -> None:
+    """Prints one line of a command's output. Control characters in a user's names are written as escapes."""
+    print(*map(printable, columns), sep=between, flush=flush)
+
+
 def run_command(command: Callable[[], int | None], *, ranks: bool = False) -> NoReturn:
     """Runs it and exits. With `ranks` it joins the launcher's job first, so that one rank's error ends them all."""
     job, status = World(), 1

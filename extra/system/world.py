@@ -9,13 +9,14 @@ import traceback
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from extra.data.dataset import Array
 from extra.errors import BackendError, TrainingError
 from extra.system import progress
 from extra.system.limits import affinity, usable_cores
 from extra.system.options import option
 
+Array = NDArray[Any]
 T = TypeVar("T")
 
 

@@ -1,7 +1,23 @@
 """Training: `fit` a `Recipe` on some images, and `load_run` what it saved."""
 
-from extra.trainer.fitting import fit
-from extra.trainer.recipe import Recipe
-from extra.trainer.run import Run, load_run
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from extra.trainer.fitting import fit
+    from extra.trainer.recipe import Recipe
+    from extra.trainer.run import Run, load_run
 
 __all__ = ["Recipe", "Run", "fit", "load_run"]
+_HOMES = {"Recipe": "recipe", "Run": "run", "fit": "fitting", "load_run": "run"}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports a name's module when it is first used, so that prediction does not wait for the training code."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]

@@ -18,15 +18,15 @@ def _widths(widths: tuple[int, ...], side: int) -> tuple[int, ...]:
     return (*added, *widths[-blocks:])
 
 
-def adapted(recipe: Recipe, inputs: Inputs) -> Recipe:
+def adapted(recipe: Recipe, inputs: Inputs, size: int | None = None) -> Recipe:
+    """`size` is the side at which the model works, if it has one of its own."""
     rows, (_, height, width) = len(inputs.train), inputs.preparation.shape
     if "widths" in recipe.adapt:
         recipe = replace(recipe, widths=_widths(recipe.widths, min(height, width)))
     if "batch_size" in recipe.adapt:
         # Memory goes with the pixels in a batch. A multiple of 8 can be shared among devices.
-        most = min(
-            max(SMALLEST_BATCH, rows // STEPS_PER_EPOCH), max(8, recipe.batch_size * 32 * 32 // (height * width)), rows
-        )
+        fits = recipe.batch_size * 32 * 32 // max(height * width, (size or 0) ** 2)
+        most = min(max(SMALLEST_BATCH, rows // STEPS_PER_EPOCH), max(8, fits), rows)
         if most < recipe.batch_size:
             recipe = with_batch_size(recipe, most // 8 * 8 or most)
     if "epochs" in recipe.adapt and recipe.steps is None and rows >= recipe.batch_size:

@@ -1,19 +1,21 @@
 """A model's logits for any number of images, plain and with test-time views."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from tinygrad import Context, Tensor
+from tinygrad import Context, Tensor, TinyJit
 from tinygrad.nn.state import get_parameters
 
 from extra.data.dataset import Array
+from extra.errors import UsageError
+from extra.nets.contract import Model, contract
 from extra.runtime import internals
-from extra.trainer.inputs import Preparation, for_device
-from extra.trainer.optimizers import Model
-from extra.trainer.step import class_logits, jit
+from extra.runtime.turns import turn
+from extra.trainer.preparation import Preparation, for_device
 
 BATCH_PIXELS = 252 * 32 * 32
+BATCH_LOGITS = 1 << 21
 
 
 class View(NamedTuple):
@@ -23,13 +25,20 @@ class View(NamedTuple):
 
 
 def make_views(shift: bool, flip: bool) -> tuple[View, ...]:
-    """The image at half the weight and two diagonal shifts at a quarter each, all shared with their mirrors."""
+    """The image at half the weight and two diagonal shifts at a quarter each, all shared with their flips."""
     shifts = {0: 1 / 2, -1: 1 / 4, 1: 1 / 4} if shift else {0: 1.0}
-    mirrors = (False, True) if flip else (False,)
-    return tuple(View(by, mirror, weight / len(mirrors)) for by, weight in shifts.items() for mirror in mirrors)
+    flips = (False, True) if flip else (False,)
+    return tuple(View(by, flipped, weight / len(flips)) for by, weight in shifts.items() for flipped in flips)
 
 
 PLAIN = make_views(shift=False, flip=False)
+
+
+class Logits(NamedTuple):
+    """Of some images, with a row for each."""
+
+    plain: Array  # of the first view, which is the image itself
+    blended: Array  # the weighted mean over the views
 
 
 def _seen(images: Array, view: View) -> Array:
@@ -40,44 +49,56 @@ def _seen(images: Array, view: View) -> Array:
     return images[..., ::-1] if view.mirror else images
 
 
+def jit(function: Callable[..., Any], stateless: bool) -> Callable[..., Any]:
+    """Code that may make state on its first call must not be captured until its second."""
+    return internals.jit_at_once(function) if stateless else TinyJit(function)
+
+
+def class_logits(model: Model, x: Tensor, classes: int) -> Tensor:
+    logits = model(x)
+    if not isinstance(logits, Tensor) or logits.ndim != 2 or logits.shape[0] != x.shape[0] or logits.shape[1] < classes:
+        found = getattr(logits, "shape", f"a {type(logits).__name__}")
+        raise UsageError(f"The model gives {found} for images of {x.shape}. Have it give {classes} logits an image.")
+    return logits[:, :classes].float()
+
+
 class Evaluator:
-    """Runs a model on batches of a few fixed sizes. A short batch is filled up, and the filling dropped."""
+    """Runs a model on batches of a few fixed sizes. A short batch is filled up, and the filling is dropped."""
 
     def __init__(self, model: Model, preparation: Preparation, classes: int) -> None:
         self._model, self._preparation, self._classes = model, preparation, classes
         self._jits: dict[tuple[int, str], Callable[[Tensor], Tensor]] = {}
-        self.batch_size = max(1, BATCH_PIXELS // (preparation.shape[1] * preparation.shape[2]))
+        pixels = max(preparation.shape[1] * preparation.shape[2], (contract(model).size or 0) ** 2)
+        self.batch_size = max(1, min(BATCH_PIXELS // pixels, BATCH_LOGITS // classes))
+
+    def _devices(self) -> tuple[str, ...]:
+        device = next(tensor.device for tensor in get_parameters(self._model) if tensor.device)
+        return (device,) if isinstance(device, str) else device
 
     def _forward(self, x: Tensor) -> Tensor:
         with Context(TRAINING=0):
-            return class_logits(self._model, self._preparation(x), self._classes).contiguous().realize()
+            logits = class_logits(self._model, self._preparation(x).shard(self._devices(), 0), self._classes)
+            return logits.to(x.device).contiguous().realize()
 
+    @turn()
     @internals.keeping_kernels()
     def _run(self, images: Array) -> Array:
+        devices = self._devices()
         fitting = [size for size, kind in self._jits if size >= len(images) and kind == images.dtype.kind]
         size = min(fitting, default=min(self.batch_size, 1 << (len(images) - 1).bit_length()))
-        weights = get_parameters(self._model)
+        size += -size % len(devices)
         if (key := (size, images.dtype.kind)) not in self._jits:
-            Tensor.realize(*weights)
-            self._jits[key] = jit(self._forward, self._model)
+            Tensor.realize(*get_parameters(self._model))
+            self._jits[key] = jit(self._forward, contract(self._model).stateless)
         batch = np.zeros((size, *images.shape[1:]), images.dtype)
         batch[: len(images)] = images
-        return self._jits[key](Tensor(batch, weights[0].device)).numpy()[: len(images)]
+        return self._jits[key](Tensor(batch, devices[0])).numpy()[: len(images)]
 
-    def logits(self, pieces: Iterable[Array], views: Sequence[View]) -> Iterator[Array]:
-        """For each piece of at most `batch_size` images, logits as (views, images, classes)."""
+    def logits(self, pieces: Iterable[Array], views: Sequence[View]) -> Iterator[Logits]:
+        """For each piece of at most `batch_size` images."""
+        weights = np.array([view.weight for view in views], np.float32)
         for piece in pieces:
             seen = np.concatenate([_seen(for_device(piece), view) for view in views])
             found = [self._run(seen[start : start + self.batch_size]) for start in range(0, len(seen), self.batch_size)]
-            yield np.concatenate(found).reshape(len(views), len(piece), -1)
-
-
-def blend(logits: Array, views: Sequence[View]) -> Array:
-    blended: Array = np.einsum("v,vnk->nk", np.array([view.weight for view in views], np.float32), logits)
-    return blended
-
-
-def probabilities(logits: Array) -> Array:
-    odds = np.exp(logits - logits.max(-1, keepdims=True))
-    shares: Array = odds / odds.sum(-1, keepdims=True)
-    return shares
+            each = np.concatenate(found).reshape(len(views), len(piece), -1)
+            yield Logits(each[0].copy(), np.einsum("v,vnk->nk", weights, each))

@@ -1,165 +1,40 @@
 """`fit`: from images and a recipe to a scored, saved run."""
 
 import contextlib
-import errno
-import hashlib
-import json
-import math
-import platform
-import re
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
-from importlib import metadata
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from tinygrad.nn.state import get_state_dict
+from tinygrad.nn.optim import Optimizer
 
-from extra.data.dataset import Array, rows_per_chunk
-from extra.errors import TrainingError, UsageError
-from extra.nets import Net
-from extra.runtime import backend, internals
-from extra.system.files import StrPath, write_whole
-from extra.system.limits import usable_cores, usable_memory
-from extra.system.progress import note, progress
-from extra.system.version import VERSION
-from extra.system.world import World, world
+from extra.nets.contract import Model, Trainable, contract
+from extra.runtime import backend, internals, parts
+from extra.runtime.turns import turn
+from extra.system.files import StrPath
+from extra.system.progress import note
+from extra.system.world import world
+from extra.trainer import finishing, weights
 from extra.trainer.adapt import adapted
-from extra.trainer.evaluate import PLAIN, blend, make_views
-from extra.trainer.inputs import Inputs, gather_inputs
-from extra.trainer.loop import Loop, diverged
-from extra.trainer.optimizers import Model
-from extra.trainer.recipe import Recipe, preset
-from extra.trainer.report import page as report
-from extra.trainer.run import FORMAT, RESULT, Run, Saved, read_run, rebuild, save_run
-from extra.trainer.runs import checkpoint, folder
+from extra.trainer.choices import choose_recipe, note_unused, refuse_unknown
+from extra.trainer.evaluate import PLAIN, make_views
+from extra.trainer.hooks import Augment, Callback, Loss, Schedule, check_whole, gather_hooks
+from extra.trainer.inputs import Inputs, gather_inputs, normalised_for
+from extra.trainer.loop import Loop
+from extra.trainer.memory import memory_errors
+from extra.trainer.model import ready_model
+from extra.trainer.objective import check_augment
+from extra.trainer.optimizers import check_optimizers
+from extra.trainer.plan import check_batch, say_plan
+from extra.trainer.precision import choose_precision
+from extra.trainer.preparation import Preparation
+from extra.trainer.recipe import Recipe
+from extra.trainer.run import Run, rebuild
+from extra.trainer.runs import folder
+from extra.trainer.runs.checkpoint import Checkpoint
+from extra.trainer.runs.identity import identity_of
 from extra.trainer.step import Step
-
-_OUT_OF_MEMORY = re.compile(r"out.of.(\w+.)?(memory|resources)|allocation.fail|buffer of size .* too large", re.I)
-
-
-@contextlib.contextmanager
-def _memory_errors(device: str, batch_size: int) -> Iterator[None]:
-    """The system would grant a CPU buffer that cannot fit and kill us later, so one is refused beforehand."""
-    try:
-        with internals.largest_buffer(usable_memory()) if backend.is_cpu(device) else contextlib.nullcontext():
-            yield
-    except (MemoryError, OSError, RuntimeError) as error:
-        if (
-            isinstance(error, MemoryError)
-            or getattr(error, "errno", 0) == errno.ENOMEM
-            or _OUT_OF_MEMORY.search(str(error))
-        ):
-            raise TrainingError(
-                f"{device} ran out of memory at a batch of {batch_size} images. Give a smaller --batch-size."
-            ) from error
-        raise
-
-
-def _check(recipe: Recipe, inputs: Inputs, parts: int) -> None:
-    if recipe.batch_size > len(inputs.train):
-        raise UsageError(
-            f"A batch of {recipe.batch_size} is larger than the {len(inputs.train)} training images of {inputs.name}. "
-            "Give a smaller --batch-size."
-        )
-    if recipe.batch_size % parts:
-        raise UsageError(
-            f"{parts} ranks or devices cannot share a batch of {recipe.batch_size}. "
-            f"Give a --batch-size that is a multiple of {parts}, such as {max(1, recipe.batch_size // parts) * parts}."
-        )
-
-
-def ready_model(model: Model | None, inputs: Inputs, recipe: Recipe, seed: int) -> Model:
-    """The model to train: the recipe's unless one is given, and with its first weights if it is a new `Net`."""
-    channels, *sides = inputs.preparation.shape
-    model = Net.of(channels, recipe.widths, len(inputs.classes)) if model is None else model
-    if isinstance(model, Net):
-        built = model.architecture
-        if (built["channels"], built["classes"]) != (channels, len(inputs.classes)) or min(sides) < model.smallest_side:
-            raise UsageError(
-                f"The net is for {built['classes']} classes of {built['channels']}-channel images with sides of "
-                f"{model.smallest_side} or more, but {inputs.name} has {len(inputs.classes)} classes of shape "
-                f"{inputs.preparation.shape}. Give NCHW images that fit (--size resizes them), or another net."
-            )
-        if not model.initialized:
-            spacing = math.ceil(len(inputs.train) / min(5000, rows_per_chunk(inputs.train.x, 1 << 24)))
-            images = inputs.preparation.on_host(inputs.train.images(np.arange(0, len(inputs.train), spacing)))
-            if not np.isfinite(np.vdot(images, images)):
-                raise diverged(inputs.name, "the images hold NaN or huge values")
-            model.initialize(seed, images)
-    return model
-
-
-def announce(data: str, preset_name: str) -> None:
-    """A command's first line."""
-    device = backend.default_device()
-    hardware = backend.describe(device) + f", {usable_cores()} threads" * backend.is_cpu(device)
-    note(f"data {data}, preset {preset_name}, backend {device}, device {hardware}")
-
-
-def _say_plan(inputs: Inputs, recipe: Recipe, model: Model | None, devices: int, ranks: int) -> None:
-    widths = model.architecture["widths"] if isinstance(model, Net) else recipe.widths if model is None else None
-    steps, shape = recipe.total_steps(len(inputs.train)), " x ".join(map(str, inputs.preparation.shape))
-    note(
-        f"{len(inputs.train):,} images of {shape} in {len(inputs.classes)} classes; "
-        f"{'widths ' + ', '.join(map(str, widths)) if widths else 'your model'}; "
-        f"batch {recipe.batch_size}; {steps} steps "
-        f"({steps / (len(inputs.train) // recipe.batch_size):.3g} epochs); shift {recipe.shift}; "
-        f"mirroring {'on' if recipe.flip else 'off'}"
-        + f"; {devices} devices" * (devices > 1)
-        + f"; {ranks} ranks" * (ranks > 1)
-    )
-    if inputs.scored_on == "hold-out":
-        note(f"There is no test split, so a hold-out is scored: {len(inputs.scored):,} images, a tenth of each class.")
-    elif inputs.scored_on == "val":
-        note("There is no test split, so the model is scored on val.")
-
-
-def _identity(inputs: Inputs, recipe: Recipe, model: Model, seed: int) -> dict[str, Any]:
-    """What decides the weights, as JSON gives it back. The length of the run counts, however it was stated."""
-    shapes = hashlib.sha256(ascii([(name, t.shape) for name, t in get_state_dict(model).items()]).encode()).hexdigest()
-    fields = {key: value for key, value in asdict(recipe).items() if key not in ("adapt", "steps", "epochs")}
-    length = f"{recipe.total_steps(len(inputs.train))} steps"
-    found = {"data": inputs.fingerprint, "preset": fields.pop("name"), **fields, "epochs or steps": length}
-    identity: dict[str, Any] = json.loads(json.dumps(found | {"seed": seed, "model": shapes}))
-    return identity
-
-
-def _earlier(path: Path, identity: dict[str, Any]) -> tuple[Saved | None, checkpoint.Checkpoint | None]:
-    """What the folder holds: a finished run, or else perhaps a checkpoint."""
-    if (path / RESULT).exists():
-        saved = read_run(path)
-        folder.check_same_run(path, saved.result["identity"], identity)
-        return saved, None
-    if start := checkpoint.newest(path):
-        folder.check_same_run(path, start.identity, identity)
-    return None, start
-
-
-def _score(run: Run, inputs: Inputs, ranks: World) -> Array:
-    """Logits as (views, images, classes). Each rank takes its own run of the images."""
-    mine, size = np.array_split(np.arange(len(inputs.scored)), ranks.size)[ranks.rank], run._evaluator.batch_size
-    pieces = (inputs.scored.images(mine[start : start + size]) for start in range(0, len(mine), size))
-    found = [np.empty((len(run._views), 0, len(run.classes)), np.float32)]
-    with progress("scoring", len(mine), "images", delay=1) as bar:
-        for piece in run._evaluator.logits(pieces, run._views):
-            found.append(piece)
-            bar.update(piece.shape[1])
-    logits = np.concatenate(ranks.gather(np.concatenate(found, 1)), 1)
-    if not np.isfinite(logits).all():
-        raise diverged(inputs.name, "the trained model gives NaN or infinite logits")
-    return logits
-
-
-def _finish(run: Run, inputs: Inputs, history: Array, logits: Array) -> None:
-    page = report.render(run.result, inputs, history, logits)
-    with folder.writing(run.path):
-        write_whole(run.path / "report.html", page.encode(errors="replace"))
-        save_run(run)
-        for path in checkpoint.listed(run.path):
-            path.unlink()
 
 
 def fit(
@@ -175,78 +50,106 @@ def fit(
     resume: bool = False,
     checkpoint_every: int | None = None,
     devices: int = 1,
+    optimizer: Optimizer | Sequence[Optimizer] | None = None,
+    schedule: Schedule | None = None,
+    loss: Loss | None = None,
+    augment: Augment | None = None,
+    callbacks: Sequence[Callback] = (),
+    patience: int | None = None,
+    overwrite: bool = False,
+    **recipe_fields: Any,
 ) -> Run:
     """Trains a model, scores it on every image of `test` (else `val`, else a hold-out), and saves the run in `out`.
 
+        run = fit(load("sample"), epochs=2)
+        run = fit((x, y), val=(x_val, y_val), model=model, optimizer=SGD(get_parameters(model), 0.1), patience=3)
+
     `train` is a `Dataset`, which brings its splits, or like `test` and `val` a pair of NCHW images and labels. `model`
-    is any tinygrad model; by default the recipe's `Net`. `resume` continues what `out` holds, and `devices` shards each
-    batch. Under an MPI launcher every rank makes this same call. docs/training.md is the manual.
+    is any tinygrad model, and by default the recipe's `Net`. Any field of `Recipe` may be a keyword, and so may `lr`.
+    Under an MPI launcher every rank makes this same call. docs/training.md describes the other keywords.
     """
     started, ranks = time.perf_counter(), world()
-    if resume and out is None:
-        raise UsageError("--resume needs --out, the folder of the run to continue. Give both.")
-    if seed < 0 or (checkpoint_every is not None and checkpoint_every < 1):
-        raise UsageError(f"--seed is {seed} and --checkpoint-every {checkpoint_every}. Give 0 or more, and 1 or more.")
-    recipe = recipe if isinstance(recipe, Recipe) else preset(str(recipe))
-    inputs = gather_inputs(train, test, val, classes)
-    recipe = adapted(recipe, inputs)
-    _check(recipe, inputs, ranks.size * max(1, devices))
-    used = backend.devices(devices, 0 if backend.is_cpu(backend.default_device()) else ranks.local_rank * devices)
-    _say_plan(inputs, recipe, model, devices, ranks.size)
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(_memory_errors(used[0], recipe.batch_size))
-        stack.enter_context(internals.keeping_kernels())
-        model = ready_model(model, inputs, recipe, seed)
-        identity = _identity(inputs, recipe, model, seed)
-        if differs := [key for other in ranks.gather(identity) for key in identity if other[key] != identity[key]]:
-            raise UsageError(f"The ranks differ in {differs[0]}. Give each the same data and flags.")
-        path, finished, start = Path(), None, None
-        if ranks.rank == 0:
-            path = stack.enter_context(folder.claim(folder.new_folder(recipe.name) if out is None else out, resume))
-            finished, start = _earlier(path, identity) if resume else (None, None)
-        path, finished, start = ranks.first((path, finished, start))  # the others may not see rank 0's files
+    parts.require_for_models("Training")
+    refuse_unknown(recipe_fields, fit)
+    folder.check_options(out, resume, overwrite)
+    check_whole("seed", seed, 0)
+    check_whole("devices", devices, 1)
+    check_whole("checkpoint_every", 1 if checkpoint_every is None else checkpoint_every, 1)
+    hooks, seed = gather_hooks(optimizer, schedule, loss, augment, callbacks, patience), int(seed)
+    check_optimizers(hooks.optimizers, model)
+    chosen, offered = choose_recipe(recipe, recipe_fields, model), contract(model) if model else Trainable()
+
+    with turn(), internals.keeping_kernels(), contextlib.ExitStack() as stack:
+        inputs = gather_inputs(train, test, val, classes, needs_val=bool(patience))
+        inputs = normalised_for(inputs, chosen.recipe, offered)
+        recipe = adapted(chosen.recipe, inputs, offered.size)
+        check_batch(recipe, inputs, ranks.size * devices)
+        used = backend.devices(devices, 0 if backend.is_cpu(backend.default_device()) else ranks.local_rank * devices)
+        stack.enter_context(memory_errors(used[0], recipe.batch_size, ranks.size * devices))
+        if hooks.augment:
+            check_augment(hooks.augment, inputs)
+
+        given_weights = model is not None and not offered.needs_first_weights
+        net = ready_model(model, inputs, recipe, seed)
+        first_weights = weights.digest(net) if given_weights else None
+        say_plan(inputs, recipe, net, bool(hooks.augment), devices, ranks.size)
+        note_unused(chosen, model, hooks)
+
+        identity = identity_of(inputs, recipe, net, seed, hooks)
+        path, finished, start = stack.enter_context(folder.opened(out, identity, resume, overwrite, ranks))
         if finished:
             note(f"The run in {path} is finished.")
-            return rebuild(path, finished, model)
-        step = Step(model, recipe, inputs, seed, used, ranks)
-        loop = Loop(step, path, identity, checkpoint_every)
+            return rebuild(path, finished, net)
         if start:
-            loop.resume(start)
-            note(f"Resuming from step {step.done}.")
-        elif ranks.size > 1:
-            step.restore(ranks.first(step.values()))
-        resumed_from = step.done
-        stack.enter_context(loop.signals.installed())
-        rate, steps, half = loop.run(), step.steps, step.half
-        step.close()
+            inputs, first_weights = _as_it_began(start, inputs, first_weights)
+
+        precision = choose_precision(recipe, net, used[0], start.about.get("precision") if start else None)
+        about = {"identity": identity, "input": inputs.preparation.to_json(), "first_weights": first_weights}
+        with contextlib.closing(Step(net, recipe, inputs, seed, used, ranks, hooks, precision)) as step:
+            loop = Loop(step, path, about | {"precision": precision}, checkpoint_every, overwrite)
+            stack.enter_context(loop.signals.installed())
+            facts = _train(loop, step, start) | {"seed": seed, "identity": identity}
+
         views = make_views(recipe.shift > 0, recipe.flip) if recipe.tta else PLAIN
-        run = Run(model, inputs.classes, inputs.preparation, views, path)
-        logits = _score(run, inputs, ranks)
-        blended = blend(logits, views)
-        run.result = {
-            "format": FORMAT,
-            "dataset": inputs.name,
-            "preset": recipe.name,
-            "backend": used[0],
-            "seed": seed,
-            "steps": steps,
-            "scored_on": inputs.scored_on,
-            "test_images": len(inputs.scored),
-            "accuracy": float(np.mean(blended.argmax(1) == inputs.scored.labels)),
-            "accuracy_no_tta": float(np.mean(logits[0].argmax(1) == inputs.scored.labels)),
-            "images_per_second": rate or steps * recipe.batch_size / loop.seconds,
-            "train_seconds": loop.seconds,
-            "checkpoint_seconds": loop.checkpoint_seconds,
-            "wall_seconds": time.perf_counter() - started + (start.seconds if start else 0),
-            "resumed_from_step": resumed_from,
-            "devices": list(used),
-            "world_size": ranks.size,
-            "precision": "half" if half else "float32",
-            "identity": identity,
-            "versions": {"tinyfeed": VERSION, "python": platform.python_version()}
-            | {name: metadata.version(name) for name in ("tinygrad", "numpy")},
-        }
-        if ranks.rank == 0:
-            _finish(run, inputs, loop.history, blended)
-        run.result = ranks.first(run.result)  # which also keeps the others until the files are whole
-    return run
+        run = Run(net, inputs.classes, inputs.preparation, views, Path(path))
+        finishing.save_model(run, ranks)  # first, so that nothing that follows can lose it
+        answers = finishing.calibrate_and_answer(run, inputs, ranks, loop.diverged)
+        earlier = start.about["seconds"] if start else 0
+        return finishing.conclude(run, inputs, answers, loop.history, facts, started - earlier, ranks)
+
+
+def _as_it_began(start: Checkpoint, inputs: Inputs, first_weights: str | None) -> tuple[Inputs, str | None]:
+    """A resumed run keeps the normalisation and the first weights that it began with."""
+    began_with = start.about.get("first_weights", first_weights)
+    if first_weights not in (None, began_with):
+        note("The model's weights are not those that this run started from. It goes on from the checkpoint's.")
+    preparation = Preparation.from_json(start.about["input"]) if "input" in start.about else inputs.with_hold_out()
+    return replace(inputs, preparation=preparation), began_with
+
+
+def _train(loop: Loop, step: Step, start: Checkpoint | None) -> dict[str, Any]:
+    """Runs the loop, and returns what result.json says of it."""
+    if start:
+        loop.resume(start)
+        note(f"Resuming from step {step.done}.")
+    elif step.world.size > 1:
+        step.restore(step.world.first(step.values()))
+    resumed_from, rate, history = step.done, loop.run(), loop.history
+    kept = history.best_step if step.hooks.patience else step.done
+    if step.hooks.patience:
+        early = f"Stopped after step {step.done} of {step.steps}, with no gain in {step.hooks.patience} epochs. "
+        note(early * (step.done < step.steps) + f"The weights of step {kept} are kept, which scored best on val.")
+    return {
+        "preset": step.recipe.name,
+        "steps": step.done,
+        "kept_step": kept,
+        "val_accuracy": history.rows(kept - 1)[0].get("val_accuracy"),
+        "images_per_second": rate or step.done * step.recipe.batch_size / loop.seconds,
+        "train_seconds": loop.seconds,
+        "checkpoint_seconds": loop.checkpoint_seconds,
+        "validation_seconds": loop.validation_seconds,
+        "resumed_from_step": resumed_from,
+        "backend": step.devices[0],
+        "devices": list(step.devices),
+        "precision": step.precision,
+    }

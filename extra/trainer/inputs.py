@@ -1,107 +1,38 @@
-"""Checks the images and labels that `fit` is given, and says how they are turned into the model's input."""
+"""Checks the splits that `fit` is given, and decides which images train, which validate and which are scored."""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from tinygrad import Tensor
 
-from extra import augment
-from extra.data.collate import to_numpy
-from extra.data.dataset import Array, Dataset, channel_statistics, look_like_glyphs, rows_per_chunk
+from extra.data.dataset import SPLITS, Dataset, channel_statistics, look_like_glyphs
+from extra.data.images import DEFAULT_RULE
+from extra.data.labels import count_classes
 from extra.data.order import shuffled_rows
-from extra.data.rows import Columns, View, as_view
 from extra.errors import DatasetError, UsageError
+from extra.nets.contract import Trainable
+from extra.trainer.labelled import Images
+from extra.trainer.preparation import Preparation, for_device
+from extra.trainer.recipe import Recipe
 
-HELD_OUT = 0.1  # of each class, where there is nothing else to score on
-
-
-@dataclass(frozen=True)
-class Preparation:
-    """What a model expects of its images. It is saved with the weights."""
-
-    shape: tuple[int, ...]  # channels, height, width
-    dtype: str  # "uint8", or "float32" for all others
-    mean: tuple[float, ...] | None  # None if the images were taken as they are
-    std: tuple[float, ...] | None
-
-    def __call__(self, x: Tensor) -> Tensor:
-        """Floats that are given to a model of uint8 images are taken to be normalised already."""
-        if self.mean is None or self.std is None or x.is_floating_point() != (self.dtype == "float32"):
-            return x.float()
-        return augment.normalize(x, self.mean, self.std)
-
-    def on_host(self, x: Array) -> Array:
-        if self.mean is None or self.std is None:
-            return x.astype(np.float32)
-        top = 255 if self.dtype == "uint8" else 1
-        mean, std = (np.array(values, np.float32)[:, None, None] * top for values in (self.mean, self.std))
-        centred: Array = np.subtract(x, mean, dtype=np.float32)
-        centred /= std
-        return centred
-
-
-class Images(View):
-    """Rows of NCHW images with their labels, on the host."""
-
-    def __init__(self, x: Array, y: Array, rows: Array | None = None) -> None:
-        super().__init__(Columns((x, y)), rows)
-        self.x, self.labels = x, (y if rows is None else y[rows]).astype(np.int64)
-        self.y, self.rows = y, rows
-
-    def images(self, positions: Array) -> Array:
-        found: Array = self.x[self.source_rows(positions)]
-        return found
-
-    def part(self, chosen: Array) -> "Images":
-        return Images(self.x, self.y, self.source_rows(np.flatnonzero(chosen)))
-
-    def digest(self) -> str:
-        digest, step = hashlib.sha256(f"{self.x.dtype}{self.x.shape[1:]}".encode()), rows_per_chunk(self.x)
-        for start in range(0, len(self), step):
-            digest.update(self.images(np.arange(start, min(len(self), start + step))).tobytes())
-        return hashlib.sha256(digest.digest() + self.labels.tobytes()).hexdigest()
+HELD_OUT = 0.1  # of each class, where there is nothing else to score or to validate on
 
 
 @dataclass(frozen=True, kw_only=True)
 class Inputs:
     name: str
     train: Images
-    scored: Images
+    val: Images | None  # scored after each epoch
+    held_out: bool  # whether `val` was taken from the training images
+    scored: Images  # scored at the end
     scored_on: str  # "test", "val" or "hold-out"
     classes: tuple[str, ...]
     mirror: bool
     preparation: Preparation
+    with_hold_out: Callable[[], Preparation]  # as in format 1, whose statistics counted the held-out images too
     fingerprint: str
-
-
-def as_images(x: Any, what: str) -> Array:
-    images = to_numpy(x)
-    if images.ndim != 4:
-        flat = {784: "1, 28, 28", 3072: "3, 32, 32"}.get(int(np.prod(images.shape[1:])), "channels, height, width")
-        raise UsageError(f"{what} have the shape {images.shape}, not NCHW. Pass x.reshape(-1, {flat}).")
-    if images.dtype.kind not in "uif":
-        raise UsageError(f"{what} are {images.dtype}. Convert them to uint8 (0..255) or to normalised float32.")
-    return images
-
-
-def for_device(images: Array) -> Array:
-    """Not every backend has the other types."""
-    return images if images.dtype == np.uint8 else images.astype(np.float32, copy=False)
-
-
-def _images(data: Any, name: str) -> Images:
-    view = as_view(tuple(data) if isinstance(data, list) and len(data) == 2 else data)
-    if not isinstance(view.source, Columns) or len(view.source.columns) != 2:
-        raise UsageError(f"`{name}` is not a pair of images and labels. Pass (x, y), a subset of one, or load(...).")
-    x, y = as_images(view.source.columns[0], f"The {name} images"), to_numpy(view.source.columns[1])
-    if y.ndim != 1 or y.dtype.kind not in "iu" or not len(view):
-        raise UsageError(
-            f"The {name} labels are {y.dtype}{[len(view), *y.shape[1:]]}. Give one integer for each image."
-        )
-    return Images(x, y, view.source_rows(np.arange(len(view))) if isinstance(data, View) else None)
 
 
 def _hold_out(images: Images, name: str) -> tuple[Images, Images]:
@@ -112,59 +43,100 @@ def _hold_out(images: Images, name: str) -> tuple[Images, Images]:
     for rows in np.split(order, np.flatnonzero(np.diff(images.labels[order])) + 1):
         held[rows[: min(len(rows) - 1, max(1, round(HELD_OUT * len(rows))))]] = True
     if not held.any():
-        raise DatasetError(f"{name} has no test split, and with one image in a class none can be held out. Add images.")
-    return images.part(~held), images.part(held)
+        raise DatasetError(f"{name} has one image in each class, so none can be held out for scoring. Add images.")
+    return images.take(np.flatnonzero(~held)), images.take(np.flatnonzero(held))
 
 
-def _classes(given: Sequence[str] | None, train: Images, scored: Images | None) -> tuple[str, ...]:
-    names = tuple(map(str, range(int(train.labels.max()) + 1) if given is None else given))
-    for labels in (images.labels for images in (train, scored) if images):
-        if (wrong := np.flatnonzero((labels < 0) | (labels >= len(names)))).size:
+def _splits(train: Any, test: Any, val: Any) -> dict[str, Images]:
+    """A `val` that is given beside a Dataset is the one that is scored, so the Dataset's `test` is then left out."""
+    given = {"train": train, "val": val, "test": test}
+    if not isinstance(train, Dataset):
+        return {name: Images.of(data, name) for name, data in given.items() if data is not None}
+    if train.train is None:
+        raise DatasetError(f"{train.name} has no training split. Give a source that has one.")
+    own = {name: split for name, split in train.splits.items() if name != "test" or val is None}
+    found = {name: Images.of(split, name, train.paths.get(name)) for name, split in own.items()}
+    return found | {name: Images.of(given[name], name) for name in SPLITS[1:] if given[name] is not None}
+
+
+def _classes(given: Sequence[str] | None, splits: dict[str, Images], source: str) -> tuple[str, ...]:
+    train = splits["train"].labels
+    names = tuple(map(str, range(count_classes({"`train`": train}, error=UsageError)) if given is None else given))
+    for split, images in splits.items():
+        if (wrong := np.flatnonzero(images.labels >= len(names))).size:
             raise UsageError(
-                f"Row {wrong[0]} has the label {labels[wrong[0]]}, but there are {len(names)} classes. "
-                "Number the labels from 0, and name every class in `classes`."
+                f"Row {wrong[0]} of `{split}` has the label {images.labels[wrong[0]]}, but there are {len(names)} "
+                "classes. Number the labels from 0, and name every class in `classes`."
             )
+        if not np.isin(images.labels, train).any():
+            raise DatasetError(
+                f"The {split} split of {source} shares no class with train: it has {names[images.labels[0]]!r}, and "
+                f"train has {names[train[0]]!r}. Label both with the same classes, or leave {split} out."
+            )
+    if len(names) < 2:
+        raise DatasetError(f"{source} has only the class {names[0]!r}. Give two classes or more.")
     return names
 
 
-def gather_inputs(train: Any, test: Any, val: Any, classes: Sequence[str] | None) -> Inputs:
-    dataset, own_splits = train if isinstance(train, Dataset) else None, test is None and val is None
-    if dataset:
-        if dataset.train is None:
-            raise DatasetError(f"{dataset.name} has no training split. Give a source that has one.")
-        train, classes = dataset.train, dataset.classes if classes is None else classes
-        test, val = (dataset.test, dataset.val) if own_splits else (test, val)
-    name, scored_on = (
-        dataset.name if dataset else "arrays",
-        "test" if test is not None else "val" if val is not None else "hold-out",
-    )
-    training = _images(train, "train")
-    scored = None if scored_on == "hold-out" else _images(val if test is None else test, scored_on)
-    forms = [f"{for_device(images.x[:0]).dtype}{list(images.x.shape[1:])}" for images in (training, scored) if images]
-    if len(set(forms)) > 1:
-        raise UsageError(f"The training images are {forms[0]} and those to score {forms[1]}. Make them alike.")
-    names = _classes(classes, training, scored)
-    if len(names) < 2:
-        raise DatasetError(f"{name} has only the class {names[0]!r}. Give two classes or more.")
-    digests = (
-        [dataset.fingerprint]
-        if dataset and own_splits
-        else [images.digest() for images in (training, scored) if images]
-    )
-    shape, dtype = training.x.shape[1:], str(for_device(training.x[:0]).dtype)
-    preparation = Preparation(shape, dtype, None, None)
-    if dataset or dtype == "uint8":
-        mean, std = (dataset.mean, dataset.std) if dataset else channel_statistics(training.x, training.rows)
-        preparation = Preparation(shape, dtype, mean, tuple(s if s > 1e-12 else 1.0 for s in std))
-    if scored is None:
-        training, scored = _hold_out(training, name)
+def _preparation(images: Images, dataset: Dataset | None) -> Preparation:
+    """The statistics are of these very images. Floats that come in no Dataset are taken as they are."""
+    shape, dtype = images.x.shape[1:], str(for_device(images.x[:0]).dtype)
+    if not dataset and dtype != "uint8":
+        return Preparation(shape, dtype, None, None)
+    whole = dataset and images.rows is None
+    mean, std = (dataset.mean, dataset.std) if dataset and whole else channel_statistics(images.x, images.rows)
+    std = tuple(value if value > 1e-12 else 1.0 for value in std)
+    return Preparation(shape, dtype, mean, std, dataset.rule if dataset else DEFAULT_RULE)
+
+
+def gather_inputs(
+    train: Any, test: Any, val: Any, classes: Sequence[str] | None, *, needs_val: bool = False, hold_out: bool = True
+) -> Inputs:
+    """Without `hold_out`, a set that has nothing else to score on gets all its training images as `scored`."""
+    dataset = train if isinstance(train, Dataset) else None
+    name, splits = dataset.name if dataset else "arrays", _splits(train, test, val)
+    forms = {split: f"{for_device(found.x[:0]).dtype}{list(found.x.shape[1:])}" for split, found in splits.items()}
+    if odd := [split for split, form in forms.items() if form != forms["train"]]:
+        raise UsageError(
+            f"The train images are {forms['train']} and the {odd[0]} ones {forms[odd[0]]}. Make them alike."
+        )
+    classes = dataset.classes if dataset and classes is None else classes
+    names = _classes(classes, splits, name)
+    scored_on = next((split for split in ("test", "val") if split in splits), "hold-out")
+    if dataset and test is None and val is None:
+        digests = [dataset.fingerprint]
+    else:
+        digests = [splits[split].digest() for split in ("train", scored_on) if split in splits]
+    whole, validated = splits["train"], splits.get("val")
+    held_out = hold_out and validated is None and (needs_val or scored_on == "hold-out")
+    training, validated = _hold_out(whole, name) if held_out else (whole, validated)
     return Inputs(
         name=name,
         train=training,
-        scored=scored,
+        val=validated,
+        held_out=held_out,
+        scored=splits.get("test") or validated or whole,
         scored_on=scored_on,
         classes=names,
-        mirror=dataset.mirror if dataset else shape[0] == 3 if classes is None else not look_like_glyphs(names),
-        preparation=preparation,
+        mirror=dataset.mirror if dataset else whole.x.shape[1] == 3 if classes is None else not look_like_glyphs(names),
+        preparation=_preparation(training, dataset),
+        with_hold_out=lambda: _preparation(whole, dataset),
         fingerprint=hashlib.sha256(ascii([digests, names]).encode()).hexdigest(),
     )
+
+
+def normalised_for(inputs: Inputs, recipe: Recipe, offered: Trainable) -> Inputs:
+    """Puts the recipe's mean and deviation, or else the model's, in the place of the data's."""
+    usual, channels = inputs.preparation, inputs.preparation.shape[0]
+    rule = usual.rule if inputs.train.paths is not None else offered.rule or usual.rule
+    if usual.mean is None and not (recipe.mean or recipe.std):
+        return inputs
+    mean, std = recipe.mean or offered.mean or usual.mean or (0.0,), recipe.std or offered.std or usual.std or (1.0,)
+    count = len(offered.mean) if offered.mean and channels == 1 else channels
+    for name, values in (("mean", mean), ("std", std)):
+        if len(values) not in (1, count):
+            raise UsageError(f"`{name}` has {len(values)} values for {channels} channels. Give one for each channel.")
+    if recipe.mean and usual.dtype == "uint8" and max(recipe.mean) > 1:
+        raise UsageError(f"`mean` is {recipe.mean}, but uint8 images count as 0..1. Divide `mean` and `std` by 255.")
+    mean, std = (values * (count // len(values)) for values in (mean, std))
+    return replace(inputs, preparation=replace(usual, mean=mean, std=std, rule=rule))

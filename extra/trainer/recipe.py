@@ -1,83 +1,136 @@
-"""Everything that decides how a net is trained, and the named presets."""
+"""Everything that decides how a net is trained."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields, replace
+from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from extra.errors import UsageError
+from extra.system.options import in_command, option
 
 ADAPTABLE = ("widths", "epochs", "batch_size", "muon_lr", "flip", "shift")
+LR_SHAPES = ("linear", "cosine", "constant")
+PRECISIONS = ("auto", "float32", "half")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """The defaults are the 94% recipe of airbench. The loss is summed over the batch, and all rates fall to zero."""
+    """How to train: the length, the rates and the augmentation. The defaults are the 94% recipe of airbench.
+
+        fit(data, recipe=Recipe(widths=(32, 64), epochs=2, batch_size=250))
+        fit(data, epochs=2)  # changes one field of the preset, whose other fields still adapt to the data
+
+    docs/training.md says which fields apply to which models.
+    """
 
     name: str = "custom"
     widths: tuple[int, ...] = (64, 256, 256)  # one block each
     epochs: float = 8
     steps: int | None = None  # the length of the whole schedule, in place of `epochs`
     batch_size: int = 2000
-    muon_lr: float = 0.24  # the filters
-    bias_lr: float = 0.053  # the biases, by Nesterov SGD
-    head_lr: float = 0.67  # the linear layer, likewise
-    whiten_share: float = 3 / 8  # the part of the run in which the whitening bias trains
-    adam_lr: float = 3e-3  # all weights of a model that is not an `extra.nets.Net`
-    weight_decay: float = 2e-6  # for each image in a batch
+    muon_lr: float = 0.24  # the filters of a `Net`. Orthogonalised steps let them learn in few steps
+    bias_lr: float = 0.053  # its biases, by Nesterov SGD on the summed loss, so that the rate suits any batch size
+    head_lr: float = 0.67  # its linear layer, likewise
+    whiten_share: float = 3 / 8  # the part of the run in which the whitening bias trains, since it settles early
+    adam_lr: float = 3e-3  # all the weights of any other model, by AdamW
+    weight_decay: float = 2e-6  # of a `Net`'s biases and head, for each image in a batch
     label_smoothing: float = 0.2
-    flip: bool = True
+    flip: bool = True  # each image is flipped in every other epoch, which repeats less than a coin would
     shift: int = 2  # pixels
-    tta: bool = True  # score the mean of several views of each image
-    half: bool = False  # on a GPU that has it, run a `Net` in half precision, with sums and weights in float32
+    tta: bool = True  # score the mean of several views of each image: itself, two shifts, and their flips
+    half: bool = False  # under precision "auto", run a `Net` in half precision on a GPU that has it
     adapt: tuple[str, ...] = ()  # which of `ADAPTABLE` may be changed to suit the data
+    mean: tuple[float, ...] | None = None  # on the 0..1 scale for uint8. None takes the model's, or else the data's
+    std: tuple[float, ...] | None = None
+    warmup: float = 0  # the share of the run over which the rates rise to their peak
+    lr_shape: str = "linear"  # how they go on from there: "linear" and "cosine" fall to zero, and "constant" stays
+    adam_decay: float = 0.01  # AdamW's weight decay
+    body_share: float = 0.1  # the rate of a pretrained model's body, as a share of its head's
+    balance: bool = False  # draw equally many images of each class in an epoch
+    crop_scale: float = 1  # below 1, random resized crops that keep at least this share of the area
+    color_jitter: float = 0  # how far brightness, contrast and saturation are scaled, either way
+    cutout: int = 0  # the side, in pixels, of a random square that is set to the mean
+    mixup: bool = False
+    cutmix: bool = False
+    precision: str = "auto"  # one of `PRECISIONS`. Weights, statistics and optimizers are always float32
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "widths", tuple(self.widths))
-        object.__setattr__(self, "adapt", tuple(self.adapt))
-        rates = ("epochs", "muon_lr", "bias_lr", "head_lr", "adam_lr")
-        rules = {name: (0 < getattr(self, name) < math.inf, "a number above 0") for name in rates} | {
-            "widths": (len(self.widths) > 0 and min(self.widths) > 0, "one or more widths above 0"),
-            "steps": (self.steps is None or self.steps >= 1, "1 or more"),
-            "batch_size": (self.batch_size >= 1, "1 or more"),
-            "whiten_share": (0 < self.whiten_share <= 1, "a share above 0, up to 1"),
-            "weight_decay": (self.weight_decay >= 0, "0 or more"),
-            "label_smoothing": (0 <= self.label_smoothing < 1, "0 or more, below 1"),
-            "adapt": (set(self.adapt) <= set(ADAPTABLE), f"some of {', '.join(ADAPTABLE)}"),
-            "shift": (self.shift >= 0, "0 or more pixels"),
-        }
-        for name, (holds, wanted) in rules.items():
-            if not holds:
-                raise UsageError(f"The recipe's {name} is {getattr(self, name)}. Give {wanted}.")
+        for field in fields(self):
+            value, (holds, wanted) = _plain(getattr(self, field.name)), _RULES[field.name]
+            if field.name in ("mean", "std") and _number(value):
+                value = (value,)
+            if not holds(value):
+                name = option(field.name) if in_command() else f"The recipe's {field.name}"
+                raise UsageError(f"{name} is {value!r}. Give {wanted}.")
+            object.__setattr__(self, field.name, value)
 
     def total_steps(self, rows: int) -> int:
-        """An epoch leaves out the rows that do not fill a batch; they are other rows each time."""
+        """How many steps a run on so many images has. An epoch leaves out the rows that do not fill a batch."""
         return self.steps or math.ceil(round(self.epochs * (rows // self.batch_size), 6))
 
 
-_FULL = Recipe(name="94", half=True, adapt=ADAPTABLE)
-PRESETS = {
-    "quick": replace(
-        _FULL, name="quick", widths=(48, 96, 128), epochs=4, batch_size=500, muon_lr=0.12, whiten_share=1 / 8
-    ),
-    "94": _FULL,
+def _plain(value: Any) -> Any:
+    """Turns numpy's numbers into Python's, and any sequence into a tuple, so that JSON can hold the value."""
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    return tuple(map(_plain, value)) if isinstance(value, Iterable) and not isinstance(value, str) else value
+
+
+def _number(value: Any) -> bool:
+    return isinstance(value, Real) and math.isfinite(value)
+
+
+def _whole(least: int) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, int) and value >= least
+
+
+def _each(holds: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    return lambda values: isinstance(values, tuple) and len(values) > 0 and all(map(holds, values))
+
+
+def _above_zero(value: Any) -> bool:
+    return _number(value) and value > 0
+
+
+_RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
+    name: rule
+    for names, rule in {
+        "name": (lambda v: isinstance(v, str), "a string"),
+        "widths": (_each(_whole(1)), "one or more widths above 0"),
+        "epochs muon_lr bias_lr head_lr adam_lr": (_above_zero, "a number above 0"),
+        "steps": (lambda v: v is None or _whole(1)(v), "a whole number, 1 or more"),
+        "batch_size": (_whole(1), "a whole number, 1 or more"),
+        "whiten_share body_share crop_scale": (lambda v: _above_zero(v) and v <= 1, "a share above 0, up to 1"),
+        "weight_decay adam_decay": (lambda v: _number(v) and v >= 0, "0 or more"),
+        "label_smoothing warmup color_jitter": (lambda v: _number(v) and 0 <= v < 1, "a share of 0 or more, below 1"),
+        "shift cutout": (_whole(0), "0 or more whole pixels"),
+        "flip tta half balance mixup cutmix": (lambda v: v in (True, False, None), "True or False"),
+        "adapt": (lambda v: isinstance(v, tuple) and set(v) <= set(ADAPTABLE), f"some of {', '.join(ADAPTABLE)}"),
+        "mean": (lambda v: v is None or _each(_number)(v), "a number for each channel"),
+        "std": (lambda v: v is None or _each(_above_zero)(v), "a number above 0 for each channel"),
+        "lr_shape": (lambda v: v in LR_SHAPES, f"one of {', '.join(LR_SHAPES)}"),
+        "precision": (lambda v: v in PRECISIONS, f"one of {', '.join(PRECISIONS)}"),
+    }.items()
+    for name in names.split()
 }
 
 
 def with_given(recipe: Recipe, **given: Any) -> Recipe:
     """The recipe with those of the values that are not None, none of which is then adapted."""
     given = {name: value for name, value in given.items() if value is not None}
+    if "epochs" in given:
+        recipe = replace(recipe, steps=None)
     if "batch_size" in given:
         recipe = with_batch_size(recipe, given["batch_size"])
-    return replace(recipe, **given, adapt=tuple(name for name in recipe.adapt if name not in given))
+    given.setdefault("adapt", tuple(name for name in recipe.adapt if name not in given))
+    return replace(recipe, **given)
 
 
 def with_batch_size(recipe: Recipe, batch_size: int) -> Recipe:
-    """A Muon step has the same length whatever the batch, so its rate follows the root of the batch size."""
-    scale = math.sqrt(batch_size / recipe.batch_size) if "muon_lr" in recipe.adapt and batch_size > 0 else 1
-    return replace(recipe, batch_size=batch_size, muon_lr=recipe.muon_lr * scale)
-
-
-def preset(name: str, presets: dict[str, Recipe] = PRESETS) -> Recipe:
-    if name not in presets:
-        raise UsageError(f"There is no preset {name!r}. Choose {' or '.join(presets)}.")
-    return presets[name]
+    """Changes the batch size. A Muon step has the same length for any batch, so its rate follows the size's root."""
+    changed = replace(recipe, batch_size=batch_size)
+    scale = math.sqrt(batch_size / recipe.batch_size) if "muon_lr" in recipe.adapt else 1
+    return replace(changed, muon_lr=recipe.muon_lr * scale)

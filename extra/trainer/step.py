@@ -5,44 +5,28 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from tinygrad import Context, Tensor, TinyJit, dtypes
+from tinygrad import Context, Tensor, dtypes
 from tinygrad.nn.state import get_state_dict
 
-from extra import augment
+from extra.augment import Draws
 from extra.data.dataset import Array
-from extra.errors import UsageError
-from extra.nets import Net
+from extra.nets.contract import Group, Model, contract
 from extra.runtime import backend, internals
+from extra.runtime.randomness import RandomStream
 from extra.system.world import World
+from extra.trainer.evaluate import class_logits, jit
 from extra.trainer.feed import make_feed
+from extra.trainer.hooks import NO_HOOKS, Hooks
 from extra.trainer.inputs import Inputs
-from extra.trainer.optimizers import Group, Model, make_groups
+from extra.trainer.objective import summed_loss, training_batch
+from extra.trainer.optimizers import make_groups, own_state
+from extra.trainer.precision import choose_precision
 from extra.trainer.recipe import Recipe
+from extra.trainer.schedule import Rates
+from extra.trainer.weights import place, set_values
 
 LOG_LENGTH = 32  # steps whose loss and accuracy the device keeps until they are read
 RETRACE_IMAGES = 50_000  # with so many still to go, a step without the finished groups repays tracing it
-
-
-def jit(function: Callable[..., Any], model: Model) -> Callable[..., Any]:
-    """Someone else's model may make state on its first call, and must not be captured then."""
-    return internals.jit_at_once(function) if isinstance(model, Net) else TinyJit(function)
-
-
-def class_logits(model: Model, x: Tensor, classes: int) -> Tensor:
-    logits = model(x)
-    if logits.ndim != 2 or logits.shape[0] != x.shape[0] or logits.shape[1] < classes:
-        raise UsageError(
-            f"The model gives {logits.shape} for images of {x.shape}. Have it give {classes} logits an image."
-        )
-    return logits[:, :classes].float()
-
-
-def set_values(tensors: dict[str, Tensor], values: dict[str, Array]) -> None:
-    """Gives each Tensor a new buffer, which a JIT that has captured the old one would not see."""
-    for name, tensor in tensors.items():
-        flat = Tensor(values[name].reshape(-1), "NPY").to(tensor.device)  # a 0-d array would become a constant
-        tensor.replace(flat.cast(tensor.dtype).reshape(tensor.shape))
-    Tensor.realize(*tensors.values())
 
 
 def _spans(tensors: list[Tensor]) -> list[slice]:
@@ -55,68 +39,89 @@ class Step:
     """Call it with the feed's arguments. `done` counts the steps, and `read` gives their losses and accuracies."""
 
     def __init__(
-        self, model: Model, recipe: Recipe, inputs: Inputs, seed: int, devices: tuple[str, ...], world: World
+        self,
+        model: Model,
+        recipe: Recipe,
+        inputs: Inputs,
+        seed: int,
+        devices: tuple[str, ...],
+        world: World,
+        hooks: Hooks = NO_HOOKS,
+        precision: str | None = None,
     ) -> None:
         self.model, self.recipe, self.inputs, self.devices, self.world = model, recipe, inputs, devices, world
-        device, self.steps = devices[0], recipe.total_steps(len(inputs.train))
-        self.half = recipe.half and isinstance(model, Net) and not backend.is_cpu(device) and internals.has_half(device)
+        device, self.steps, self.hooks = devices[0], recipe.total_steps(len(inputs.train)), hooks
+        self.precision = precision or choose_precision(recipe, model, device)
+        self.half = self.precision == "half"
         self.weights = get_state_dict(model)
-        for tensor in self.weights.values():
-            tensor.replace(tensor.clone(device) if tensor.device is None else tensor.to(device)).shard_(devices)
-        self.groups = make_groups(model, recipe)
-        self.feed = make_feed(inputs.train, recipe.batch_size, seed, device, world)
+        place([*self.weights.values(), *own_state(hooks.optimizers, model).values()], devices)
+        self._move_optimizers(devices if len(devices) > 1 else device)
+        self.groups, self._sums_loss = make_groups(model, recipe, hooks.optimizers)
+        self._rates = Rates(self.groups, recipe, hooks.schedule, self.steps, device)
+        self.feed = make_feed(inputs.train, recipe.batch_size, seed, device, world, recipe.balance)
         # These are on the device, so that one compiled step serves every step, seed and length of run.
         self.count, self.log = Tensor([0], device, dtypes.int32), Tensor(np.zeros((LOG_LENGTH, 2), np.float32), device)
         self.plan = Tensor([self.steps, self.feed.steps_per_epoch, seed % 2**31], device, dtypes.int32)
-        Tensor.realize(self.plan, self.log, *self.state().values())
-        internals.start_random_state((seed + 1_000_003 * world.rank) % 2**32, device)
-        Tensor.realize(*internals.random_state().values())
+        self._random = RandomStream((seed + 1_000_003 * world.rank) % 2**32, devices)
+        Tensor.realize(self.plan, self.log, *self._random.tensors, *self.state().values())
         self.done = self._read = 0
         self._active: list[Group] = []
         self._jits: list[Callable[..., Tensor]] = []
 
+    def _move_optimizers(self, device: str | tuple[str, ...]) -> None:
+        for optimizer in self.hooks.optimizers:
+            optimizer.device = device
+
     def state(self) -> dict[str, Tensor]:
-        """The model's, the optimizers' and the count of steps."""
-        weights = set(self.weights.values())
-        found = get_state_dict([group.optimizer for group in self.groups], "optimizer.")
-        own = {name: tensor for name, tensor in found.items() if tensor not in weights}
-        return {f"model.{name}": tensor for name, tensor in self.weights.items()} | own | {"count": self.count}
+        """All that a checkpoint needs: the model's Tensors, the optimizers', the step count and the random state."""
+        found = {f"model.{name}": tensor for name, tensor in self.weights.items()} | {"count": self.count}
+        counters = {f"random.{n}" if n else "random": t for n, t in enumerate(self._random.counters.values())}
+        return found | own_state([group.optimizer for group in self.groups], self.model) | counters
 
     def values(self) -> dict[str, Array]:
-        """All that a checkpoint needs."""
-        counter = internals.random_state()[f"counter.{self.devices[0]}"]
-        return {name: tensor.numpy() for name, tensor in (self.state() | {"random": counter}).items()}
+        return {name: tensor.numpy() for name, tensor in self.state().items()}
 
     def restore(self, values: dict[str, Array]) -> None:
-        """Only before the first step."""
-        set_values(self.state() | {"random": internals.random_state()[f"counter.{self.devices[0]}"]}, values)
+        """Only before the first step. The run may have had fewer devices then."""
+        set_values(self.state(), {f"random.{n}": values["random"] for n in range(len(self.devices))} | values)
         self.done = self._read = int(values["count"][0])
 
+    def trained(self) -> set[str]:
+        """The names in `state` of the weights that an optimizer changes."""
+        params = {param for group in self.groups for param in group.optimizer.params}
+        return {f"model.{name}" for name, tensor in self.weights.items() if tensor in params}
+
     def close(self) -> None:
-        """Frees the step's memory, and leaves the model on one device."""
+        """Frees the step's memory. Leaves the model on one device, and the user's optimizers at their own rates."""
         self._jits.clear()
         del self.feed
-        if isinstance(self.model, Net):
-            self.model.whiten.trains = True
-        Tensor.realize(*(tensor.to_(self.devices[0]) for tensor in self.weights.values()))
+        if not self.hooks.optimizers:
+            contract(self.model).train_only([True] * len(self.groups))
+        kept = [*self.weights.values(), *own_state(self.hooks.optimizers, self.model).values()]
+        Tensor.realize(*(tensor.to_(self.devices[0]) for tensor in kept))
+        self._move_optimizers(self.devices[0])
+        for optimizer, rate, _ in self.groups[: len(self.hooks.optimizers)]:
+            set_values({"lr": optimizer.lr}, {"lr": np.array([rate])})
         internals.release_cached_buffers(self.devices[0])
 
     def _choose_groups(self) -> None:
         """Leaves out a group whose rate has reached zero, and so its part of the backward pass. No bit changes."""
-        active = [group for group in self.groups if self.done < group.share * self.steps + 1]
+        trains = [self.done < group.share * self.steps + 1 for group in self.groups]
         repays = backend.is_cpu(self.devices[0]) and (self.steps - self.done) * self.recipe.batch_size >= RETRACE_IMAGES
-        if not self._active or (len(active) < len(self._active) and repays):
-            self._active = active
-            if isinstance(self.model, Net):
-                self.model.whiten.trains = len(active) == len(self.groups)
+        if not self._active or (sum(trains) < len(self._active) and repays):
+            self._active = list(itertools.compress(self.groups, trains))
+            if not self.hooks.optimizers:
+                contract(self.model).train_only(trains)
             parts: list[Any] = [self._whole] if self.world.size == 1 else [self._flat_sums, self._flat_update]
-            self._jits = [jit(part, self.model) for part in parts]
+            self._jits = [jit(part, contract(self.model).stateless and not self.hooks.traced) for part in parts]
             internals.release_cached_buffers(self.devices[0])
 
     def __call__(self, *arguments: Tensor, stop: int = 0) -> int:
         """Returns `stop`; with several ranks, the mean of their nonzero ones, so that they all stop together."""
         self._choose_groups()
-        with Context(TRAINING=1, **({"TC_OPT": 2} if self.half else {})):  # or tensor cores would take no convolution
+        self._rates.prepare(self.done)
+        settings = {"TC_OPT": 2} if self.half else {}  # without it, tensor cores would take no convolution
+        with Context(TRAINING=1, **settings), self._random.in_use():
             flat = self._jits[0](*arguments)
             if self.world.size > 1:
                 mine = flat.numpy()
@@ -143,29 +148,25 @@ class Step:
     def _sums(self, *arguments: Tensor) -> list[Tensor]:
         """Over this rank's images: the loss and the right answers, and then each weight's gradient."""
         x, y, rows = self.feed.batch(self.count, *arguments)
-        draws = augment.Draws(rows, self.count, self.plan[2:3])
-        if self.recipe.flip:
-            x = augment.alternating_flip(x, draws, self.count // self.plan[1:2])
-        if self.recipe.shift:
-            x = augment.random_shift(x, draws, self.recipe.shift)
-        x = self.inputs.preparation(x)
-        x, y = (tensor.shard(self.devices, 0) for tensor in (x.half() if self.half else x, y))
+        draws, epoch = Draws(rows, self.count, self.plan[2:3]), self.count // self.plan[1:2]
+        x, targets = training_batch(x, y, draws, epoch, self.recipe, self.inputs, self.hooks)
+        x, y, targets = (tensor.shard(self.devices, 0) for tensor in (x.half() if self.half else x, y, targets))
         logits = class_logits(self.model, x, len(self.inputs.classes))
-        loss = logits.sparse_categorical_crossentropy(y, label_smoothing=self.recipe.label_smoothing, reduction="sum")
+        loss = summed_loss(logits, targets, self.recipe.label_smoothing, self.hooks.loss)
         scores = Tensor.stack(loss, (logits.argmax(1) == y).sum().float()).to(self.devices[0])
-        return [scores.contiguous(), *loss.gradient(*self._params())]
+        objective = loss if self._sums_loss else loss / self.recipe.batch_size
+        return [scores.contiguous(), *objective.gradient(*self._params())]
 
     def _update(self, scores: Tensor, *grads: Tensor) -> Tensor:
         for param, grad in zip(self._params(), grads, strict=True):
             param.grad = grad
         slot = Tensor.arange(LOG_LENGTH).reshape(-1, 1) == self.count % LOG_LENGTH
         changed = [self.log.assign(slot.where(scores / self.recipe.batch_size, self.log))]
-        progress = (self.count.float() / self.plan[0:1].float()).to(self.devices)
-        for optimizer, rate, share in self._active:
-            optimizer.lr.assign(rate * (1 - progress / share).maximum(0))
-            changed += optimizer.schedule_step()
-            optimizer.zero_grad()
-        Tensor.realize(*changed, *self.weights.values())
+        for group in self._active:
+            group.optimizer.lr.assign(self._rates.of(group, self.count, self.plan[0:1], self.devices))
+            changed += group.optimizer.schedule_step()
+            group.optimizer.zero_grad()
+        Tensor.realize(*changed, *self.weights.values(), *self._random.counters.values())
         return self.count.assign(self.count + 1).realize()
 
     def _whole(self, *arguments: Tensor) -> Tensor:
@@ -184,7 +185,7 @@ class Step:
         flat = Tensor.empty(spans[-1].stop + 2, dtype=dtypes.float32, device=self.devices[0])
         for part, span in zip(parts, spans, strict=True):
             flat[span].assign(part.to(self.devices[0]).float().flatten())
-        Tensor.realize(flat, *self.weights.values())
+        Tensor.realize(flat, *self.weights.values(), *self._random.counters.values())
         return flat
 
     def _flat_update(self, flat: Tensor) -> Tensor:

@@ -1,4 +1,5 @@
 import json
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -7,8 +8,8 @@ import pytest
 from PIL import Image
 
 from datasets import load
-from extra.trainer.recipe import PRESETS
-from test.processes import ROOT, refusal, run
+from extra.trainer.presets import MNIST_PRESETS, PRESETS
+from test.processes import ROOT, refusal, run, tinyfeed
 from test.runs import SMALL, result
 from test.sources import image_folder, write
 
@@ -20,10 +21,15 @@ def script(name, *arguments, **options):
     return run(sys.executable, ROOT / "examples" / name, *arguments, env={"PYTHONPATH": None}, **options)
 
 
-def test_the_cifar_script_shows_the_librarys_presets(monkeypatch):
+@pytest.mark.parametrize(("name", "presets", "full"), [("cifar", PRESETS, "94"), ("mnist", MNIST_PRESETS, "full")])
+def test_a_script_describes_the_librarys_presets(name, presets, full, monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path[:])
-    shown = runpy.run_path(ROOT / "examples/train_cifar.py")
-    assert {"quick": shown["QUICK"], "94": shown["FULL"]} == PRESETS
+    shown = runpy.run_path(ROOT / f"examples/train_{name}.py")
+    assert (shown["QUICK"], shown["FULL"]) == (presets["quick"], presets[full])
+    for name, recipe in presets.items():
+        widths = ", ".join(map(str, recipe.widths))
+        line = rf"{name} +widths {widths} +{recipe.epochs:g} epochs +batches of {recipe.batch_size} "
+        assert re.search(line, shown["__doc__"])
 
 
 def test_from_a_folder_of_pictures_to_predictions():
@@ -40,6 +46,16 @@ def test_from_a_folder_of_pictures_to_predictions():
     rows = list(map(json.loads, script("predict.py", folder, "my set/test", "--json").stdout.splitlines()))
     right = sum(Path(row["path"]).parent.name == row["class"] for row in rows)
     assert (len(rows), right / 300) == (300, found["accuracy"]) and all(0.1 < row["probability"] < 1 for row in rows)
+
+    scores = json.loads(tinyfeed("evaluate", folder, "my set", "--json").stdout)
+    assert all(scores[key] == found[key] for key in ("accuracy", "interval", "balanced_accuracy"))
+    low, high = found["interval"]
+    words = f"accuracy {found['accuracy']:.2%} on 300 test images (95% interval {low:.2%} to {high:.2%}"
+    assert words in done.stdout and words in tinyfeed("evaluate", folder, "my set").stdout
+    assert Path(rows[0]["path"]).name[-4:] in (folder / "report.html").read_text()
+    [row] = map(json.loads, tinyfeed("predict", folder, rows[0]["path"], "--top", 10, "--json").stdout.splitlines())
+    assert row["top"][0]["class"] == rows[0]["class"]
+    assert sum(each["probability"] for each in row["top"]) == pytest.approx(1, abs=1e-4)
 
     write("odd", {"broken.jpg": b"\xff\xd8\xff", "notes.txt": b""})
     Image.open(rows[0]["path"]).resize((140, 140)).convert("CMYK").save("odd/large.jpg")
@@ -58,6 +74,11 @@ def test_from_a_folder_of_pictures_to_predictions():
         (["train-cifar", "--resume"], ["needs --out"]),
         ([*SMALL, "--batch-size", 5000], ["4000 training images", "--batch-size"]),
         ([*SMALL, "--devices", 0], ["--devices"]),
+        (["train", "sample", "--lr", 0], ["--lr is 0"]),
+        (["train", "sample", "--epochs", 0], ["--epochs is 0"]),
+        (["train", "sample", "--patience", 0], ["--patience is 0"]),
+        (["train", "sample", "--out", "a", "--resume", "--overwrite"], ["--resume continues", "--overwrite discards"]),
+        (["predict", ".", "a.png", "--top", 0], ["--top is 0"]),
         (["predict", ".", "a.png"], ["holds no finished run"]),
     ],
 )

@@ -11,7 +11,7 @@ from extra.trainer import run
 from test.processes import tinyfeed
 
 MODULES = "datasets", *(f"extra.{name}" for name in ("augment", "errors", "nets", "nn", "optim", "trainer", "utils"))
-COMMANDS = "train-cifar", "train-mnist", "predict", "fetch", "info", "show", "verify", "clean"
+COMMANDS = "train", "train-cifar", "train-mnist", "evaluate", "predict", "fetch", "info", "show", "verify", "clean"
 
 
 def signature(function):

@@ -1,11 +1,27 @@
 import ast
+import re
 
-import pytest
+from test.processes import ROOT, python
 
-from test.processes import ROOT
-
-BARRED = {"extra": {"datasets", "examples", "flags"}, "datasets": {"datasets", "examples", "flags"}, "examples": set()}
 PUBLIC_TINYGRAD = {"tinygrad", "tinygrad.nn", "tinygrad.nn.state", "tinygrad.nn.optim"}
+# Each part may import the parts of a later row. `datasets` imports its own modules relatively, since that name may be
+# Hugging Face's, and `extra.datasets` is an alias of it.
+LAYERS = [
+    ["examples", "flags", "extra.datasets"],
+    ["tinyfeed"],
+    ["datasets"],
+    ["extra.trainer"],
+    ["extra.nets"],
+    ["extra.nn", "extra.optim", "extra.augment", "extra.utils"],
+    ["extra.data"],
+    ["extra.kernels"],
+    ["extra.runtime"],
+    ["extra.system"],
+    ["extra.errors"],
+]
+RANKS = {part: rank for rank, parts in enumerate(LAYERS) for part in parts}
+YARDSTICKS = {"torch", "transformers", "timm", "sklearn", "onnxruntime", "test"}
+SOURCES = sorted(path for folder in ("datasets", "extra", "examples") for path in (ROOT / folder).rglob("*.py"))
 
 
 def imports(path):
@@ -13,27 +29,46 @@ def imports(path):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and not node.level:
-            yield node.module
+            yield from (f"extra.{alias.name}" for alias in node.names) if node.module == "extra" else [node.module]
 
 
-@pytest.mark.parametrize("folder", BARRED)
-def test_imports_run_one_way(folder):
-    """`datasets` must import its own modules relatively, since that name may be Hugging Face's."""
-    found = {name.split(".")[0] for path in (ROOT / folder).rglob("*.py") for name in imports(path)}
-    assert "extra" in found and not found & (BARRED[folder] | {"torch", "test", "tinyfeed"})
+def part_of(name):
+    words = name.split(".")
+    return ".".join(words[: 2 if words[0] == "extra" else 1])
 
 
-def test_two_modules_know_tinygrads_insides():
-    users = {
-        str(path.relative_to(ROOT))
-        for folder in BARRED
-        for path in (ROOT / folder).rglob("*.py")
-        if any(name.startswith("tinygrad") and name not in PUBLIC_TINYGRAD for name in imports(path))
-    }
-    assert users == {"extra/runtime/internals.py", "extra/runtime/program.py"}
+def edges():
+    for path in SOURCES:
+        own = part_of(".".join(path.relative_to(ROOT).with_suffix("").parts))
+        yield from ((own, name, path) for name in imports(path))
+
+
+def test_imports_run_one_way():
+    found = {(own, part_of(name)) for own, name, _ in edges()}
+    assert ("extra.trainer", "extra.nets") in found and not {other for _, other in found} & YARDSTICKS
+    backwards = {(own, other) for own, other in found if other in RANKS and RANKS[other] <= RANKS[own] and own != other}
+    assert backwards == {("examples", "flags")} and ("datasets", "datasets") not in found
+    assert not found & {("extra.nn", "extra.data"), ("extra.system", "tinygrad")}
+
+
+def test_only_the_runtime_imports_tinygrads_insides():
+    private = {own for own, name, _ in edges() if name.startswith("tinygrad") and name not in PUBLIC_TINYGRAD}
+    assert private == {"extra.runtime"}
+
+
+def test_the_trainer_asks_no_model_for_its_class():
+    assert not [path for path in SOURCES if re.search(r"isinstance\(.*\b(Net|ResNet|ViT)\)", path.read_text())]
+
+
+def test_prediction_does_not_import_the_training_step():
+    code = "import sys; from extra.trainer import load_run; print(*sys.modules)"
+    loaded = set(python(code).stdout.split())
+    assert "extra.trainer.run" in loaded and not loaded & {"extra.trainer.step", "extra.data.loader"}
 
 
 def test_extra_can_merge_with_tinygrads():
-    assert not {path.stem for path in (ROOT / "extra").iterdir()} & {
-        *("__init__", "models", "training", "datasets", "lr_scheduler", "gemm")
+    theirs = {"__init__", "models", "training", "lr_scheduler", "gemm", "optimization", "remote", "viz", "export_model"}
+    assert not {path.stem for path in (ROOT / "extra").iterdir()} & theirs
+    assert {path.stem for path in (ROOT / "extra").glob("*.py")} == {
+        *["nn", "augment", "optim", "errors", "utils", "datasets"]
     }

@@ -11,7 +11,7 @@ from datasets import batches, load
 from extra.runtime import backend
 from extra.system.limits import usable_cores
 from extra.system.world import world
-from extra.trainer.recipe import preset
+from extra.trainer.presets import MNIST_PRESETS, preset
 from test.speed.harness import torch_device
 
 ENDLESS = 10**6  # steps, so that on both sides every weight trains throughout
@@ -20,17 +20,14 @@ TURN = 2.0  # seconds
 
 def recipe_of(net):
     if net == "mnist":
-        sys.path.append("examples")
-        from train_mnist import QUICK
-
-        return replace(QUICK, steps=ENDLESS)
+        return replace(MNIST_PRESETS["quick"], steps=ENDLESS)
     return replace(preset(net), batch_size=500, steps=ENDLESS)
 
 
 def ours(net, mode, data):
     from extra.trainer.evaluate import PLAIN, Evaluator
-    from extra.trainer.fitting import ready_model
     from extra.trainer.inputs import gather_inputs
+    from extra.trainer.model import ready_model
     from extra.trainer.step import Step
 
     recipe, inputs = recipe_of(net), gather_inputs(data, None, None, None)

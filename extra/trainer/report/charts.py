@@ -3,16 +3,33 @@
 import math
 from collections.abc import Sequence
 from html import escape
+from typing import Any
 
 import numpy as np
 
 from extra.data.dataset import Array
 
+# For elements of the class "tinyfeed", so that a notebook's own page is left alone.
+STYLE = """
+.tinyfeed svg { font-size: 12px; fill: #1c2530; background: #fff; max-width: 100%; height: auto; vertical-align: top }
+.tinyfeed .title { font-weight: 600; font-size: 13px }
+.tinyfeed .end { text-anchor: end } .tinyfeed .middle { text-anchor: middle }
+.tinyfeed .grid, .tinyfeed .frame { stroke: #dde2e8; fill: none } .tinyfeed .track { fill: #eef1f4 }
+.tinyfeed .bar { fill: #2a6fb8 } .tinyfeed .wrong { fill: #c8402e } .tinyfeed .dot { fill: #d9822b }
+.tinyfeed .line { fill: none; stroke: #2a6fb8; stroke-width: 1.6; stroke-linejoin: round; stroke-linecap: round }
+.tinyfeed .validation { stroke: #d9822b; stroke-width: 2 } .tinyfeed .mark { stroke: #c8402e; stroke-dasharray: 5 4 }
+.tinyfeed .light { fill: #fff } .tinyfeed .count { pointer-events: none }
+"""
 _POINTS = 400  # of a curve; longer runs are averaged down to this
 
 
 def _short(name: str, length: int = 22) -> str:
     return escape(name if len(name) <= length else name[: length - 1] + "…")
+
+
+def _ems(text: str) -> float:
+    """About how wide it is, in units of the font's size."""
+    return sum(1 if letter in "mwMW" or ord(letter) > 0x2E7F else 0.72 if letter.isupper() else 0.6 for letter in text)
 
 
 def _svg(width: float, height: float, title: str, parts: Sequence[str]) -> str:
@@ -28,15 +45,19 @@ def _ticks(low: float, high: float) -> Array:
     return np.arange(first, max(first + 1, math.ceil(high / step)) + 1) * step
 
 
-def curve(title: str, values: Array, mark: tuple[str, float] | None = None) -> str:
-    """`values` against the step. `mark` is a named level, drawn as a dashed line."""
+def _averaged(steps: Array, values: Array) -> tuple[list[float], list[float]]:
     groups = np.array_split(np.arange(len(values)), min(_POINTS, len(values)))
-    xs, ys = [group.mean() + 1 for group in groups], [float(values[group].mean()) for group in groups]
-    levels = [*ys, mark[1]] if mark else ys
-    ticks, left, top, width, height = _ticks(min(levels), max(levels)), 46, 28, 420, 200
+    return [float(steps[group].mean()) for group in groups], [float(values[group].mean()) for group in groups]
+
+
+def _chart(title: str, lines: dict[str, tuple[Array, Array]], mark: tuple[str, float] | None) -> str:
+    """Each of `lines` is steps and values. `mark` is a named level. The names stand in a legend above the plot."""
+    drawn = {name: _averaged(*line) for name, line in lines.items() if len(line[0])}
+    levels = [y for _, ys in drawn.values() for y in ys] + ([mark[1]] if mark else [])
+    ticks, steps, left, top, width, height = _ticks(min(levels), max(levels)), lines["train"][0][-1], 46, 46, 420, 200
 
     def at(x: float, y: float) -> tuple[str, str]:
-        return f"{left + width * x / len(values):.1f}", f"{top + height * (ticks[-1] - y) / (ticks[-1] - ticks[0]):.1f}"
+        return f"{left + width * x / steps:.1f}", f"{top + height * (ticks[-1] - y) / (ticks[-1] - ticks[0]):.1f}"
 
     def level(y: float, style: str) -> str:
         return f'<path class="{style}" d="M{left} {at(0, y)[1]}h{width}"/>'
@@ -44,18 +65,34 @@ def curve(title: str, values: Array, mark: tuple[str, float] | None = None) -> s
     parts = [f'<text class="title" x="{left}" y="14">{escape(title)}</text>']
     for y in ticks:
         parts += [level(y, "grid"), f'<text class="end" x="{left - 6}" y="{at(0, y)[1]}" dy="4">{y:.4g}</text>']
-    for x in _ticks(0, max(5, len(values))):
-        if x <= len(values):
+    for x in _ticks(0, max(5, steps)):
+        if x <= steps:
             parts.append(f'<text class="middle" x="{at(x, 0)[0]}" y="{top + height + 16}">{x:.0f}</text>')
     parts.append(f'<text class="middle" x="{left + width / 2}" y="{top + height + 32}">step</text>')
-    points = [",".join(at(x, y)) for x, y in zip(xs, ys, strict=True)]
-    parts.append(f'<polyline class="line" points="{" ".join([points[0], *points])}"/>')
-    if mark:
-        line = float(at(0, mark[1])[1])
-        y = line - 5 if line > top + 10 else line + 14  # above the curve, where the title leaves room
-        label = f'<text class="marked" x="{left + 6}" y="{y:.1f}">{escape(mark[0])}</text>'
-        parts += [level(mark[1], "mark"), label]
-    return _svg(left + width + 18, top + height + 38, title, parts)
+    legend = {name: f"line {name}" for name in drawn} | ({mark[0]: "mark"} if mark else {})
+    for place, (name, style) in enumerate(legend.items()):
+        x = left + 90 * place + 10 * (place > 1)
+        parts.append(f'<path class="{style}" d="M{x} 28h18"/><text x="{x + 23}" y="32">{escape(name)}</text>')
+    for name, (xs, ys) in drawn.items():
+        points = [at(x, y) for x, y in zip(xs, ys, strict=True)]
+        parts.append(f'<polyline class="line {name}" points="{" ".join(map(",".join, [points[0], *points]))}"/>')
+        if name == "validation" and len(points) <= 40:
+            parts += [f'<circle class="dot" cx="{x}" cy="{y}" r="2.6"/>' for x, y in points]
+    return _svg(left + width + 18, top + height + 38, title, parts + ([level(mark[1], "mark")] if mark else []))
+
+
+def curves(rows: Sequence[dict[str, Any]], final: tuple[str, float] | None = None) -> str:
+    """The loss and the accuracy against the step, from the rows of metrics.jsonl. `final` is a named percentage."""
+
+    def line(key: str, scale: int = 1) -> tuple[Array, Array]:
+        steps, values = np.reshape([(row["step"], scale * row[key]) for row in rows if key in row], (-1, 2)).T
+        return steps, values
+
+    if not rows:
+        return ""
+    return _chart("Loss", {"train": line("loss"), "validation": line("val_loss")}, None) + _chart(
+        "Accuracy, %", {"train": line("train_accuracy", 100), "validation": line("val_accuracy", 100)}, final
+    )
 
 
 def class_bars(names: Sequence[str], right: Array, counts: Array) -> str:
@@ -78,27 +115,27 @@ def class_bars(names: Sequence[str], right: Array, counts: Array) -> str:
 
 
 def confusion(names: Sequence[str], matrix: Array) -> str:
-    """True classes down, predicted across. Right answers are blue, and mistakes red on a scale of their own."""
-    count, margin = len(names), 150 if len(names) <= 30 else 110
-    cell = max(8.5, min(44, 620 / count))
+    """True classes run down, and predicted ones across. Right answers are blue, and mistakes red."""
+    count, digits = len(names), len(str(matrix.max()))
+    cell = max(14, 5.2 * digits + 2, min(44, 620 / count))  # never too small for its count: a large matrix scrolls
+    letters, figures = min(12, cell - 3), min(12, (cell - 2) / (0.58 * digits), cell - 4)
+    margin = 10 + letters * max(_ems(name[:22]) for name in names)
     shares = matrix / np.maximum(1, matrix.sum(1, keepdims=True))
     worst = (shares - np.diag(np.diag(shares))).max() or 1
-    parts = [f'<g style="font-size:{min(12, cell - 0.5):.1f}px" transform="translate({margin} {margin})">']
+    parts = [f'<g style="font-size:{letters:.1f}px" transform="translate({margin:.0f} {margin:.0f})">']
     parts.append(f'<rect class="frame" width="{count * cell:.1f}" height="{count * cell:.1f}"/>')
     for label, name in enumerate(names):
         middle = f"{(label + 0.5) * cell:.1f}"
         parts.append(f'<text class="end" x="-5" y="{middle}" dy=".35em">{_short(name)}</text>')
         parts.append(f'<text transform="translate({middle} -5) rotate(-90)" dy=".35em">{_short(name)}</text>')
+    parts.append(f'<g style="font-size:{figures:.1f}px">')
     for true, said in np.argwhere(matrix):
         strength = 0.12 + 0.88 * shares[true, said] / (1 if true == said else worst)
+        place = f'x="{(said + 0.5) * cell:.1f}" y="{(true + 0.5) * cell:.1f}" dy=".35em"'
         parts.append(
             f'<rect class="{"bar" if true == said else "wrong"}" x="{said * cell:.1f}" y="{true * cell:.1f}" '
             f'width="{cell:.1f}" height="{cell:.1f}" opacity="{strength:.2f}">'
             f"<title>{escape(names[true])} taken for {escape(names[said])}: {matrix[true, said]}</title></rect>"
+            f'<text class="middle count{" light" * int(strength > 0.6)}" {place}>{matrix[true, said]}</text>'
         )
-        if cell >= 28:
-            place = f'x="{(said + 0.5) * cell:.1f}" y="{(true + 0.5) * cell:.1f}" dy=".35em"'
-            parts.append(
-                f'<text class="middle count{" light" * int(strength > 0.6)}" {place}>{matrix[true, said]}</text>'
-            )
-    return _svg(margin + count * cell + 4, margin + count * cell + 4, "Confusion matrix", [*parts, "</g>"])
+    return _svg(margin + count * cell + 4, margin + count * cell + 4, "Confusion matrix", [*parts, "</g></g>"])

@@ -1,7 +1,5 @@
 """report.html: one page that needs nothing else to show a run."""
 
-import base64
-import io
 from collections import Counter
 from html import escape
 from pathlib import Path
@@ -9,46 +7,28 @@ from typing import Any
 
 import numpy as np
 
-from extra.data.dataset import Array
-from extra.data.images import to_picture
-from extra.trainer.evaluate import probabilities
 from extra.trainer.inputs import Inputs
-from extra.trainer.report import charts
+from extra.trainer.report import charts, markup
+from extra.trainer.runs.metrics import History
+from extra.trainer.scoring import Answers, in_words
 
 MISTAKES = 24
 LARGEST_MATRIX = 200  # classes; beyond that only the commonest confusions are listed
-_STYLE = """
-body { font: 15px/1.45 system-ui, sans-serif; color: #1c2530; background: #fff;
-       max-width: 1000px; margin: 24px auto; padding: 0 16px }
-h1 { font-size: 26px; margin-bottom: 4px; overflow-wrap: anywhere } h2 { font-size: 18px; margin: 28px 0 8px }
-p { color: #55616e; margin: 4px 0 10px; overflow-wrap: anywhere }
-svg { font-size: 12px; fill: #1c2530; max-width: 100%; height: auto; vertical-align: top }
-.title { font-weight: 600; font-size: 13px } .end { text-anchor: end } .middle { text-anchor: middle }
-.grid, .frame { stroke: #dde2e8; fill: none } .track { fill: #eef1f4 } .bar { fill: #2a6fb8 } .wrong { fill: #c8402e }
-.line { fill: none; stroke: #2a6fb8; stroke-width: 1.6; stroke-linejoin: round; stroke-linecap: round }
-.mark { stroke: #c8402e; stroke-dasharray: 5 4 }
-.marked { fill: #c8402e } .light { fill: #fff } .count { pointer-events: none }
-figure { display: inline-block; width: 112px; margin: 0 10px 12px 0; vertical-align: top;
-         font-size: 12px; overflow-wrap: anywhere }
-img { width: 112px; image-rendering: pixelated; display: block } figure b { color: #c8402e }
-td, th { text-align: left; padding: 2px 18px 2px 0; overflow-wrap: anywhere }
-"""
 
 
-def _mistakes(inputs: Inputs, shares: Array) -> str:
-    said, labels, names = shares.argmax(1), inputs.scored.labels, inputs.classes
-    wrong = np.flatnonzero(said != labels)
-    rows, figures = wrong[np.argsort(-shares[wrong, said[wrong]], kind="stable")][:MISTAKES], []
-    for row, image in zip(rows, inputs.scored.images(rows), strict=True):
-        picture, content = to_picture(image), io.BytesIO()
-        picture.thumbnail((128, 128))
-        picture.save(content, "PNG")
-        encoded = base64.b64encode(content.getvalue()).decode()
-        figures.append(
-            f'<figure><img alt="row {row}" title="row {row}" src="data:image/png;base64,{encoded}">'
-            f"<figcaption>is {escape(names[labels[row]])}<br><b>{escape(names[said[row]])}</b> "
-            f"{shares[row, said[row]]:.0%}</figcaption></figure>"
+def _mistakes(inputs: Inputs, answers: Answers) -> str:
+    labels, names = inputs.scored.labels, inputs.classes
+    wrong = np.flatnonzero(answers.said != labels)
+    rows = wrong[np.argsort(-answers.probability[wrong], kind="stable")][:MISTAKES]
+    figures = (
+        markup.figure(
+            image,
+            f"is {escape(names[labels[row]])}<br><b>{escape(names[answers.said[row]])}</b> "
+            f"{answers.probability[row]:.0%}",
+            inputs.scored.describe(row),
         )
+        for row, image in zip(rows, inputs.scored.images(rows), strict=True)
+    )
     return "".join(figures) or "<p>There were none.</p>"
 
 
@@ -62,29 +42,25 @@ def _confusions(names: tuple[str, ...], pairs: Counter[tuple[int, int]]) -> str:
     for pair, count in pairs.items():
         matrix[pair] = count
     about = "<p>True classes run down, predicted ones across. Mistakes are red, on a scale of their own.</p>"
-    return about + charts.confusion(names, matrix) + table * (len(names) > 20)
+    return f'{about}<div class="wide">{charts.confusion(names, matrix)}</div>' + table * (len(names) > 20)
 
 
-def render(result: dict[str, Any], inputs: Inputs, history: Array, logits: Array) -> str:
-    """`history` has each step's loss and accuracy, and `logits` a row for each scored image."""
-    labels, said, names = inputs.scored.labels, logits.argmax(1), inputs.classes
+def render(result: dict[str, Any], inputs: Inputs, history: History, answers: Answers) -> str:
+    labels, said, names = inputs.scored.labels, answers.said, inputs.classes
     right, counts = (np.bincount(found, minlength=len(names)) for found in (labels[said == labels], labels))
-    title = escape(f"{result['accuracy']:.2%} on {Path(inputs.name).name}")
+    origin = f" from {result['model']['name']}" if result.get("model") else ""
     about = (
-        f"{result['test_images']:,} {inputs.scored_on} images; "
-        f"{result['accuracy_no_tta']:.2%} without test-time views. "
-        f"Preset {result['preset']}, seed {result['seed']}: {result['steps']:,} steps "
+        f"The {in_words(result, result['test_images'], inputs.scored_on)}. "
+        f"Preset {result['preset']}{origin}, seed {result['seed']}: {result['steps']:,} steps "
         f"in {result['train_seconds']:.0f} s on {result['backend']}, "
         f"{result['images_per_second']:,.0f} images a second."
-    )
+    ).replace("The accuracy", "The accuracy is", 1)
     final = f"{inputs.scored_on}, at the end: {result['accuracy']:.1%}", 100 * result["accuracy"]
-    return f"""<!doctype html>
-<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
-<link rel="icon" href="data:,"><title>{title}</title><style>{_STYLE}</style>
-<h1>{title}</h1><p>{escape(about)}</p>
-{charts.curve("Training loss", history[:, 0])}{charts.curve("Training accuracy, %", 100 * history[:, 1], final)}
+    pairs = Counter(zip(labels.tolist(), said.tolist(), strict=True))
+    return markup.document(
+        f"{result['accuracy']:.2%} on {Path(inputs.name).name}",
+        f"""<p>{escape(about)}</p>{charts.curves(history.rows(), final)}
 <h2>Accuracy of each class</h2>{charts.class_bars(names, right, counts)}
-<h2>Confusion matrix</h2>{_confusions(names, Counter(zip(labels.tolist(), said.tolist(), strict=True)))}
-<h2>The most confident mistakes</h2>{_mistakes(inputs, probabilities(logits))}
-</html>
-"""
+<h2>Confusion matrix</h2>{_confusions(names, pairs)}
+<h2>The most confident mistakes</h2>{_mistakes(inputs, answers)}""",
+    )

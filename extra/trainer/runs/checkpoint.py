@@ -1,26 +1,24 @@
-"""Checkpoints: safetensors files that hold all of a run's state, with a checksum. The newest two are kept."""
+"""Checkpoints: files that hold all of a run's state. The newest two are kept."""
 
-import hashlib
-import json
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import safetensors.numpy
-
 from extra.data.dataset import Array
-from extra.system.files import write_whole
 from extra.system.progress import note
-from extra.trainer.run import UNREADABLE, check_format, read_tensors
+from extra.trainer.runs import sealed
 
-FORMAT = 1
+FORMAT = 2
+_BEST = "best."
 
 
 class Checkpoint(NamedTuple):
     values: dict[str, Array]  # `Step.values`; its count of steps is also the loader's position
-    history: Array  # each step's loss and accuracy
-    identity: dict[str, Any]  # what a run must share with this one to continue it
-    seconds: float  # spent on training so far
+    best: dict[str, Array]  # the model's values at the highest validation accuracy, under `patience`
+    history: Array  # `History.values`. Format 1 has only the first two columns
+    # The run's `identity`, and the `seconds` of training so far. From format 2 also its `input`, its `precision` and a
+    # digest of its `first_weights`.
+    about: dict[str, Any]
 
 
 def listed(folder: Path) -> list[Path]:
@@ -33,20 +31,10 @@ def listed(folder: Path) -> list[Path]:
     return [found[step] for step in sorted(found, reverse=True)]
 
 
-def _checksum(arrays: dict[str, Array], about: dict[str, Any]) -> str:
-    digest = hashlib.sha256(json.dumps(about, sort_keys=True).encode())
-    for name, array in sorted(arrays.items()):
-        digest.update(f"{name}{array.dtype}{array.shape}".encode() + array.tobytes())
-    return digest.hexdigest()
-
-
 def save(folder: Path, checkpoint: Checkpoint) -> None:
-    arrays = checkpoint.values | {"history": checkpoint.history}
-    about = {"format": FORMAT, "identity": checkpoint.identity, "seconds": checkpoint.seconds}
-    metadata = {"tinyfeed": json.dumps(about | {"checksum": _checksum(arrays, about)})}
-    write_whole(
-        folder / f"checkpoint-{len(checkpoint.history):07}.safetensors", safetensors.numpy.save(arrays, metadata)
-    )
+    values, best, history, about = checkpoint
+    arrays = values | {_BEST + name: array for name, array in best.items()} | {"history": history}
+    sealed.write(folder / f"checkpoint-{len(history):07}.safetensors", arrays, about | {"format": FORMAT})
     for old in listed(folder)[2:]:
         old.unlink()
 
@@ -55,15 +43,12 @@ def newest(folder: Path) -> Checkpoint | None:
     """The newest that is whole. A damaged one is renamed, so that it never pushes out a good one."""
     for path in listed(folder):
         try:
-            arrays, about = read_tensors(path)
-            whole = about.pop("checksum") == _checksum(arrays, about)
-        except UNREADABLE:
-            whole = False
-        if whole:
-            check_format(about["format"], FORMAT, path)
-            return Checkpoint(arrays, arrays.pop("history"), about["identity"], about["seconds"])
-        path.replace(path.with_suffix(".damaged"))
-        note(
-            f"{path} is damaged, so the run goes on from {'the checkpoint before it' if listed(folder) else 'step 0'}."
-        )
+            arrays, about = sealed.read(path, FORMAT, sealed_from=1)
+        except sealed.DamagedError as error:
+            path.replace(path.with_suffix(".damaged"))
+            before = "the checkpoint before it" if listed(folder) else "step 0"
+            note(f"{path} is damaged ({error}), so the run goes on from {before}.")
+            continue
+        best = {name.removeprefix(_BEST): arrays.pop(name) for name in list(arrays) if name.startswith(_BEST)}
+        return Checkpoint(arrays, best, arrays.pop("history"), about)
     return None

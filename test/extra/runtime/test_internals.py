@@ -9,7 +9,8 @@ import pytest
 from tinygrad import Context, Tensor, dtypes
 
 from extra.data import collate
-from extra.runtime import backend, internals  # noqa: F401
+from extra.runtime import backend, disk, internals  # noqa: F401
+from extra.runtime.randomness import RandomStream
 from test.processes import python
 
 
@@ -22,7 +23,7 @@ def _on_the_cpu():
 def test_a_private_disk_tensor_outlives_its_file():
     Path("a").write_bytes(bytes(range(6)))
     with open("a", "rb") as file:
-        tensor = internals.private_disk_tensor(file.fileno(), (2, 3), dtypes.uint8)
+        tensor = disk.private_disk_tensor(file.fileno(), (2, 3), dtypes.uint8)
     Path("a").unlink()
     assert tensor[1].tolist() == internals.host_view(tensor[1]).tolist() == [3, 4, 5]
 
@@ -47,10 +48,10 @@ def test_an_adopted_array_is_shared_and_lives_as_long_as_its_tensor():
 
 
 def test_the_random_state_is_all_that_a_draw_depends_on():
-    internals.start_random_state(1, "CPU")
-    first, second = (Tensor.rand(3).tolist() for _ in range(2))
-    internals.random_state()["counter.CPU"].assign(Tensor([0, 0], dtype=dtypes.uint32)).realize()
-    assert Tensor.rand(3).tolist() == first != second
+    with (stream := RandomStream(1, ["CPU"])).in_use():
+        first, second = (Tensor.rand(3).tolist() for _ in range(2))
+        stream.counters["CPU"].assign(Tensor([0, 0], dtype=dtypes.uint32)).realize()
+        assert Tensor.rand(3).tolist() == first != second
 
 
 def test_jit_at_once_traces_once():

@@ -8,15 +8,16 @@ from PIL import Image
 from tinygrad import Tensor, nn
 
 from datasets import load, random_split
-from extra.errors import Interrupted, TrainingError
+from extra.errors import TrainingError
 from extra.runtime import internals
-from extra.trainer import Recipe, fit, load_run, loop
+from extra.trainer import Recipe, fit, load_run
 from extra.trainer.adapt import adapted
 from extra.trainer.inputs import gather_inputs
-from extra.trainer.recipe import PRESETS, with_given
+from extra.trainer.presets import PRESETS
+from extra.trainer.recipe import with_given
 from extra.trainer.summary import summarize, t_value
 from test import reference
-from test.runs import RECIPE, assert_same_run, losses, metrics, weights
+from test.runs import RECIPE, assert_same_run, interrupted, losses, metrics, weights
 from test.sources import arrays, npz
 
 
@@ -67,14 +68,11 @@ class Own:
         return self.last(self.norm(self.first(x.flatten(1))).relu().dropout(0.2))
 
 
-def test_any_model_trains_resumes_exactly_and_opens(data, monkeypatch):
+def test_any_model_trains_resumes_exactly_and_opens(data):
     options = {"recipe": replace(RECIPE, steps=200, shift=0), "checkpoint_every": 50}
     run = fit(data, model=Own(), out="whole", **options)
     assert run.result["accuracy"] > 0.6 and weights("whole")["norm.running_mean"].any()
-    with monkeypatch.context() as patch, pytest.raises(Interrupted):
-        save = loop.Loop._save
-        patch.setattr(loop.Loop, "_save", lambda self, seconds: save(self, seconds) or self._stop(2))
-        fit(data, model=Own(), out="broken", **options)
+    interrupted(data, model=Own(), out="broken", **options)
     assert fit(data, model=Own(), out="broken", resume=True, **options).result["resumed_from_step"] == 50
     assert_same_run("whole", "broken")
     np.testing.assert_array_equal(load_run("whole", Own()).logits(data.test.x), run.logits(data.test.x))
@@ -128,8 +126,20 @@ X, Y = arrays((1, 8, 8))["train"]
         (lambda: fit((X, Y), recipe=Recipe()), "batch of 2000 is larger than the 30"),
         (lambda: fit((X, Y), classes="ab"), "there are 2 classes"),
         (lambda: fit((X, Y), test=(X[..., 1:], Y)), "Make them alike"),
-        (lambda: fit((X, Y), resume=True), "--resume needs --out"),
+        (lambda: fit((X, Y), resume=True), "resume=True needs `out`"),
         (lambda: Recipe(epochs=0), "epochs is 0"),
+        (lambda: fit((X, Y), batch_size=2.5), "batch_size is 2.5"),
+        (lambda: fit((X, Y), epoch=2), "no keyword `epoch`. Did you mean `epochs`"),
+        (lambda: fit((X, Y), mean=(0.1, 0.2)), "`mean` has 2 values for 1 channels"),
+        (lambda: fit((X, Y), mean=128), "Divide `mean` and `std` by 255"),
+        (lambda: fit((X, Y), model=Own), "Give an instance"),
+        (lambda: fit((X, Y), optimizer=nn.optim.SGD([Tensor.ones(2)])), "not the model's"),
+        (lambda: fit((X, Y), schedule=0.1), r"called as schedule\(progress\)"),
+        (lambda: fit((X, Y), schedule=lambda _: None), "`schedule` gives None"),
+        (lambda: fit((X, Y), augment=lambda x, draws: x / 255), "`fit` normalises afterwards"),
+        (lambda: fit((X, Y), augment=lambda x, draws: (x, draws)), "`augment` gives tuple"),
+        (lambda: fit((X, np.ones((len(X), 3)))), "multi-label"),
+        (lambda: fit((X, np.r_[Y[1:], 999_999])), "the label 999999"),
     ],
 )
 def test_bad_input(call, message):
@@ -141,12 +151,12 @@ def test_bad_input(call, message):
 def test_a_loss_that_turns_nan(data):
     with pytest.raises(TrainingError, match=r"diverged: the loss was (nan|inf) at step"):
         fit(data, recipe=replace(RECIPE, head_lr=1e38), out="run")
-    assert {path.name for path in Path("run").iterdir()} <= {".lock", "metrics.jsonl"}
+    assert {path.name for path in Path("run").iterdir()} == {"metrics.jsonl"}
 
 
 def test_a_device_out_of_memory(monkeypatch):
-    monkeypatch.setattr("extra.trainer.fitting.usable_memory", lambda: 200_000)
-    with pytest.raises(TrainingError, match=r"out of memory .* --batch-size"):
+    monkeypatch.setattr("extra.trainer.memory.usable_memory", lambda: 200_000)
+    with pytest.raises(TrainingError, match=r"out of memory .* Try batch_size=16"):
         fit(load(npz("set.npz", arrays((1, 8, 8)))), recipe=RECIPE)
 
 

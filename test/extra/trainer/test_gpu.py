@@ -23,7 +23,7 @@ STEP = """
     import numpy as np
     from tinygrad import GlobalCounters
     from tinygrad.device import Compiler
-    from extra.trainer import fitting, inputs, recipe, step
+    from extra.trainer import inputs, model, presets, step
     from extra.system.world import World
 
     if "METAL" in sys.argv:
@@ -31,8 +31,8 @@ STEP = """
     sources, compile_cached = [], Compiler.compile_cached
     Compiler.compile_cached = lambda self, source: sources.append(source) or compile_cached(self, source)
     x, y = np.random.default_rng(0).integers(0, 256, (4000, 3, 32, 32), np.uint8), np.arange(4000) % 10
-    data, full = inputs.gather_inputs((x, y), (x[:9], y[:9]), None, None), recipe.PRESETS["94"]
-    train = step.Step(fitting.ready_model(None, data, full, 0), full, data, 0, ("NULL",), World())
+    data, full = inputs.gather_inputs((x, y), (x[:9], y[:9]), None, None), presets.PRESETS["94"]
+    train = step.Step(model.ready_model(None, data, full, 0), full, data, 0, ("NULL",), World())
     arguments = next(train.feed.arguments(0))
     train()
     GlobalCounters.reset()

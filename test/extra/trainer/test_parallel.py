@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from test.processes import CLI, MPIEXEC, NO_CHOICE, ROOT, finish, python, refusal, run, start, tinyfeed, wait_for
-from test.runs import SMALL, checkpoints, losses, metrics, noise, result, weights
+from test.runs import SMALL, assert_same_run, checkpoints, losses, metrics, noise, result, weights
 
 TWO = MPIEXEC, "-n", 2, sys.executable
 ENV = NO_CHOICE | {"CPU": 1, "PYTHONPATH": ROOT, "NUM_CPU_THREADS": None}
@@ -18,7 +18,6 @@ from tinygrad.nn.state import get_state_dict
 from datasets import load
 from extra import nn
 from extra.trainer import fit
-from extra.trainer.inputs import Images
 from extra.system.world import world
 from test.runs import RECIPE
 
@@ -60,6 +59,31 @@ def test_without_batch_norm_two_ranks_match_one_process():
     python(SCRIPT, "one", "plain", 1, env=ENV)
     run(*TWO, "-c", SCRIPT, "two", "plain", 1, env=ENV)
     assert_alike("one-0/run", "two-0/run", 1e-5)
+
+
+HOOKED = """
+import sys
+from extra.errors import Interrupted
+from extra.trainer import fit, loop
+from test.extra.trainer.test_hooks import SPLITS, everything
+
+options = {"devices": int(sys.argv[1])}
+whole = fit(SPLITS["train"], out="whole", **options, **everything())
+assert whole.history[-1]["loss"] < whole.history[0]["loss"]
+save = loop.Loop._save
+loop.Loop._save = lambda self, seconds: save(self, seconds) or self._stop(2)
+try:
+    fit(SPLITS["train"], out="broken", **options, **everything())
+except Interrupted:
+    loop.Loop._save = save
+assert fit(SPLITS["train"], out="broken", resume=True, **options, **everything()).result["resumed_from_step"] == 20
+"""
+
+
+@pytest.mark.parametrize(("launcher", "devices"), [(TWO, 1), (TWO[-1:], 2)], ids=["ranks", "devices"])
+def test_a_users_parts_and_dropout_resume_exactly(launcher, devices):
+    run(*launcher, "-c", HOOKED, devices, env=ENV)
+    assert_same_run("whole", "broken")
 
 
 def test_two_devices_match_one():

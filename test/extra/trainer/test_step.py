@@ -9,8 +9,8 @@ from tinygrad.nn.state import get_state_dict
 from extra.nets import Net
 from extra.system.world import World
 from extra.trainer import feed, step
-from extra.trainer.fitting import ready_model
 from extra.trainer.inputs import gather_inputs
+from extra.trainer.model import ready_model
 from test import reference
 from test.runs import RECIPE
 from test.sources import arrays

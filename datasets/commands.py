@@ -1,0 +1,150 @@
+"""The data commands: `tinyfeed list` and the others, or `python -m datasets list` in a clone."""
+
+import argparse
+import os
+import shlex
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from extra.data.dataset import SPLITS, Dataset
+from extra.errors import DatasetError
+from extra.system.cache import cache_roots
+from extra.system.command import Parser, run_command, say
+from extra.system.files import replacing
+
+from . import cache, store, upkeep
+from .catalog import CATALOG
+from .flags import add_loading_flags, loading_options
+from .loading import load
+from .sheet import contact_sheet
+
+
+def _load(flags: argparse.Namespace, source: str) -> Dataset:
+    return load(source, **loading_options(flags), coarse=flags.coarse)
+
+
+def _bytes(count: int) -> str:
+    return tqdm.format_sizeof(count, "B")
+
+
+def _list(_: argparse.Namespace) -> None:
+    folders = cache_roots(None)
+    found = list(upkeep.items(folders))
+    ready = {item.source for item in found if (item.folder / store.MANIFEST).exists()}
+    for name, entry in CATALOG.items():
+        state = (
+            "cached"
+            if name in ready
+            else "bundled"
+            if entry.bundled
+            else _bytes(sum(file.size for file in entry.files))
+        )
+        say(f"{name:15}{state:9}{entry.about}")
+    for source in sorted(ready - CATALOG.keys()):
+        say(f"{'yours':15}{'cached':9}{source}")
+    say(f"The cache {os.pathsep.join(map(str, folders))} holds {_bytes(sum(item.size for item in found))}.")
+
+
+def _fetch(flags: argparse.Namespace) -> None:
+    for source in flags.sources:
+        data = _load(flags, source)
+        sizes = ", ".join(f"{len(split.y):,} {name}" for name, split in data.splits.items())
+        say(f"{data.name} is ready: {sizes} images")
+
+
+def _info(flags: argparse.Namespace) -> None:
+    data = _load(flags, flags.source)
+    say(data.name)
+    say("content ", f"official {data.official}" if data.official else "not official: it matches no named set")
+    for name, (x, _) in data.splits.items():
+        say(f"{name:9}{len(x)} images of {x.dtype}, shape {x.shape[1:]}")
+    for name, values in (("mean", data.mean), ("std", data.std)):
+        say(f"{name:9}{', '.join(f'{value:.4f}' for value in values)}")
+    counts = [np.bincount(split.y, minlength=len(data.classes)) for split in data.splits.values()]
+    say()
+    say(f"label{''.join(f'{name:>8}' for name in data.splits)}  class")
+    for label, name in enumerate(data.classes):
+        say(f"{label:5}{''.join(f'{count[label]:8}' for count in counts)}  {name}")
+
+
+def _show(flags: argparse.Namespace) -> None:
+    data = _load(flags, flags.source)
+    if (split := data.splits.get(flags.split or next(iter(data.splits)))) is None:
+        raise DatasetError(f"{data.name} has no {flags.split} split. Give {' or '.join(data.splits)}.")
+    out = (flags.out or Path(f"{Path(data.name).name}.png")).expanduser()
+    if flags.out is None and out.exists():
+        raise DatasetError(f"{out} exists. Name it, or another file, with --out.")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(out) as file:
+        contact_sheet(split, data.classes).save(file, "PNG")
+    say(f"Wrote {out}")
+
+
+def _verify(flags: argparse.Namespace) -> int:
+    found = [(item, upkeep.damaged_files(item)) for item in upkeep.items(cache_roots(None), flags.sources)]
+    checked = [(item, damaged) for item, damaged in found if damaged is not None]
+    if flags.sources and not checked:
+        raise DatasetError(f"{', '.join(flags.sources)} is not in the cache. Run tinyfeed fetch first.")
+    for item, damaged in checked:
+        say(f"{'DAMAGED' if damaged else 'ok':9}{item.source} ({item.kind})")
+    if broken := [(item, path) for item, damaged in checked for path in damaged]:
+        names = shlex.join(dict.fromkeys(item.source for item, _ in broken))
+        keep = " --keep-downloads" * all(item.kind != cache.DOWNLOADS for item, _ in broken)
+        raise DatasetError(
+            f"These files are damaged: {', '.join(str(path) for _, path in broken)}.\n"
+            f"Run tinyfeed clean{keep} {names}, and the next load makes them anew."
+        )
+    say("The cache is whole." if checked else "The cache is empty.")
+    return 0
+
+
+def _clean(flags: argparse.Namespace) -> None:
+    freed = 0
+    for item in list(upkeep.items(cache_roots(None), flags.sources)):
+        if not os.access(item.folder, os.W_OK):
+            say(f"Left {item.folder}, which is read-only.")
+        elif not (flags.keep_downloads and item.kind == cache.DOWNLOADS):
+            freed += item.size
+            upkeep.remove(item)
+    say(f"Deleted {_bytes(freed)}.")
+
+
+def _run() -> int | None:
+    parser = Parser(prog="tinyfeed", description="Fetch, look at and look after sets. TINYFEED_CACHE names the cache.")
+    commands, loading = parser.add_subparsers(required=True, metavar="COMMAND"), Parser(add_help=False)
+    add_loading_flags(loading)
+    loading.add_argument("--coarse", action="store_true", help="CIFAR-100's 20 superclasses")
+    made = {}
+    for action, about, sources in (
+        (_list, "the named sets, and what is in the cache", None),
+        (_fetch, "download and decode sets", "+"),
+        (_info, "a set's splits, classes and statistics", "one"),
+        (_show, "draw some images of each class as a PNG", "one"),
+        (_verify, "check every byte of the cache, or of some sets", "*"),
+        (_clean, "delete what tinyfeed has cached, of all sets or of some", "*"),
+    ):
+        parents = [loading] if sources in ("+", "one") else []
+        made[action] = command = commands.add_parser(
+            action.__name__[1:], help=about, description=about, parents=parents
+        )
+        command.set_defaults(action=action)
+        if sources:
+            command.add_argument(
+                "source" if sources == "one" else "sources",
+                metavar="NAME|PATH",
+                nargs=None if sources == "one" else sources,
+            )
+    made[_show].add_argument("--out", "-o", type=Path, metavar="FILE", help="(default: NAME.png)")
+    made[_show].add_argument("--split", choices=SPLITS)
+    made[_clean].add_argument(
+        "--keep-downloads", action="store_true", help="delete only what can be made again from them"
+    )
+    flags = parser.parse_args()
+    status: int | None = flags.action(flags)
+    return status
+
+
+def main() -> None:
+    run_command(_run)

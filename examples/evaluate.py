@@ -1,0 +1,41 @@
+#!/usr/bin/env python3
+"""Score a trained model on labelled images: their test split, else val, else train. Classes are matched by name."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))  # so that a clone works without being installed
+
+from datasets import load
+from datasets.flags import add_loading_flags, loading_options
+from extra.system.command import Parser, run_command, say
+from extra.trainer import load_run
+from extra.trainer.scoring import in_words
+
+
+def evaluate() -> None:
+    parser = Parser(description=__doc__)
+    parser.add_argument("run", metavar="RUN_DIR", help="the folder that training wrote")
+    parser.add_argument("data", metavar="DATA", help="a set's name, or your own file or folder")
+    parser.add_argument("--json", action="store_true", help="print the scores as one JSON object")
+    add_loading_flags(parser)
+    flags = parser.parse_args()
+    run = load_run(flags.run)
+    as_trained: dict[str, Any] = {"size": flags.size or run._preparation.shape[1:], "resize": run._preparation.rule}
+    found = run.evaluate(load(flags.data, **loading_options(flags) | as_trained))
+    if flags.json:
+        print(json.dumps(found))
+        return
+    say(in_words(found, found["images"], found["split"]))
+    for name, accuracy in sorted(found["per_class"].items(), key=lambda item: item[1]):
+        say(f"{accuracy:8.1%}  {name}")
+
+
+def main() -> None:
+    run_command(evaluate)
+
+
+if __name__ == "__main__":
+    main()
