@@ -11,6 +11,20 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("PARALLEL", "0")  # the cores are taken, so processes that compile would only cost their start
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--no-skips", action="store_true", help="fail a test that lacks something, in place of skipping it"
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips") and "with no GPU" not in report.longrepr[2]:
+        report.outcome, report.longrepr = "failed", f"{report.longrepr[2]}, and --no-skips is given"
+    return report
+
+
 @pytest.fixture(autouse=True)
 def _own_surroundings(tmp_path, tmp_path_factory, monkeypatch):
     """Each test has an empty cache, home folder and working folder, and no network."""

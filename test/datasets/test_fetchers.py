@@ -33,6 +33,16 @@ def test_digits_are_downloaded_once_and_come_as_arrays_of_your_own(name, server,
     assert len(server.requests) == 4
 
 
+def test_a_disk_tensor_takes_index_arrays_and_names_the_remedy_for_arithmetic():
+    splits, rows = arrays((3, 32, 32), (10, 5)), np.array([7, 0, 7])
+    x, y, _, _ = fetch_cifar(source=npz("some.npz", splits))
+    for index in (rows, rows.tolist(), Tensor(rows)):
+        np.testing.assert_equal((x[index] + 0).numpy(), splits["train"][0][rows].reshape(3, -1))
+        assert y[index].tolist() == splits["train"][1][rows].tolist()
+    with pytest.raises(ValueError, match=r"Move it first, as in X\[:512\]\.to\(None\)"):
+        (x / 255).numpy()
+
+
 def test_digits_as_tensors():
     x, y, *_ = fetch_mnist(tensors=True, source=write("copy", idx_files(DIGITS)))
     assert (x.device, x.dtype, y.dtype) == (Device.DEFAULT, dtypes.float32, dtypes.uint8)

@@ -69,6 +69,5 @@ def test_prediction_does_not_import_the_training_step():
 def test_extra_can_merge_with_tinygrads():
     theirs = {"__init__", "models", "training", "lr_scheduler", "gemm", "optimization", "remote", "viz", "export_model"}
     assert not {path.stem for path in (ROOT / "extra").iterdir()} & theirs
-    assert {path.stem for path in (ROOT / "extra").glob("*.py")} == {
-        *["nn", "augment", "optim", "errors", "utils", "datasets"]
-    }
+    loose = sorted(path.stem for path in (ROOT / "extra").glob("*.py"))
+    assert loose == ["augment", "datasets", "errors", "nn", "optim", "utils"]

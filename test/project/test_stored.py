@@ -12,9 +12,10 @@ import pytest
 
 from datasets import batches, load
 from extra.trainer import Recipe, fit, load_run
-from test.runs import losses, weights
+from test.runs import interrupted, losses, weights
 from test.sources import publish, snapshot
 
+STORED = Path(__file__).with_name("stored")
 RECIPE = Recipe(widths=(16,), steps=6, batch_size=8, muon_lr=0.03, shift=1)
 X = (np.arange(40 * 36, dtype=np.int64) ** 2 * 2654435761 % 1000003 % 256).astype(np.uint8).reshape(40, 1, 6, 6)
 Y = np.arange(40) % 3
@@ -22,7 +23,7 @@ Y = np.arange(40) % 3
 
 @pytest.fixture
 def data(monkeypatch):
-    shutil.copytree(Path(__file__).with_name("stored") / "v1", ".", dirs_exist_ok=True)
+    shutil.copytree(STORED / "v1", ".", dirs_exist_ok=True)
     publish(monkeypatch, "toy", {"absent.npz": b""})
     return load("toy", cache_dir="cache", download=False)
 
@@ -44,6 +45,25 @@ def test_model_1(data):
     run = load_run("finished")
     assert run.classes == data.classes and run.result["steps"] == 6
     np.testing.assert_allclose(run.logits(X, tta=True), np.load("logits.npy"), atol=1e-5)
+
+
+def test_checkpoint_1_with_a_hold_out_finishes_under_its_own_rule():
+    """In format 1 the held-out images counted in the mean and the deviation."""
+    shutil.copytree(STORED / "v1-hold-out", ".", dirs_exist_ok=True)
+    interrupted((X, Y), recipe=RECIPE, out="unfinished", resume=True, checkpoint_every=1)  # now it is in format 2
+    run = fit((X, Y), recipe=RECIPE, out="unfinished", resume=True)
+    assert run.result["resumed_from_step"] == 4 and load_run("finished").temperature == 1
+    np.testing.assert_allclose(losses("unfinished"), losses("finished"), 1e-5)
+    np.testing.assert_allclose(run.logits(X), load_run("finished").logits(X), atol=1e-4)
+
+
+def test_model_and_checkpoint_2():
+    shutil.copytree(STORED / "v2", ".", dirs_exist_ok=True)
+    expected = np.load("probabilities.npy")
+    resumed = fit((X, Y), recipe=RECIPE, patience=5, out="unfinished", resume=True)
+    assert resumed.result["resumed_from_step"] == 5 and resumed.history[3] == load_run("finished").history[3]
+    for run in (load_run("finished"), resumed):
+        np.testing.assert_allclose([found[0].probability for found in run.predict(X)], expected, atol=1e-3)
 
 
 def test_checkpoint_1(data):

@@ -16,9 +16,9 @@ from test.speed.harness import KEEP_MEMORY, parser, run_measured, run_parts, ver
 SEEDS = 0, 1, 2
 
 
-def train(flags, command, *arguments, launcher=(), env=None):
+def train(flags, command, *arguments, launcher=(), env=None, cli=CLI):
     out = tempfile.mkdtemp(dir=flags.scratch)
-    measured = run_measured(*launcher, sys.executable, CLI, command, *arguments, "--out", out, env=env)
+    measured = run_measured(*launcher, sys.executable, cli, command, *arguments, "--out", out, env=env)
     found = result(out) | {"seconds": measured.seconds, "resident": measured.resident, "out": out}
     print(f"  {command} {' '.join(map(str, arguments))}: {measured.output.splitlines()[0]}", flush=True)
     return found
@@ -58,6 +58,20 @@ def quick(flags):
         runs = [train(flags, *arguments, data, "--seed", seed, launcher=launcher) for seed in SEEDS]
         gap = abs(mean(runs, "accuracy") - mean(ours, "accuracy"))
         verdict(f"quick {name}: {mean(runs, 'accuracy'):.2%}, a gap of", 100 * gap, 0.5, at_most=True, unit=" points")
+
+
+def release(flags):
+    """The quick preset, in turns with another checkout of tinyfeed."""
+    if not flags.release:
+        return
+    sides = {"this": CLI, "release": Path(flags.release, "examples/cli.py")}
+    runs = {side: [] for side in sides}
+    for seed in SEEDS[: flags.seeds]:
+        for side, cli in sides.items():
+            runs[side].append(train(flags, "train-cifar", "--data", flags.cifar, "--seed", seed, cli=cli))
+    verdict("quick: accuracy", 100 * mean(runs["this"], "accuracy"), 90.5, unit="%")
+    for key in ("images_per_second", "train_seconds"):
+        verdict(f"quick: {key}", mean(runs["this"], key), mean(runs["release"], key), at_most=key == "train_seconds")
 
 
 def full(flags):
@@ -111,4 +125,6 @@ if __name__ == "__main__":
     options.add_argument(
         "--known-score", type=float, help="PyTorch's %% for 94: it then runs one epoch, for its memory"
     )
-    run_parts(options, starts, mnist, fashion, quick, full)
+    options.add_argument("--release", help="a checkout of the release, to run beside this one")
+    options.add_argument("--seeds", type=int, default=3, help="how many to run beside the release")
+    run_parts(options, starts, mnist, fashion, quick, release, full)

@@ -212,3 +212,13 @@ def test_random_split_and_subset():
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_float_labels_are_padded_with_no_class():
+    [(x, y)] = batches((np.ones((2, 3), np.float32), np.ones(2, np.float32)), 3, last="pad", tensors=False)
+    assert y.tolist() == [1, 1, -100] and x[2].tolist() == [0, 0, 0]
+
+
+def test_a_state_that_is_still_text_names_the_remedy():
+    with pytest.raises(ValueError, match=r"is a str.*json\.loads"):
+        batches(np.arange(4), 2).load_state_dict("{}")

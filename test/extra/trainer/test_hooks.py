@@ -54,9 +54,9 @@ def twin_run(make_optimizer, factor, loss, change=lambda x: x):
     return {k: v.detach().numpy() for k, v in state.items() if "unused" not in k}, loss(forward(x), torch.tensor(y))
 
 
-def assert_agrees(run, expected, val_loss):
+def assert_agrees(run, expected, val_loss, tolerance=2e-5):
     for name, values in expected.items():
-        np.testing.assert_allclose(weights(run.path)[name], values, atol=2e-5, err_msg=name)
+        np.testing.assert_allclose(weights(run.path)[name], values, atol=tolerance, err_msg=name)
     assert run.history[-1]["val_loss"] == pytest.approx(val_loss.item(), 1e-4)
 
 
@@ -95,7 +95,7 @@ def test_the_recipes_keywords_train_as_adamw_does_in_pytorch(capsys):
         lambda at: min(1, (at + 1 / 7) / 0.3) if at < 0.3 else (1 + math.cos(math.pi * (at - 0.3) / 0.7)) / 2,
         torch.nn.CrossEntropyLoss(label_smoothing=0.2),
     )
-    assert_agrees(run, *expected)
+    assert_agrees(run, *expected, 1e-4)  # Adam magnifies the rounding of a gradient that is nearly zero
     assert "`weight_decay` have no effect: this model trains by `adam_lr`, `adam_decay`" in capsys.readouterr().err
 
 

@@ -40,11 +40,13 @@ def run(trained):
 def test_evaluate_matches_classes_by_name(run):
     x, y = (column[SPLITS["test"][1] >= 6][:-3] for column in SPLITS["test"])
     said = run.logits(x, tta=True).argmax(1)
-    found = run.evaluate(load(image_folder("some", {"test": (x, y - 6)}, list("ghij"))))
+    for name, classes in (("some", "ghij"), ("other", "ghik")):
+        image_folder(name, {"test": (x, y - 6)}, list(classes))
+    found = run.evaluate(load("some"))
     assert found == run.evaluate((x, y)) | {"split": "test"} and found["images"] == len(y)
     assert found["accuracy"] == (said == y).mean() and found["per_class"]["J"] == (said[y == 9] == 9).mean()
     with pytest.raises(DatasetError, match="1 classes that the run does not know, such as 'k'"):
-        run.evaluate(load(image_folder("other", {"test": (x, y - 6)}, list("ghik"))))
+        run.evaluate(load("other"))
 
 
 @pytest.mark.parametrize("seed", range(8))
