@@ -81,7 +81,7 @@ def _list_zip(listing: Listing, archive: Member, file: IO[bytes]) -> None:
     infos, length = opened.infolist(), os.fstat(file.fileno()).st_size
     if sum(info.compress_size for info in infos) > length:
         raise damaged(archive, "its members claim more bytes than it has")
-    check_limit(archive, sum(info.file_size for info in infos if info.compress_type != zipfile.ZIP_STORED))
+    check_limit(archive, sum(info.file_size for info in infos if info.compress_type != zipfile.ZIP_STORED), length)
 
     def open_member(info: zipfile.ZipInfo) -> IO[bytes]:
         try:
@@ -123,7 +123,7 @@ def _list_tar(listing: Listing, archive: Member, spool: Spool, stack: contextlib
                     extents[info.name] = (info.offset_data if in_place else position), info.size
                     if not in_place:
                         position += info.size
-                        check_limit(archive, position)
+                        check_limit(archive, position, archive.size)
                         content = tar.extractfile(info)
                         while content and (block := content.read(1 << 22)):
                             bar.update(len(block))
@@ -132,7 +132,7 @@ def _list_tar(listing: Listing, archive: Member, spool: Spool, stack: contextlib
             whole = stream.tell() >= tar.offset + tarfile.BLOCKSIZE
             while whole and (block := stream.read(1 << 20)):
                 whole = not block.strip(b"\0")
-                check_limit(archive, 0 if in_place else stream.tell())
+                check_limit(archive, 0 if in_place else stream.tell(), archive.size)
             if not whole:
                 raise damaged(archive, "it is cut short, or has a broken header")
 

@@ -17,7 +17,7 @@ from extra.system.files import replacing
 from . import cache, store, upkeep
 from .catalog import CATALOG
 from .flags import add_loading_flags, loading_options
-from .loading import load
+from .loading import adopt, load
 from .sheet import contact_sheet
 
 
@@ -52,12 +52,19 @@ def _fetch(flags: argparse.Namespace) -> None:
         data = _load(flags, source)
         sizes = ", ".join(f"{len(split.y):,} {name}" for name, split in data.splits.items())
         say(f"{data.name} is ready: {sizes} images")
+        if data.official not in (None, data.name) and not any(loading_options(flags).values()):
+            adopt(data, flags.coarse)
+            say(f"It is the published {data.official}, so that name now works with no download.")
 
 
 def _info(flags: argparse.Namespace) -> None:
     data = _load(flags, flags.source)
     say(data.name)
     say("content ", f"official {data.official}" if data.official else "not official: it matches no named set")
+    for name, source in data.layout.items():
+        say(f"{name:9}{source}")
+    for text in data.notes:
+        say(f"note     {text.partition(': ')[2]}")
     for name, (x, _) in data.splits.items():
         say(f"{name:9}{len(x)} images of {x.dtype}, shape {x.shape[1:]}")
     for name, values in (("mean", data.mean), ("std", data.std)):
@@ -120,7 +127,7 @@ def _run() -> int | None:
     for action, about, sources in (
         (_list, "the named sets, and what is in the cache", None),
         (_fetch, "download and decode sets", "+"),
-        (_info, "a set's splits, classes and statistics", "one"),
+        (_info, "a set's layout, splits, classes and statistics", "one"),
         (_show, "draw some images of each class as a PNG", "one"),
         (_verify, "check every byte of the cache, or of some sets", "*"),
         (_clean, "delete what tinyfeed has cached, of all sets or of some", "*"),

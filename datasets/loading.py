@@ -4,25 +4,38 @@ import contextlib
 import difflib
 import operator
 import os
+import re
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
+
+import numpy as np
 
 from extra.data.dataset import Dataset, look_like_glyphs
 from extra.data.images import DEFAULT_RULE, Rule
 from extra.errors import DatasetError, UsageError
+from extra.system import hub
 from extra.system.cache import cache_roots, writable
 from extra.system.files import StrPath, locked, sha256_of
+from extra.system.options import option
 from extra.system.progress import note
 
 from . import cache, copies, store
 from .catalog import CATALOG, File
 from .formats import decode
 from .formats.sink import Options
-from .members import Listing, list_path, reading
+from .members import Listing, is_loop, link_loop, list_path, reading
 
-DECODER = 2  # raise it when a reader would make something else of the same files, so that they are decoded anew
+DECODER = 3  # raise it when a reader would make something else of the same files, so that they are decoded anew
 Build = Callable[[Path], store.Manifest]  # decodes a set into a folder of the store
+
+
+_PLAIN = Options(None, False, False)
+
+
+def _named_folder(name: str, options: Options) -> str:
+    """With no decoder's version in it: a named set's files are known, and it must open when they are gone."""
+    return store.folder_name(name, [name, options.key()])
 
 
 def _open(folder: Path, signature: str | None) -> Dataset | None:
@@ -69,8 +82,9 @@ def _decode_into(
         return writer.commit(
             **about,
             rule=asdict(found.rule),
+            layout=found.layout,
             mirror=mirror,
-            source=name if signature is None else os.path.realpath(listing.where),
+            source=name,
         )
 
 
@@ -85,7 +99,7 @@ def _download(name: str, file: File, roots: list[Path]) -> Path:
     except NoMirrorError as error:
         raise DatasetError(
             f"{error.cause}\nTry again with a network, give your own copy of {name} with --data PATH (in Python, "
-            "source=PATH), or use --data sample, which needs no download."
+            "source=PATH) or to tinyfeed fetch, or use --data sample, which needs no download."
         ) from None
 
 
@@ -98,7 +112,9 @@ def _named_builder(name: str, options: Options, roots: list[Path], download: boo
     entry = CATALOG[name]
 
     def from_copies(folder: Path) -> Iterator[store.Manifest]:
-        for path in copies.candidates(entry):
+        adopted = (store.read_manifest(root / cache.SETS / _named_folder(name, _PLAIN)) for root in roots)
+        own = [Path(found["copy"]) for found in adopted if found and os.path.exists(found.get("copy", ""))]
+        for path in (*own, *copies.candidates(entry)):
             try:
                 yield _decode_into(folder, list_path(path)[0], options, name, None)
             except DatasetError as error:
@@ -120,6 +136,32 @@ def _named_builder(name: str, options: Options, roots: list[Path], download: boo
         return _decode_into(folder, Listing(name, members), options, name, None, verified=True)
 
     return build
+
+
+def adopt(data: Dataset, coarse: bool) -> None:
+    """Makes the name of a published set work with no download, from a copy of it that was loaded by its path."""
+    assert data.official
+    name, roots, x = data.official, cache_roots(None), next(iter(data.splits.values())).x
+    assert isinstance(x, np.memmap) and x.filename
+    about: store.Manifest = {"name": name, "source": name, "signature": None, "copy": data.name, "notes": []}
+    source = Path(x.filename).parent
+    _cached(roots, _named_folder(name, replace(_PLAIN, coarse=coarse)), None, lambda to: store.copy(source, to, about))
+
+
+def _from_hub(address: str, download: bool) -> Path:
+    found = re.fullmatch(r"hf://datasets/([^/@]+/[^/@]+)(?:@([^/]+))?(?:/(.*?))?/?", address)
+    if not found:
+        raise UsageError(f"{address} is no set on the hub. Write hf://datasets/OWNER/NAME, or add /FOLDER for a part.")
+    repository, revision, inside = found.groups("")
+    patterns = [inside, f"{inside}/*"] if inside else None
+    return hub.snapshot(repository, "dataset", patterns, revision or None, download) / inside
+
+
+def _label_file(labels: StrPath | None) -> tuple[str | None, str]:
+    """Its full path and a signature, if there is such a file. Otherwise it may be a file inside the source."""
+    if labels is None or not os.path.isfile(path := os.path.expanduser(labels)):
+        return None if labels is None else os.fspath(labels), ""
+    return os.path.realpath(path), list_path(Path(path))[1]
 
 
 def _size(size: int | tuple[int, int] | None) -> tuple[int, int] | None:
@@ -145,19 +187,29 @@ def load(
     label_column: str | int | None = None,
     class_level: int | None = None,
 ) -> Dataset:
-    """A named set, or your own file or folder in any format that docs/data.md lists. It is decoded only once.
+    """Reads a named set, your own file or folder, or "hf://datasets/OWNER/NAME". It is decoded only once.
 
-    A string that is a set's name means that set: write "./mnist" for a folder. `size` resizes and crops the images,
-    and `coarse` takes CIFAR-100's 20 superclasses as the labels.
+        x, y = load("cifar10").train
+        load("photos", size=64, labels="breeds.csv")
+
+    A string that is a set's name means that set: write "./mnist" for a folder. `size` resizes and crops the images, by
+    the rule `resize`. `labels` is a label file, `label_column` a column's name or its number from 1, and `class_level`
+    the level of folders that holds the classes. `coarse` takes CIFAR-100's superclasses. docs/data.md has the formats.
     """
-    given = None if labels is None else os.fspath(labels)
-    options = Options(_size(size), skip_unreadable, coarse, resize or DEFAULT_RULE, given, label_column, class_level)
+    if class_level is not None and not isinstance(class_level, int):
+        raise UsageError(f"{option('class_level')} is {class_level!r}. Give a whole number, such as 2 or -1.")
+    (given, stamp), rule = _label_file(labels), None if resize == DEFAULT_RULE else resize
+    options = Options(_size(size), skip_unreadable, coarse, rule, given, label_column, class_level)
     roots = cache_roots(cache_dir)
     if isinstance(name_or_path, str) and name_or_path in CATALOG:
         name = name_or_path
-        folder = store.folder_name(name, [name, options.key()])
-        return _cached(roots, folder, None, _named_builder(name, options, roots, download))
-    path = Path(os.path.expanduser(name_or_path))
+        if unused := [key for key in ("labels", "label_column", "class_level") if getattr(options, key) is not None]:
+            raise UsageError(f"{name} has its own labels. Leave {option(unused[0])} out, or give the path of a copy.")
+        return _cached(roots, _named_folder(name, options), None, _named_builder(name, options, roots, download))
+    address = name_or_path if isinstance(name_or_path, str) and name_or_path.startswith("hf://") else None
+    path = _from_hub(address, download) if address else Path(os.path.expanduser(name_or_path))
+    if is_loop(path):
+        raise link_loop(path)
     with reading(path):
         exists = bool(os.fspath(name_or_path)) and path.exists()
     if not exists:
@@ -166,6 +218,6 @@ def load(
         raise DatasetError(f"{name_or_path} does not exist, and is not the name of a set. {advice}")
     ours = [root / kind for root in roots for kind in (cache.SETS, cache.STATISTICS)]
     listing, signature = list_path(path, skip=ours)
-    real = path.resolve()
-    folder = store.folder_name(real.name, [str(real), DECODER, options.key()])
-    return _cached(roots, folder, signature, lambda into: _decode_into(into, listing, options, str(real), signature))
+    source, listing.where, signature = address or str(path.resolve()), address or listing.where, signature + stamp
+    folder = store.folder_name(Path(source).name, [source, DECODER, options.key()])
+    return _cached(roots, folder, signature, lambda into: _decode_into(into, listing, options, source, signature))

@@ -1,6 +1,8 @@
 """A source as a list of files, whether they lie in a folder or in an archive. Readers see nothing else."""
 
 import contextlib
+import errno
+import functools
 import gzip
 import hashlib
 import lzma
@@ -25,9 +27,9 @@ def damaged(what: object, cause: str) -> DatasetError:
     return DatasetError(f"{what} is damaged: {cause}. Download or copy it again.")
 
 
-def check_limit(what: object, size: int) -> None:
-    """A few compressed bytes can claim, or unpack to, enough to fill a disk."""
-    text = os.environ.get("TINYFEED_MAX_GB") or "64"
+def check_limit(what: object, size: int, packed: int) -> None:
+    """A few `packed` bytes can claim, or unpack to, enough to fill a disk. Real images never shrink to a hundredth."""
+    text = os.environ.get("TINYFEED_MAX_GB") or f"{min(64, max(1, 100 * packed / 1e9)):.2f}"
     try:
         limit = float(text)
     except ValueError:
@@ -109,7 +111,7 @@ class Member:
         if size > self.size * (DEFLATE_RATIO**self._layers if self.is_gzipped else 1):
             raise damaged(self, f"its header claims {size:,} bytes, more than a file of {self.size:,} can hold")
         if self.is_gzipped:
-            check_limit(self, size)
+            check_limit(self, size, self.size)
 
     def blocks(self) -> Iterator[bytes]:
         with self.open() as stream:
@@ -117,7 +119,7 @@ class Member:
             while block := stream.read(1 << 22):
                 total += len(block)
                 if self._layers:
-                    check_limit(self, total)
+                    check_limit(self, total, self.size)
                 yield block
 
     def read(self) -> bytes:
@@ -132,6 +134,21 @@ class Listing:
     links: int = 0  # archive members that point at another name, and are not followed
 
 
+def _open(path: str) -> IO[bytes]:
+    return open(path, "rb")
+
+
+def is_loop(path: "os.DirEntry[str] | Path") -> bool:
+    try:
+        return path.is_symlink() and not os.stat(path)
+    except OSError as error:
+        return error.errno == errno.ELOOP
+
+
+def link_loop(path: object) -> DatasetError:
+    return DatasetError(f"{path} is a link that leads back to itself. Remove it, or point it at a folder or a file.")
+
+
 def list_path(path: Path, skip: Collection[Path] = ()) -> tuple[Listing, str]:
     """The files at `path`, without clutter and the folders in `skip`, and a hash that changes when any of them does."""
     listing, signature = Listing(str(path)), hashlib.sha256()
@@ -143,7 +160,7 @@ def list_path(path: Path, skip: Collection[Path] = ()) -> tuple[Listing, str]:
             size, stamp = found.st_size, (found.st_size, found.st_mtime_ns, found.st_ctime_ns)
         except OSError:  # a broken link: the reader that wants it will say so
             size, stamp = 0, (0, 0, 0)
-        listing.members.append(Member(parts, size, where, lambda: open(where, "rb")))  # noqa: SIM115
+        listing.members.append(Member(parts, size, where, functools.partial(_open, where)))
         signature.update(f"{parts!a}{stamp}".encode())
 
     def walk(folder: str, parts: tuple[str, ...], above: set[tuple[int, int]]) -> None:
@@ -156,6 +173,8 @@ def list_path(path: Path, skip: Collection[Path] = ()) -> tuple[Listing, str]:
         for entry in entries:
             if is_clutter(entry.name):
                 continue
+            if is_loop(entry):
+                raise link_loop(entry.path)
             if entry.is_dir():
                 walk(entry.path, (*parts, entry.name), above | {identity})
             elif entry.is_file() or not os.path.exists(entry.path):  # not a pipe or a device, which would block

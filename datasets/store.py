@@ -10,6 +10,7 @@ import math
 import os
 import re
 import secrets
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,7 +23,7 @@ from extra.data.dataset import SPLITS, Array, Dataset, Split, channel_statistics
 from extra.data.images import Rule
 from extra.errors import DatasetError
 from extra.system.cache import writing
-from extra.system.files import sha256_of, write_whole
+from extra.system.files import replacing, sha256_of, write_whole
 
 from . import cache
 
@@ -101,7 +102,12 @@ def open_set(folder: Path, manifest: Manifest) -> Dataset | None:
     except OSError:
         return None
     fields: Manifest = {name: splits.get(name) for name in SPLITS}
-    fields |= {"paths": paths, "rule": Rule(**manifest.get("rule", {}))}
+    fields |= {
+        "paths": paths,
+        "rule": Rule(**manifest.get("rule", {})),
+        "layout": manifest.get("layout", {}),
+        "notes": tuple(manifest["notes"]),
+    }
     fields |= {key: tuple(manifest[key]) for key in ("classes", "mean", "std")}
     return Dataset(**fields, **{key: manifest[key] for key in ("name", "fingerprint", "official", "mirror")})
 
@@ -197,8 +203,23 @@ class Writer:
             manifest = {"version": VERSION, **about, "fingerprint": self.fingerprint, "mean": mean, "std": std}
             manifest["splits"] = splits
             manifest["paths"] = {split: column.describe() for split, column in self._columns.get(_PATHS, {}).items()}
-            write_whole(self._folder / MANIFEST, json.dumps(manifest | {"checksum": _checksum(manifest)}).encode())
+            _write_manifest(self._folder, manifest)
         return manifest
+
+
+def _write_manifest(folder: Path, manifest: Manifest) -> None:
+    write_whole(folder / MANIFEST, json.dumps(manifest | {"checksum": _checksum(manifest)}).encode())
+
+
+def copy(source: Path, folder: Path, about: Manifest) -> Manifest:
+    """Puts the set of one folder of the store in another, with some fields of its manifest changed."""
+    manifest = (read_manifest(source) or {}) | about
+    with writing(folder):
+        for array in _arrays(manifest):
+            with open(_path(source, array), "rb") as old, replacing(_path(folder, array)) as new:
+                shutil.copyfileobj(old, new)
+        _write_manifest(folder, manifest)
+    return manifest
 
 
 def remove_leftovers(folder: Path) -> None:

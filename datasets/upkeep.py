@@ -27,7 +27,10 @@ class Item(NamedTuple):
 
 def items(roots: list[Path], sources: Sequence[str] = ()) -> Iterator[Item]:
     """All that is ours in the caches, or what belongs to some names and paths."""
-    wanted = {source if source in CATALOG else os.path.realpath(os.path.expanduser(source)) for source in sources}
+    wanted = {
+        source if source in CATALOG or source.startswith("hf://") else os.path.realpath(os.path.expanduser(source))
+        for source in sources
+    }
     slugs = {store.folder_name(Path(source).name, None)[:-17] for source in wanted}
     for root in roots:
         for kind in (cache.SETS, cache.DOWNLOADS, cache.STATISTICS):

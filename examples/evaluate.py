@@ -3,6 +3,7 @@
 
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,10 @@ def evaluate() -> None:
     add_loading_flags(parser)
     flags = parser.parse_args()
     run = load_run(flags.run)
-    as_trained: dict[str, Any] = {"size": flags.size or run._preparation.shape[1:], "resize": run._preparation.rule}
+    as_trained: dict[str, Any] = {
+        "size": flags.size or run._preparation.shape[1:],
+        "resize": replace(run._preparation.rule, settled=True),
+    }
     found = run.evaluate(load(flags.data, **loading_options(flags) | as_trained))
     if flags.json:
         print(json.dumps(found))

@@ -1,12 +1,23 @@
 """The errors that a user can put right. Each message gives the cause and the remedy."""
 
+import re
 from pathlib import Path
 
 __all__ = ["BackendError", "DatasetError", "Interrupted", "TinyfeedError", "TrainingError", "UsageError"]
+# Control characters, which a terminal obeys, and the marks that reorder or break the text around them.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def printable(text: object, keep: str = "") -> str:
+    """Writes control characters as escapes, except those in `keep`, so that a user's name cannot drive a terminal."""
+    return _UNPRINTABLE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], str(text))
 
 
 class TinyfeedError(Exception):
     """The base of them all. The commands print these without a traceback."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__(), keep="\n")
 
 
 class DatasetError(TinyfeedError):

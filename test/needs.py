@@ -4,6 +4,7 @@ import ctypes
 import ctypes.util
 import platform
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,15 @@ def _has_opencl():
 _HAS_DRIVER = platform.system() == "Darwin" or Path("/dev/nvidiactl").exists() or Path("/dev/kfd").exists()
 HAS_GPU = _HAS_DRIVER or Path("/dev/dri").exists()
 HAS_OPENCL = _has_opencl()
+
+# Hugging Face's `datasets` has the name of ours, and timm wants torchvision, so .ci/run installs them apart.
+YARDSTICKS = Path(sys.prefix, "yardsticks")
+
+
+def yardstick(name):
+    reason = f"needs {name}, as .ci/run installs it in {YARDSTICKS}"
+    return pytest.mark.skipif(not (YARDSTICKS / name).exists(), reason=reason)
+
 
 opencl = pytest.mark.skipif(not HAS_OPENCL, reason="needs an OpenCL driver, such as Debian's pocl-opencl-icd")
 any_gpu = pytest.mark.skipif(

@@ -2,8 +2,11 @@
 
 import gzip
 import hashlib
+import io
+import json
 import pickle
 import struct
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -81,6 +84,48 @@ def npz(path, splits, **others):
 
 def picture(x):
     return Image.fromarray(x[0] if len(x) == 1 else x.transpose(1, 2, 0))
+
+
+def png(x):
+    picture(x).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
+def pictures_at(folder, paths):
+    """A small picture of its own at each path. A word that ends in a slash is a folder of two."""
+    listed = [word + name for word in paths.split() for name in (["0.png", "1.png"] if word[-1] == "/" else [""])]
+    return write(
+        folder,
+        {path: png(np.frombuffer(hashlib.md5(path.encode()).digest(), np.uint8).reshape(1, 4, 4)) for path in listed},
+    )
+
+
+def by_path(data):
+    """Each file's split and class."""
+    return {
+        path: (split, data.classes[label])
+        for split, (_, y) in data.splits.items()
+        for path, label in zip(data.paths[split], y, strict=True)
+    }
+
+
+def parquet(path, contents, labels, names=None, **others):
+    """As the hub holds a set: a struct of bytes and path, and the features in the schema."""
+    import pyarrow.parquet
+
+    features = {"img": {"_type": "Image"}} | ({"kind": {"_type": "ClassLabel", "names": list(names)}} if names else {})
+    columns = {"img": [{"bytes": content, "path": None} for content in contents], "kind" if names else "label": labels}
+    table = pyarrow.table(columns | others, metadata={"huggingface": json.dumps({"info": {"features": features}})})
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    pyarrow.parquet.write_table(table, path, row_group_size=1000)
+
+
+def shard(path, files):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with tarfile.open(path, "w:gz" if str(path).endswith("gz") else "w") as tar:
+        for name, content in files:
+            (info := tarfile.TarInfo(name)).size = len(content)
+            tar.addfile(info, io.BytesIO(content))
 
 
 def image_folder(folder, splits, classes=None):

@@ -16,6 +16,7 @@ from .sink import Sink
 from .text import lines
 
 NAME = "CIFAR batches"
+OPTIONS = ("coarse",)
 _PIXELS = 3 * 32 * 32
 _DATA = re.compile(r"(data_batch_\d+|test_batch|train|test)(\.bin)?(\.gz)*")
 _NAMES = re.compile(r"(batches\.meta|meta|batches\.meta\.txt|(fine|coarse)_label_names\.txt)(\.gz)*")

@@ -9,11 +9,12 @@ from extra.data.dataset import Array
 
 from ..members import Member, damaged
 from .arrays import add_split, stream_rows
-from .naming import pairs
+from .naming import pairs, words
 from .raw import is_dump
 from .sink import Sink
 
 NAME = "IDX"
+_QMNIST = (8).to_bytes(4, "big")  # the columns of its label files
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
@@ -33,9 +34,14 @@ def _rows(member: Member) -> Iterator[Array]:
 
 
 def _is_labels(member: Member) -> bool:
-    return member.head[3] == 1 or (member.head[3] == 2 and member.head[8:12] == b"\0\0\0\1")
+    named = "labels" in words(member.name)
+    return member.head[3] == 1 or (member.head[3] == 2 and (named or member.head[8:12] in (b"\0\0\0\1", _QMNIST)))
 
 
 def read(members: list[Member], sink: Sink) -> None:
     for split, (x, y) in pairs(members, _is_labels, sink).items():
-        add_split(sink, split, (x, _rows(x)), (y, _rows(y)))
+        labels = _rows(y)
+        if y.head[2:4] == b"\x0c\2" and y.head[8:12] == _QMNIST:
+            sink.note(f"{y.name} has QMNIST's eight columns, of which the first is taken as the class")
+            labels = (piece[:, 0] for piece in labels)
+        add_split(sink, split, (x, _rows(x)), (y, labels))

@@ -1,6 +1,8 @@
 """What names say: which split a file belongs to, which files go together, and the order of classes."""
 
+import functools
 import hashlib
+import itertools
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
@@ -8,6 +10,7 @@ from typing import TypeVar
 
 from extra.data.dataset import SPLITS
 from extra.errors import DatasetError
+from extra.system.options import named_as_flags, option
 
 from ..members import Member
 from .sink import Sink
@@ -18,15 +21,25 @@ _SPLIT_WORDS = {
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing", "t10k"), "test"),
 }
+_HUB_WORDS = {"dev": "val", "eval": "test", "evaluation": "test"}  # which count only for a whole folder or shard
+_JOINED = re.compile(r"^(train|training|val|valid|validation|test|testing)(set|sets|data|images|imgs|labels)$")
 
 
 def words(name: str) -> list[str]:
-    return re.findall(r"t10k|[a-z]+", re.sub(r"([a-z])([A-Z])", r"\1 \2", name).lower())
+    found = re.findall(r"t10k|[a-z]+", re.sub(r"([a-z])([A-Z])", r"\1 \2", name).lower())
+    return [part for word in found for part in _JOINED.sub(r"\1 \2", word).split()]
 
 
-def split_named(name: str) -> str | None:
+def other_words(name: str) -> set[str]:
+    """Those that speak of no split, without an archive's suffix."""
+    return set(words(name)) - {*_SPLIT_WORDS, *_HUB_WORDS, "zip", "tar", "gz", "tgz", "xz", "bz"}
+
+
+@functools.lru_cache(4096)
+def split_named(name: str, hub: bool = False) -> str | None:
     """The one split that a name speaks of, as `Train`, `mnist_test.csv` and `t10k-images` do."""
     found = {_SPLIT_WORDS[word] for word in words(name) if word in _SPLIT_WORDS}
+    found = found or {_HUB_WORDS[word] for word in words(name) if hub and word in _HUB_WORDS}
     return found.pop() if len(found) == 1 else None
 
 
@@ -68,6 +81,34 @@ def pairs(
                 "Give a folder or an archive that has both."
             )
     return {split: (files[split, False], files[split, True]) for split in SPLITS if (split, False) in files}
+
+
+def examples(names: Iterable[str], most: int = 5, between: str = ", ") -> str:
+    first = list(itertools.islice(names, most + 1))
+    return between.join(first[:most]) + " and others" * (len(first) > most)
+
+
+class Tally:
+    """Counts any number of things, and keeps the names of the first few."""
+
+    def __init__(self, most: int = 5, between: str = ", ") -> None:
+        self.count, self._names, self._most, self._between = 0, list[str](), most, between
+
+    def add(self, name: str) -> None:
+        self.count += 1
+        self._names += [name] * (len(self._names) <= self._most)
+
+    def extend(self, other: "Tally") -> None:
+        self.count, self._names = self.count + other.count, (self._names + other._names)[: self._most + 1]
+
+    def __str__(self) -> str:
+        return examples(self._names, self._most, self._between)
+
+
+def both_ways(keyword: str, value: object) -> str:
+    """Names an option as a keyword and as a flag, for a note that is kept and then said to both kinds of user."""
+    with named_as_flags():
+        return f"{keyword}={value!r} ({option(keyword, value)})"
 
 
 def normal(name: str) -> str:

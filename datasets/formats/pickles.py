@@ -10,6 +10,8 @@ from extra.errors import DatasetError
 
 from ..members import Member, damaged
 
+LARGEST_PICKLE = 1 << 28  # bytes; CIFAR-100's is 155 MB
+
 
 class _Unpickler(pickle.Unpickler):
     def __init__(self, content: bytes, member: Member, allowed: Mapping[str, Any]) -> None:
@@ -30,10 +32,17 @@ class _Recorded:
 
     def __init__(self, stream: IO[bytes], member: Member) -> None:
         self._stream, self._member, self.blocks = stream, member, list[bytes]()
+        self._total = 0
 
     def read(self, size: int) -> bytes:
         if size > 1 << 12:
             self._member.check_claim(size)
+        self._total += size
+        if self._total > LARGEST_PICKLE:
+            raise DatasetError(
+                f"{self._member} is a pickle of over {LARGEST_PICKLE >> 20} MB, which would have to be held in memory. "
+                "Save its arrays as an .npz."
+            )
         self.blocks.append(self._stream.read(size))
         return self.blocks[-1]
 

@@ -8,12 +8,11 @@ import numpy as np
 
 from extra.data import images
 from extra.data.dataset import Array
+from extra.data.labels import class_numbers, first_stray, stray_label
 from extra.errors import DatasetError
 
 from ..members import Listing
 from ..store import Writer
-
-MOST_CLASSES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,7 @@ class Options:
     size: tuple[int, int] | None
     skip_unreadable: bool
     coarse: bool
-    resize: images.Rule = images.DEFAULT_RULE
+    resize: images.Rule | None = None
     labels: str | None = None
     label_column: str | int | None = None
     class_level: int | None = None
@@ -38,7 +37,10 @@ class Sink:
     def __init__(self, listing: Listing, options: Options, writer: Writer) -> None:
         self.listing, self.options, self._writer = listing, options, writer
         self.notes: list[str] = []
-        self.rule = options.resize
+        self.layout: dict[str, str] = {}
+        self.rule = options.resize or images.DEFAULT_RULE
+        self.transposed, self.first_label = False, 0  # how the source stores its images, and counts its classes
+        self.interleaved: bool | None = None  # whether its flat colour rows run pixel by pixel, once that is known
         self.reset()
 
     def reset(self) -> None:
@@ -46,11 +48,16 @@ class Sink:
         self._writer.reset()
         self._rows: dict[str, list[int]] = {}  # images and labels
         self._kind: str | None = None
-        self._highest: tuple[int, object] = (-1, None)
+        self._firsts: dict[int, tuple[object, int]] = {}  # where each label was first met
+        self._counts = np.zeros(0, np.int64)
 
     def note(self, text: str) -> None:
         """Something that the user should know. It is kept, and said at each load."""
         self.notes.append(f"{self.listing.where}: {text}.")
+
+    def describe(self, what: str, source: str) -> None:
+        """Where the labels, the splits or the like come from, for `tinyfeed info`."""
+        self.layout[what] = source
 
     def spool(self, blocks: Iterable[bytes]) -> IO[bytes]:
         return self._writer.spool(blocks)
@@ -66,7 +73,7 @@ class Sink:
         if x.dtype.kind == "f" and not np.isfinite(x).all():
             row = self._rows.get(split, [0])[0] + np.argwhere(~np.isfinite(x))[0][0]
             raise DatasetError(f"{origin} has NaN or infinity in image {row}. Mend or remove that image.")
-        x = x.astype(x.dtype.newbyteorder("="), copy=False)
+        x = x.astype(x.dtype.newbyteorder("="), copy=False).swapaxes(2, 3 if self.transposed else 2)
         if self.options.size and (x.shape[2:] != self.options.size or self.rule.crop):
             x = images.resize(x, *self.options.size, rule=self.rule)
         self.add_pictures(split, x, origin)
@@ -89,20 +96,14 @@ class Sink:
     def add_labels(self, split: str, y: Array, origin: object) -> None:
         if not len(y):
             return
-        y = y[:, 0] if y.shape[1:] == (1,) else y
-        if y.ndim != 1 or y.dtype.kind not in "uifb":
-            remedy = "Save one class number for each image; for one-hot rows, their argmax."
-            raise DatasetError(f"{origin} has labels of {y.dtype}{list(y.shape)}. {remedy}")
-        if (wrong := np.flatnonzero(~((y >= 0) & (y.astype(np.float64) < MOST_CLASSES) & (y == np.floor(y))))).size:
-            row = self._rows.get(split, [0, 0])[1] + wrong[0]
-            raise DatasetError(
-                f"{origin} has the label {y[wrong[0]]} in row {row}. "
-                f"Number the classes with whole numbers from 0, below {MOST_CLASSES:,}."
-            )
-        if y.max() > self._highest[0]:
-            self._highest = int(y.max()), origin
-        self._rows.setdefault(split, [0, 0])[1] += len(y)
-        self._writer.append(split, "y", y.astype(np.int64))
+        before = self._rows.setdefault(split, [0, 0])[1]
+        y = class_numbers(y.astype(np.int64) - self.first_label if self.first_label else y, origin, first_row=before)
+        for label, row in zip(*(found.tolist() for found in np.unique(y, return_index=True)), strict=True):
+            self._firsts.setdefault(label, (origin, before + row))
+        counts = np.bincount(y, minlength=len(self._counts))
+        counts[: len(self._counts)] += self._counts
+        self._counts, self._rows[split][1] = counts, before + len(y)
+        self._writer.append(split, "y", y)
 
     def finish(self, classes: Sequence[str] | None) -> tuple[str, ...]:
         if not self._rows:
@@ -113,7 +114,10 @@ class Sink:
                     f"{self.listing.where} has {x} images and {y} labels in its {split} split. "
                     "Check that the files belong together."
                 )
-        highest, origin = self._highest
+        highest = len(self._counts) - 1
+        origin = self._firsts[highest][0]
+        if classes is None and (stray := first_stray(self._counts)) is not None:
+            raise DatasetError(stray_label(self._firsts[stray][0], stray, self._firsts[stray][1], self._counts))
         if classes is not None and highest >= len(classes):
             raise DatasetError(
                 f"{origin} has the label {highest}, but there are {len(classes)} classes. Copy it again."

@@ -2,42 +2,41 @@
 
 import codecs
 import io
+import re
 from collections.abc import Iterator
+
+from extra.errors import DatasetError
 
 from ..members import Member, damaged
 
 LONGEST_LINE = 1 << 24
-
-
-def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
-    """Bytes that are not UTF-8 are taken as Windows wrote them."""
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error("tinyfeed-cp1252", _as_windows_text)
-
-
-def encoding(head: bytes) -> str:
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if len(head) >= 8 and all(head[0:8:2]) != all(head[1:8:2]) and head[:8].count(0) == 4:
-        return "utf-16-le" if head[0] else "utf-16-be"
-    return "utf-8-sig"
+_FIRST = 1 << 20  # bytes from which the encoding is told
 
 
 def is_text(head: bytes) -> bool:
-    return not any(c < " " and c not in "\t\r\n\x0c\x1a" for c in head.decode(encoding(head), "ignore"))
+    return head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or not re.search(rb"[\0-\x08\x0e-\x19]", head)
 
 
 def lines(member: Member) -> Iterator[str]:
-    """Without their ends."""
-    kind = encoding(member.head)
+    """Without their ends. A large file is read in the encoding of its first lines."""
+    from bs4 import UnicodeDammit
+
     with member.open() as stream:
-        text, total = io.TextIOWrapper(stream, kind, "tinyfeed-cp1252"), 0
-        while line := text.readline(LONGEST_LINE):
-            if len(line) == LONGEST_LINE:
-                raise damaged(member, f"it has a line of over {LONGEST_LINE:,} characters")
-            if (total := total + len(line)) > member.size:
-                member.check_claim(total)
-            yield line.rstrip("\n\x1a")
+        first = stream.read(_FIRST)
+    if len(first) == _FIRST:  # whole lines, and whole characters of UTF-16
+        first = first[: first.rfind(b"\n") + 1 or None]
+        first += b"\0" * (len(first) % 2)
+    encoding = UnicodeDammit(first, user_encodings=["utf-8", "windows-1252"]).original_encoding or "utf-8"
+    with member.open() as stream:
+        text, total = io.TextIOWrapper(stream, encoding), 0
+        try:
+            while line := text.readline(LONGEST_LINE):
+                if len(line) == LONGEST_LINE:
+                    raise damaged(member, f"it has a line of over {LONGEST_LINE:,} characters")
+                if (total := total + len(line)) > member.size:
+                    member.check_claim(total)
+                yield line.rstrip("\n\x1a").removeprefix("\ufeff")
+        except UnicodeError:
+            raise DatasetError(
+                f"{member} is read as {encoding}, but has text in another encoding. Save all of it as UTF-8."
+            ) from None

@@ -31,7 +31,8 @@ class Dataset:
     `official` is the name of the published set that has this very content, or None. `mirror` says whether
     a mirror image is likely to keep its label, as it does not for digits and characters.
     `rule` is how pictures became these pixels, and `paths` gives each row's file, relative to the source, for each
-    split that came from picture files: `data.paths["test"][7]`.
+    split that came from picture files: `data.paths["test"][7]`. `layout` says where the labels and the splits
+    came from, and `notes` what was left out or changed.
     """
 
     name: str
@@ -46,6 +47,8 @@ class Dataset:
     mirror: bool
     rule: Rule = DEFAULT_RULE
     paths: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    layout: Mapping[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
     @property
     def splits(self) -> dict[str, Split]:

@@ -12,12 +12,13 @@ import subprocess
 import sys
 import warnings
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from extra.data import images
+from extra.data.survey import Survey
 from extra.errors import DatasetError
 
 
@@ -25,10 +26,11 @@ class Decoded(NamedTuple):
     pixels: images.Pixels  # of the images that could be read
     natural: set[images.Shape]  # their shapes before resizing
     unreadable: dict[int, str]  # the others' positions, and why
+    survey: Survey
 
 
 def decode(contents: list[bytes], shape: images.Shape, rule: images.Rule) -> Decoded:
-    pixels, natural, unreadable = [], set(), {}
+    pixels, natural, unreadable, survey = [], set(), {}, Survey()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of large photos and odd metadata
         for position, content in enumerate(contents):
@@ -36,10 +38,11 @@ def decode(contents: list[bytes], shape: images.Shape, rule: images.Rule) -> Dec
                 with images.opened(content) as image:
                     found = images.natural_shape(image)
                     pixels.append(images.to_pixels(image, shape, rule=rule))
+                    survey.look_at(image)
                 natural.add(found)
             except images.UnreadableError as error:
                 unreadable[position] = str(error)
-    return Decoded(np.array(pixels, np.uint8).reshape(-1, *shape), natural, unreadable)
+    return Decoded(np.array(pixels, np.uint8).reshape(-1, *shape), natural, unreadable, survey)
 
 
 @contextlib.contextmanager
@@ -66,7 +69,7 @@ def _serve() -> None:
 
 def decode_groups(
     groups: Iterable[list[bytes]], shape: images.Shape, rule: images.Rule, workers: int
-) -> Iterator[Decoded]:
+) -> Generator[Decoded, None, None]:
     """`decode` of each group, in order. With no `workers` it is all done in this process."""
     if not workers:
         yield from (decode(group, shape, rule) for group in groups)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import io
 import math
+import threading
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,7 +22,11 @@ SUFFIXES = frozenset(
     ".jpg .jpeg .jpe .jfif .png .bmp .gif .tif .tiff .webp .ppm .pgm .pbm .pnm .avif .heic .heif".split()  # noqa: SIM905
 )
 FILTERS = ("nearest", "box", "bilinear", "hamming", "bicubic", "lanczos")
+LARGEST_FILE = 1 << 28  # bytes of one picture
+LARGEST_PHOTO = 260_000_000  # pixels of a JPEG or HEIC. Other formats keep Pillow's limit, of 179 million
 _ORIENTATION = 0x0112
+_METADATA = "exif", "xmp", "XML:com.adobe.xmp", "Raw profile type exif"
+_pillows_limit = threading.Lock()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +49,7 @@ class Rule:
     draft: bool = True  # let a JPEG of four times the size shrink as it is decoded: much faster, and slightly different
     levels: tuple[int, int] | None = None  # the 16-bit values that become 0 and 255; None keeps the top byte
     ground: int = 255  # the grey that shows through transparency
+    settled: bool = False  # if not, `load` changes `levels` and `ground` where their defaults would lose the picture
 
     def __post_init__(self) -> None:
         if self.levels is not None:
@@ -64,6 +70,10 @@ DEFAULT_RULE = Rule()
 
 class UnreadableError(Exception):
     """Why an image cannot be read, in a few words."""
+
+
+def too_large(size: int) -> str:
+    return f"{size / 1e6:,.0f} MB, over the limit of {LARGEST_FILE / 1e6:.0f} MB for one picture"
 
 
 def is_clutter(name: str) -> bool:
@@ -88,11 +98,26 @@ def _formats() -> tuple[str, ...]:
     )
 
 
+def _open(content: bytes) -> Image.Image:
+    """Pillow refuses a phone's largest photos by a setting of the whole process, which is put back at once."""
+    with _pillows_limit:
+        usual = Image.MAX_IMAGE_PIXELS
+        if usual and (content.startswith(b"\xff\xd8\xff") or content[4:8] == b"ftyp"):
+            Image.MAX_IMAGE_PIXELS = max(usual, LARGEST_PHOTO)
+        try:
+            image = Image.open(io.BytesIO(content), formats=_formats())
+        finally:
+            Image.MAX_IMAGE_PIXELS = usual
+    if image.width * image.height > LARGEST_PHOTO:
+        raise ValueError(f"{image.width} x {image.height} pixels, over the limit of {LARGEST_PHOTO // 10**6} million")
+    return image
+
+
 @contextlib.contextmanager
 def opened(content: bytes) -> Iterator[Image.Image]:
     """The image in a file's bytes. Whatever goes wrong while the block decodes it becomes `UnreadableError`."""
     try:
-        yield Image.open(io.BytesIO(content), formats=_formats())
+        yield _open(content)
     except UnidentifiedImageError:
         if content[4:8] == b"ftyp" and "HEIF" not in _formats():
             raise UnreadableError('HEIC needs the heic extra: pip install ".[heic]" in tinyfeed\'s folder') from None
@@ -102,7 +127,9 @@ def opened(content: bytes) -> Iterator[Image.Image]:
 
 
 def _orientation(image: Image.Image) -> int:
-    if image.format == "JPEG" and "exif" not in image.info and "xmp" not in image.info:
+    if image.format == "PNG":
+        image.load()  # its EXIF data may follow the pixels
+    if image.format in ("JPEG", "PNG") and image.info.keys().isdisjoint(_METADATA):
         return 1  # the common case, in which asking costs as much as decoding a small image
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # damaged EXIF data spoils no pixels
@@ -155,7 +182,7 @@ def to_pixels(image: Image.Image, shape: Shape, *, rule: Rule = DEFAULT_RULE, sh
     `shrink` may change an `image` that is not yet decoded, and so is not for one that belongs to a user.
     """
     channels, height, width = shape
-    if shrink and rule.draft and min(image.size) >= 4 * max(height, width):
+    if shrink and (rule.draft or image.width * image.height > 1 << 26) and min(image.size) >= 4 * max(height, width):
         # JPEG can shrink by up to 8 as it decodes. Twice the size is kept, so that resizing still averages.
         image.draft(None, (2 * max(height, width),) * 2)
     if _orientation(image) != 1:

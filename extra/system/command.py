@@ -7,9 +7,8 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
-from extra.errors import TinyfeedError, UsageError
+from extra.errors import TinyfeedError, UsageError, printable
 from extra.system.options import named_as_flags
-from extra.system.progress import printable
 from extra.system.world import World, world
 
 

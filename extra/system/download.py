@@ -12,6 +12,7 @@ from pathlib import Path
 
 from extra.errors import DatasetError, UsageError
 from extra.system.files import StrPath, locked, replacing, sha256_of
+from extra.system.hub import is_offline
 from extra.system.transfer import MirrorError, Partial, transfer
 
 ATTEMPTS = 3  # for each mirror, not counting those that brought the file further
@@ -61,9 +62,11 @@ def _try_mirrors(urls: list[str], partial: Partial, sha256: str | None) -> None:
         if not untried and not hopeful:
             break
         url = untried[0] if untried else min(hopeful, key=lambda url: (failures[url], -errors[url].rate))
-        time.sleep(PAUSE * failures[url])
+        time.sleep(max(PAUSE * failures[url], errors[url].not_before - time.monotonic() if url in errors else 0))
+        # The last mirror is timed too where others were slow, so that the fastest of them all can finish.
+        impatient = len(untried) > 1 or (bool(untried) and any(errors[other].rate for other in hopeful))
         try:
-            return _complete(url, partial, sha256, impatient=len(untried) > 1)
+            return _complete(url, partial, sha256, impatient)
         except MirrorError as error:
             errors[url] = error
             failures[url] += partial.length <= furthest and not error.rate
@@ -91,7 +94,7 @@ def download_file(
     try:
         if is_there():
             return target
-        if os.environ.get("TINYFEED_OFFLINE", "").lower() not in ("", "0", "false", "no", "off"):
+        if is_offline():
             state = "has the wrong hash" if target.exists() else "is absent"
             raise NoMirrorError(
                 f"{target} {state}, and TINYFEED_OFFLINE=1 forbids a download.", "Unset it to download."

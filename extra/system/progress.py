@@ -2,15 +2,14 @@
 
 import contextlib
 import io
-import re
 import sys
 from collections.abc import Iterator
 from typing import Any
 
 from tqdm import tqdm
 
-# Control characters, which a terminal obeys, and the marks that reorder or break the text around them.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+from extra.errors import printable
+
 _muted = False
 
 
@@ -18,11 +17,6 @@ def mute() -> None:
     """For every process of a job but the first."""
     global _muted
     _muted = True
-
-
-def printable(text: object, keep: str = "") -> str:
-    """Writes control characters as escapes, except those in `keep`, so that a user's name cannot drive a terminal."""
-    return _UNPRINTABLE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], str(text))
 
 
 def note(text: str) -> None:

@@ -2,34 +2,41 @@
 
 import contextlib
 import functools
-import http.client
+import itertools
 import json
 import re
 import ssl
 import time
-import urllib.error
 import urllib.parse
-import urllib.request
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+from urllib.request import getproxies, proxy_bypass
 
 import certifi
+import urllib3
 
 from extra.system.progress import progress
 from extra.system.version import VERSION
 
 SLOW_RATE, SLOW_SECONDS = 200_000, 10.0  # bytes a second, over so long: a mirror that is worth leaving
+LONGEST_WAIT = 300.0  # seconds of Retry-After beyond which a mirror is given up
 SILENT_SECONDS = 30.0  # how long the last mirror may send nothing
 
 
 class MirrorError(Exception):
     """What a mirror did. `lasting` means that asking it again is pointless."""
 
-    def __init__(self, reason: str, *, lasting: bool = False, rate: float = 0) -> None:
+    def __init__(self, reason: str, *, lasting: bool = False, rate: float = 0, wait: float = 0) -> None:
         super().__init__(reason)
-        self.lasting, self.rate = lasting, rate
+        self.lasting, self.rate, self.not_before = lasting, rate, time.monotonic() + wait
+
+
+def _is_weak(tag: str) -> bool:
+    """A weak tag does not vouch for the bytes, so a range cannot depend on it."""
+    return tag.strip().upper().startswith("W/")
 
 
 @dataclass
@@ -59,16 +66,19 @@ class Partial:
     def begin(self, url: str, validator: str | None) -> None:
         self.discard()
         self.last_url = url
-        self._note.write_text(json.dumps({url: validator}))
+        self._note.write_text(json.dumps({url: validator, "encoded": self.encoded}))
+
+    def noted(self, key: str) -> Any:
+        with contextlib.suppress(OSError, ValueError):
+            return json.loads(self._note.read_text()).get(key)
 
     def range_headers(self, url: str) -> dict[str, str]:
         """With no hash, bytes are joined only within one call, or if the server vouches that the file is unchanged."""
         headers = {"Range": f"bytes={self.length}-"} if self.length else {}
         if self.has_hash or not headers:
             return headers
-        with contextlib.suppress(OSError, ValueError):
-            if validator := json.loads(self._note.read_text()).get(url):
-                return headers | {"If-Range": validator}
+        if (validator := self.noted(url)) and not _is_weak(validator):
+            return headers | {"If-Range": validator}
         return headers if url == self.last_url else {}
 
 
@@ -83,49 +93,60 @@ def _tls() -> ssl.SSLContext:
 def _network() -> Iterator[None]:
     try:
         yield
-    except urllib.error.HTTPError as error:
-        error.close()
-        lasting = error.code < 500 and error.code not in (408, 429)
-        raise MirrorError(f"HTTP {error.code} {error.reason}".splitlines()[0], lasting=lasting) from error
-    except (OSError, ValueError, http.client.HTTPException) as error:
-        cause = error.reason if isinstance(error, urllib.error.URLError) else error
+    except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
+        cause: Any = getattr(error, "reason", None) or error
+        cause = next((inner for inner in cause.args if isinstance(inner, OSError)), cause.__cause__ or cause)
         if isinstance(cause, ssl.SSLCertVerificationError):
             raise MirrorError(f"bad certificate: {cause.verify_message}", lasting=True) from error
         reason = getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
-        raise MirrorError(reason, lasting=isinstance(error, ValueError)) from error
+        raise MirrorError(reason, lasting=isinstance(error, ValueError) or "redirects" in reason) from error
 
 
-def _request(url: str, headers: dict[str, str], timeout: float) -> http.client.HTTPResponse | None:
-    """None if the server has nothing from the position that was asked for."""
+def _manager(url: str) -> urllib3.PoolManager:
+    """urllib3 leaves the proxy variables to its caller."""
+    scheme, host = urllib.parse.urlsplit(url)[:2]
+    if scheme not in ("http", "https"):
+        raise MirrorError("not an http or https URL", lasting=True)
+    if not (proxy := getproxies().get(scheme)) or proxy_bypass(host):
+        return urllib3.PoolManager(ssl_context=_tls())
+    address = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
+    login = urllib3.make_headers(proxy_basic_auth=address.auth and urllib.parse.unquote(address.auth))
+    return urllib3.ProxyManager(address.url, proxy_headers=login, ssl_context=_tls())
+
+
+def _request(url: str, headers: dict[str, str], timeout: float) -> urllib3.BaseHTTPResponse:
+    """A good answer, or a 416 to a range. Which mirror to ask again, and when, is for the caller to say."""
     headers = {"User-Agent": f"tinyfeed/{VERSION}", "Accept-Encoding": "identity", **headers}
-    opener = urllib.request.build_opener(urllib.request.HTTPSHandler(context=_tls()))  # reads the proxy variables
+    retries = urllib3.Retry(None, connect=0, read=0, other=0, redirect=10, respect_retry_after_header=False)
     with _network():
-        if urllib.parse.urlsplit(url).scheme not in ("http", "https"):
-            raise MirrorError("not an http or https URL", lasting=True)
-        request = urllib.request.Request(urllib.parse.quote(url, safe="%/:=&?~#+!$,;'@()*[]"), headers=headers)
-        try:
-            response: http.client.HTTPResponse = opener.open(request, timeout=timeout)
-        except urllib.error.HTTPError as error:
-            if error.code == 416 and "Range" in headers:
-                return None
-            raise
-    return response
+        response = _manager(url).request(
+            "GET", url, headers=headers, timeout=timeout, retries=retries, preload_content=False, decode_content=False
+        )
+    if response.status < 300 or (response.status == 416 and "Range" in headers):
+        return response
+    response.close()
+    wait = 0.0
+    with contextlib.suppress(urllib3.exceptions.InvalidHeader):
+        wait = retries.get_retry_after(response) or 0
+    lasting = (response.status < 500 and response.status not in (408, 429)) or wait > LONGEST_WAIT
+    asked = f", and asks to wait {wait:.0f} s" * bool(wait)
+    raise MirrorError(f"HTTP {response.status} {response.reason}{asked}", lasting=lasting, wait=wait)
 
 
-def _extent(response: http.client.HTTPResponse) -> tuple[int, int | None]:
+def _extent(response: urllib3.BaseHTTPResponse) -> tuple[int, int | None]:
     """Where in the file the answer starts, and the length of the whole file if it is stated."""
     if response.status != 206:
-        return 0, response.length
+        return 0, response.length_remaining
     if not (found := re.fullmatch(r"bytes (\d+)-\d+/(\d+|\*)", response.headers.get("Content-Range", "").strip())):
         raise MirrorError("a partial answer with no range", lasting=True)
     return int(found[1]), int(found[2]) if found[2] != "*" else None
 
 
-def _blocks(response: http.client.HTTPResponse, impatient: bool) -> Iterator[bytes]:
+def _blocks(response: urllib3.BaseHTTPResponse, impatient: bool) -> Iterator[bytes]:
     marks, received = deque([(time.monotonic(), 0)]), 0
     while True:
         with _network():
-            block = response.read1(1 << 18)
+            block = response.read1(1 << 18, decode_content=False)
         if not block:
             return
         yield block
@@ -141,24 +162,28 @@ def _blocks(response: http.client.HTTPResponse, impatient: bool) -> Iterator[byt
 def transfer(url: str, partial: Partial, *, impatient: bool) -> None:
     """Completes `partial` from `url`, or raises `MirrorError` and keeps what came. An OSError is the disk's."""
     timeout = SLOW_SECONDS if impatient else SILENT_SECONDS
-    response = _request(url, partial.range_headers(url), timeout) or _request(url, {}, timeout)
-    assert response is not None
-    with response:
+    if (response := _request(url, partial.range_headers(url), timeout)).status == 416:
+        response.close()
+        if partial.has_hash or response.headers.get("Content-Range", "").strip() == f"bytes */{partial.length}":
+            partial.resumed, partial.encoded = True, bool(partial.noted("encoded"))  # it is all here, to be checked
+            return
+        response = _request(url, {}, timeout)
+    with contextlib.closing(response):
         start, total = _extent(response)
         if start not in (0, partial.length):
             partial.discard()
             raise MirrorError(f"answered from byte {start}, which was not asked for")
-        with _network():
-            head = response.peek(64)[:256] if response.length != 0 else b""
+        blocks = _blocks(response, impatient)
+        head = next(blocks, b"")
         is_page = re.match(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body)", head, re.IGNORECASE)
         if is_page and not partial.name.endswith((".html", ".htm")):
             raise MirrorError("an HTML page in place of the file", lasting=True)
         partial.resumed, partial.encoded = start > 0, "gzip" in response.headers.get("Content-Encoding", "")
         if not start:
-            tag = response.headers.get("ETag", "W/")  # a weak tag cannot be used with a range
-            partial.begin(url, response.headers.get("Last-Modified") if tag.startswith("W/") else tag)
+            tag = response.headers.get("ETag", "W/")
+            partial.begin(url, response.headers.get("Last-Modified") if _is_weak(tag) else tag)
         with open(partial.path, "ab", buffering=0) as file, progress(partial.name, total, "B", initial=start) as bar:
-            for block in _blocks(response, impatient):
+            for block in itertools.chain([head], blocks):
                 while block:  # unbuffered, so that a kill loses nothing; such a write may be short
                     written = file.write(block)
                     block = block[written:]

@@ -6,11 +6,13 @@ import tarfile
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 from datasets import DatasetError, load
-from test.sources import arrays, assert_holds, cifar_files, idx_files, npz, snapshot, write
+from test.processes import python
+from test.sources import arrays, assert_holds, cifar_files, idx, idx_files, npz, snapshot, write
 
 SPLITS = arrays()
 FILES = idx_files(SPLITS)
@@ -77,3 +79,30 @@ def test_any_damage_gives_a_set_or_our_own_error():
                 assert Path(source).name in str(error)
                 refused += 1
     assert refused > 300
+
+
+@pytest.mark.parametrize(
+    ("name", "head", "megabytes", "message"),
+    [
+        ("a/1.png", b"", 1100, "over the limit of 1 GB"),
+        ("a/1.png", b"", 300, "over the limit of 268 MB for one picture"),
+        ("train-images", b"\0\0\x08\3\0\0\0\1\0\0\x44\0\0\0\x44\0", 300, "over the limit of 268 MB"),
+    ],
+)
+def test_a_member_that_unpacks_to_far_more_is_refused_in_little_memory(name, head, megabytes, message):
+    with zipfile.ZipFile("set.zip", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr("train-labels", idx(np.zeros(1, np.uint8)) if head else b"")
+        with archive.open(name, "w") as member:
+            for block in (head, *[bytes(1 << 20)] * megabytes):
+                member.write(block)
+    code = "import datasets, tracemalloc; tracemalloc.start()\ntry: datasets.load('set.zip')\n"
+    code += "except datasets.DatasetError as error: print(error, tracemalloc.get_traced_memory()[1])"
+    said = python(code).stdout
+    assert message in said and int(said.split()[-1]) < 50e6
+
+
+@pytest.mark.parametrize("source", ["set", "set/loop"])
+def test_a_link_to_itself(source):
+    (write("set", FILES) / "loop").symlink_to("loop")
+    with pytest.raises(DatasetError, match="loop is a link that leads back to itself"):
+        load(source)

@@ -1,12 +1,15 @@
 import re
+import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
-from datasets import load
+from datasets import DatasetError, commands, load, loading
 from test.processes import NO_CHOICE, refusal, tinyfeed
-from test.sources import arrays, npz, write
+from test.sources import arrays, assert_holds, idx_files, image_folder, npz, publish, write
 
 
 def test_list_and_fetch_need_no_backend():
@@ -58,3 +61,35 @@ def test_clean_deletes_only_what_we_wrote(cache):
 def test_mistakes():
     assert "no command 'lst'" in refusal("lst")
     assert re.search(r"(?s)TINYFEED_OFFLINE.*--data PATH.*--data sample", refusal("fetch", "cifar100"))
+
+
+def test_info_prints_the_plan_and_names_cannot_drive_the_terminal():
+    image_folder("set", arrays((1, 4, 4), (4, 2), 2), ["\x1b[2Ja", "b"])
+    write("set", {"train/\x1b]0;x\x07.png": b"junk", "train/b/\x1b[31m.png": b"junk"})
+    assert "\x1b" not in refusal("info", "set")
+    with pytest.raises(DatasetError, match=r"\\x1b\[31m"):
+        load("set")
+    done = tinyfeed("info", "set", "--skip-unreadable")
+    assert "\x1b" not in done.stdout + done.stderr and "\\x1b[2Ja" in done.stdout
+    assert all(
+        line in done.stdout for line in ("format   image folders", "labels   the class folders", "note     left")
+    )
+
+
+def test_fetching_a_true_copy_makes_its_name_work_offline(monkeypatch):
+    publish(monkeypatch, "toy", files := idx_files(splits := arrays()))
+    monkeypatch.setattr(sys, "argv", ["tinyfeed", "fetch", str(write("copy", files))])
+    commands._run()
+    assert load("toy", size=8).train.x.shape == (40, 1, 8, 8)
+    shutil.rmtree("copy")
+    assert_holds(load("toy"), splits)
+
+
+def test_a_new_decoder_reads_a_users_source_anew_and_clean_knows_both(monkeypatch, cache):
+    source = npz("set.npz", arrays())
+    folders = {Path(load(name).train.x.filename).parent for name in (source, "sample")}
+    monkeypatch.setattr(loading, "DECODER", loading.DECODER + 1)
+    assert Path(load("sample").train.x.filename).parent in folders
+    assert Path(load(source).train.x.filename).parent not in folders
+    tinyfeed("clean", source)
+    assert len(list(cache.glob("sets/*"))) == 1

@@ -92,7 +92,7 @@ def test_changes_to_a_source_are_noticed_and_replace_its_store(cache):
     os.utime(a, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
     np.testing.assert_array_equal(load("set").train.x[0], pixels[1])
     b.unlink()
-    assert len(load("set").train.y) == 6 and len(list(cache.rglob("*.bin"))) == 2
+    assert len(load("set").train.y) == 6 and len(list(cache.rglob("*.bin"))) == 3  # with the paths
     np.testing.assert_array_equal(old.train.x, pixels)
 
 

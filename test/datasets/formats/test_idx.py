@@ -64,3 +64,20 @@ def test_damage_is_named_and_nothing_is_kept(change, message, cache):
     with pytest.raises(DatasetError, match=message):
         load(write("set", FILES | change))
     assert {path.name for path in cache.rglob("*") if path.is_file()} <= {"lock"}
+
+
+@pytest.mark.parametrize("mapped", [True, False])
+def test_emnist_is_turned_upright_and_its_letters_count_from_0(mapped):
+    x, y = arrays(rows=(52,), classes=26)["train"]
+    files = {"train-images-idx3-ubyte": idx(x[:, 0].swapaxes(1, 2)), "train-labels-idx1-ubyte": idx(np.uint8(y + 1))}
+    files |= {"mapping.txt": "".join(f"{n} {64 + n} {96 + n}\n" for n in range(1, 27)).encode()} if mapped else {}
+    data = load(write("set", {f"emnist-letters-{name}": content for name, content in files.items()}))
+    assert_holds(data, {"train": (x, y)})
+    assert (data.classes[0], data.classes[25], data.mirror) == ("A", "Z", False)
+
+
+def test_qmnists_first_column_is_the_class():
+    x, y = arrays()["train"]
+    labels = idx(np.c_[y, np.full((40, 7), 300)].astype(np.int32))
+    files = {"qmnist-train-images-idx3-ubyte": idx(x[:, 0]), "qmnist-train-labels-idx2-int": labels}
+    assert_holds(load(write("set", files)), {"train": (x, y)})

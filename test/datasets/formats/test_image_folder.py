@@ -8,6 +8,9 @@ import pytest
 from PIL import Image, JpegImagePlugin
 
 from datasets import DatasetError, load
+from extra.trainer.inputs import gather_inputs
+from extra.trainer.new_images import prepare
+from extra.trainer.preparation import Preparation
 from test.processes import python
 from test.sources import arrays, assert_holds, image_folder, snapshot, write
 
@@ -131,8 +134,42 @@ def test_heic_with_and_without_its_extra():
 
 
 def test_worker_processes_keep_the_order(monkeypatch):
-    monkeypatch.setattr("datasets.formats.image_folder.WORKER_FILES", 10)
-    monkeypatch.setattr("datasets.formats.image_folder.GROUP_FILES", 7)
+    monkeypatch.setattr("datasets.formats.pictures.WORKER_FILES", 10)
+    monkeypatch.setattr("datasets.formats.pictures.GROUP_FILES", 7)
     monkeypatch.setenv("NUM_CPU_THREADS", "3")
     expected = image_folder("set", arrays((3, 5, 5), (100, 30)))
     assert_holds(load("set"), expected)
+
+
+@pytest.mark.parametrize(("low", "high", "hot"), [(51250, 52150, False), (0, 255, False), (900, 1900, True)])
+def test_a_narrow_band_of_16_bits_survives_and_predict_reads_it_alike(low, high, hot, capsys):
+    ramp = np.linspace(low, high, 1024).reshape(32, 32).astype(np.uint16)
+    ramp[0, 0] = 65535 if hot else low
+    two_classes({"down.png": Image.fromarray(ramp), "across.png": Image.fromarray(ramp.T.copy())})
+    data = load("set")
+    assert len(np.unique(data.train.x[0])) > 250 and "stretched" in capsys.readouterr().err
+    preparation = Preparation.from_json(gather_inputs(data, data.train, None, None).preparation.to_json())
+    np.testing.assert_array_equal(prepare("set/a/0down.png", preparation), data.train.x[0])
+
+
+@pytest.mark.parametrize(("inks", "ground"), [((255, 255), 0), ((255, 0), 128), ((0, 90), 255)])
+def test_strokes_on_a_transparent_ground_survive(inks, ground):
+    pixels = np.zeros((2, 8, 8, 4), np.uint8)
+    pixels[0, 4], pixels[1, :, 4] = ((ink, ink, ink, 255) for ink in inks)
+    two_classes({f"{n}.png": Image.fromarray(image) for n, image in enumerate(pixels)})
+    x = load("set").train.x
+    assert (x[:, 0, 4, 4].tolist(), x[:, 0, 0, 0].tolist()) == (list(inks), [ground] * 2)
+
+
+def test_pictures_that_all_come_out_alike():
+    wide = np.zeros((2, 200, 600), np.uint8)
+    wide[0, :, :50] = wide[1, :, -50:] = 255
+    two_classes({f"{n}.png": Image.fromarray(image) for n, image in enumerate(wide)})
+    with pytest.raises(DatasetError, match="differ as files, but all come out alike"):
+        load("set")
+
+
+def test_a_photo_of_200_megapixels():
+    two_classes({"large.jpg": Image.new("L", (16320, 12240), 200), "small.jpg": Image.new("L", (8, 8))})
+    limit = Image.MAX_IMAGE_PIXELS
+    assert load("set").train.x.mean((1, 2, 3)).tolist() == [200, 0] and limit == Image.MAX_IMAGE_PIXELS

@@ -1,3 +1,4 @@
+from extra.runtime import compiler
 from test.needs import opencl
 from test.processes import NO_CHOICE, ROOT, python
 
@@ -41,7 +42,7 @@ def test_a_child_leaves_its_parents_tensors_alone():
         os.wait()
         print([early.tolist(), late.tolist()])
     """
-    done = python(code, env={"DEV": "CPU"})
+    done = python(code, env={"DEV": "CPU", "CC": compiler.prepare()})
     assert (done.stdout, done.stderr) == ("[[3, 4], [5, 6]]\n[[2, 3], [4, 5]]\n", "")
 
 

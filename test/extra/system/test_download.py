@@ -7,6 +7,7 @@ import resource
 import ssl
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import trustme
@@ -88,6 +89,30 @@ def test_a_slow_line_still_finishes(get, monkeypatch):
     monkeypatch.setattr(transfer, "SLOW_RATE", 2_000_000)
     monkeypatch.setattr(transfer, "SLOW_SECONDS", 0.15)
     assert [manner for manner, _ in get("slow", "404")] == ["slow", "404", "slow"]
+
+
+def test_when_all_are_slow_the_fastest_finishes(get, monkeypatch):
+    monkeypatch.setattr(transfer, "SLOW_RATE", 2_000_000)
+    monkeypatch.setattr(transfer, "SLOW_SECONDS", 0.15)
+    assert [manner for manner, _ in get("slow", "slower")] == ["slow", "slower", "slow"]
+
+
+def test_retry_after_is_obeyed(get, monkeypatch):
+    pauses = []
+    monkeypatch.setattr("extra.system.download.time", SimpleNamespace(sleep=pauses.append, monotonic=lambda: 0))
+    monkeypatch.setattr("extra.system.transfer.time", SimpleNamespace(monotonic=lambda: 0))
+    assert len(get("busy")) == 2 and pauses == [0, 1]
+
+
+def test_a_weak_tag_is_never_sent(get, server):
+    assert len(get("weak", sha256=None)) == 10 and not any(headers["If-Range"] for *_, headers in server.requests)
+
+
+@pytest.mark.parametrize("whole", [True, False])
+def test_a_complete_partial_file_is_checked_and_not_fetched_again(get, whole):
+    Path("new").mkdir()
+    Path("new/.a.bin.part").write_bytes(CONTENT if whole else CONTENT[::-1])
+    assert get("good") == [("good", f"bytes={len(CONTENT)}-"), *[("good", None)] * (not whole)]
 
 
 @pytest.mark.parametrize("manner", ["compresses", "describes"])

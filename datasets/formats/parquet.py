@@ -1,0 +1,154 @@
+"""Parquet as Hugging Face writes it: a column of encoded pictures, and class names in the schema."""
+
+import contextlib
+import json
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from extra.errors import DatasetError
+
+from ..members import Member, check_limit, damaged, list_path
+from . import columns
+from .label_names import tidy
+from .naming import examples, normal
+from .pictures import Picture, add_pictures, content_of
+from .shards import Labels, by_split
+from .sink import Sink
+
+NAME = "Parquet"
+OPTIONS = "label_column", "coarse"
+
+
+class _Shard(NamedTuple):
+    member: Member
+    source: str | IO[bytes]
+    rows: int
+    image: str
+    label: str | None
+    names: list[str] | None  # of a ClassLabel
+
+
+def claims(member: Member) -> bool:
+    return member.head.startswith(b"PAR1")
+
+
+@contextlib.contextmanager
+def _opened(member: Member, source: str | IO[bytes]) -> Iterator[Any]:
+    try:
+        import pyarrow
+        import pyarrow.parquet
+    except ImportError:
+        raise DatasetError(
+            f'{member} is Parquet, which needs the parquet extra: pip install ".[parquet]" in tinyfeed\'s folder.'
+        ) from None
+    try:
+        yield pyarrow.parquet.ParquetFile(source, pre_buffer=False, buffer_size=1 << 20)
+    except (pyarrow.ArrowException, OSError, UnicodeError) as error:
+        raise damaged(member, str(error).splitlines()[0].rstrip(".")[:120]) from None
+
+
+def _features(schema: Any) -> dict[str, dict[str, Any]]:
+    """Each column's description, where Hugging Face wrote one. A list of labels is described by its element."""
+    with contextlib.suppress(KeyError, ValueError, TypeError, AttributeError, IndexError):
+        found = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return {name: (it[0] if isinstance(it, list) else it.get("feature", it)) for name, it in found.items()}
+    return {}
+
+
+def _label_column(names: list[str], features: dict[str, Any], member: Member, sink: Sink) -> str | None:
+    if (given := sink.options.label_column) is not None:
+        return names[columns.chosen_column(given, names, len(names), member)]
+    found = [name for name in names if features.get(name, {}).get("_type") == "ClassLabel"]
+    found = found or [name for name in names if columns.plain(name) in columns.LABELS]
+    if sink.options.coarse or sorted(found) == ["coarse_label", "fine_label"]:
+        found = ["coarse_label" if sink.options.coarse else "fine_label"]
+    if len(found) > 1:
+        raise columns.which_column(member, found)
+    return found[0] if found and found[0] in names else None
+
+
+def _shard(member: Member, sink: Sink) -> _Shard:
+    source = member.where if member.archive is None and not member.is_gzipped else sink.spool(member.blocks())
+    with _opened(member, source) as file:
+        schema, about = file.schema_arrow, file.metadata
+        groups = [about.row_group(group) for group in range(about.num_row_groups)]
+        unpacked = sum(group.total_byte_size for group in groups)
+        check_limit(member, unpacked if unpacked > 2 * member.size else 0, member.size)
+    features = _features(schema)
+    pictures = [name for name in schema.names if features.get(name, {}).get("_type") == "Image"]
+    pictures = pictures or [field.name for field in schema if "binary" in str(field.type)]
+    if not pictures:
+        raise DatasetError(
+            f"{member} has no column of encoded pictures; it has {examples(schema.names, 8)}. "
+            "Cast one to Hugging Face's Image, or save arrays as an .npz."
+        )
+    label = _label_column(schema.names, features, member, sink)
+    names = features.get(label or "", {}).get("names")
+    image = next((name for name in pictures if name in ("image", "img")), pictures[0])
+    if len(pictures) > 1 and (text := f"the pictures are the column {image}, of {examples(pictures)}") not in str(
+        sink.notes
+    ):
+        sink.note(text)
+    return _Shard(member, source, about.num_rows, image, label, names and [normal(str(name)) for name in names])
+
+
+def _by_path(path: str | None, shard: _Shard, files: dict[tuple[str, ...], Member], sink: Sink) -> bytes | str:
+    """A row may name its picture's file in place of holding it. A set from the hub may name only its own files."""
+    parts = tuple(part for part in (path or "").replace("\\", "/").split("/") if part not in ("", "."))
+    if member := files.get(shard.member.parts[:-1] + parts) or files.get(parts):
+        return content_of(member)
+    if path and not sink.listing.where.startswith("hf://"):
+        beside = Path(shard.member.where).parent / path
+        if os.path.isfile(beside):
+            return content_of(list_path(beside)[0].members[0])
+    return f"it holds no bytes, and there is no file {path}"
+
+
+def read(members: list[Member], sink: Sink) -> Sequence[str] | None:
+    splits = {split: [_shard(member, sink) for member in files] for split, files in by_split(members, sink).items()}
+    shards = [shard for listed in splits.values() for shard in listed]
+    if not (first := next((shard for shard in shards if shard.label), None)):
+        raise DatasetError(f"{members[0]} has no column of class labels. Name one with label_column (--label-column).")
+    classes = list(first.names or ())
+    classes += [name for name in dict.fromkeys(n for s in shards for n in s.names or ()) if name not in set(classes)]
+    places = {name: place for place, name in enumerate(classes)}
+    files, labels, unlabelled = {member.parts: member for member in sink.listing.members}, Labels(), Counter[str]()
+
+    def number_of(value: Any, shard: _Shard, row: int) -> int | None:
+        label = str(value) if type(value) is int else tidy(value, shard.member, f"row {row}")
+        if label is None or label == "-1":
+            return None
+        if shard.names and shard.names != first.names and label.isdecimal() and int(label) < len(shard.names):
+            label = str(places[shard.names[int(label)]])
+        return labels.number(label)
+
+    def rows(split: str, shard: _Shard) -> Iterator[Picture]:
+        size, row = max(1, min(1024, shard.rows * (1 << 23) // shard.member.size)), -1
+        with _opened(shard.member, shard.source) as file:
+            for batch in file.iter_batches(size, columns=[shard.image, shard.label], use_threads=False):
+                for image, value in zip(batch[shard.image].to_pylist(), batch[shard.label].to_pylist(), strict=True):
+                    if (number := number_of(value, shard, row := row + 1)) is None:
+                        unlabelled[split] += 1
+                        continue
+                    content, path = (
+                        (image.get("bytes"), image.get("path")) if isinstance(image, dict) else (image, None)
+                    )
+                    content = content if isinstance(content, bytes) else _by_path(path, shard, files, sink)
+                    place = f"{shard.member.path}#{row}"
+                    yield Picture(split, content, number, path or place, place)
+
+    def pictures() -> Iterator[Picture]:
+        unlabelled.clear()
+        for split, listed in splits.items():
+            for shard in listed:
+                unlabelled[split] += 0 if shard.label else shard.rows
+                yield from rows(split, shard) if shard.label else ()
+
+    found = add_pictures(pictures, sum(shard.rows for shard in shards), sum(member.size for member in members), sink)
+    for split, count in (+unlabelled).items():
+        sink.note(f"left out {count:,} unlabelled rows of {split}" + ", which is all of it" * (split not in found))
+    sink.describe("labels", f"the column {first.label}")
+    return labels.add(found, classes or None, columns.plain(first.label or ""), sink)
