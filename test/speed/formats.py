@@ -1,5 +1,6 @@
 """First loads of Parquet, shards and label files: beside Hugging Face's `datasets`, and at a large size."""
 
+import itertools
 import sys
 import tempfile
 from pathlib import Path
@@ -14,7 +15,8 @@ THEIRS = """
 import sys, datasets, numpy as np
 kind, folder, image, label = sys.argv[1:]
 found = datasets.load_dataset(kind, data_dir=folder).with_format("numpy")
-print(sum(len(np.concatenate([b[image] for b in split.iter(1000)])) + 0 * len(split[label][:]) for split in found.values()))
+for split in found.values():
+    x, y = map(np.concatenate, zip(*((batch[image], batch[label]) for batch in split.iter(1000))))
 """
 
 
@@ -64,7 +66,7 @@ def growth(flags, name, write):
 
 
 def large_parquet(flags):
-    contents, y = (sum(columns, []) for columns in zip(*encoded(flags).values(), strict=True))
+    contents, y = (list(itertools.chain(*columns)) for columns in zip(*encoded(flags).values(), strict=True))
     growth(
         flags, "Parquet", lambda to, times: parquet(f"{to}/train.parquet", contents * times, y * times, "abcdefghij")
     )

@@ -39,7 +39,7 @@ def test_class_names_and_big_endian_floats():
     [
         ({"x": np.array([{}, {}]), "y": [0, 1]}, "pickled objects"),
         ({"a": GREY["train"][0]}, "none is named as images"),
-        ({"x": GREY["train"][0], "y": np.eye(40)}, "one-hot"),
+        ({"x": GREY["train"][0], "y": np.ones((40, 3))}, "multi-label"),
         ({"x": np.full((2, 5, 5), np.nan), "y": [0, 1]}, "NaN or infinity in image 0"),
         ({"x": np.zeros((2, 3, 8, 3)), "y": [0, 1]}, "does not tell height, width and channels"),
         ({"x": np.zeros((2, 5, 5)), "y": [0, 1.5]}, "label 1.5 in row 1"),
