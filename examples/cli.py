@@ -6,6 +6,7 @@ train-cifar   the same, with CIFAR-10 as the default data
 train-mnist   the same, with presets for digits
 evaluate      score a trained model on labelled images
 predict       name the class of images with a trained model
+run           run any tinygrad script, unedited, on the fast CPU kernels
 list          the named sets, and what is in the cache
 fetch         download and decode a set
 info          a set's layout, splits, classes and statistics
@@ -19,7 +20,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-SCRIPTS = ("train", "train-cifar", "train-mnist", "evaluate", "predict")
+SCRIPTS = ("train", "train-cifar", "train-mnist", "evaluate", "predict", "run")
 DATA_COMMANDS = ("list", "fetch", "info", "show", "verify", "clean")
 
 

@@ -1,22 +1,38 @@
-"""Drop-ins for tinygrad's layers: the same arguments, shapes and state dicts, and fast on the CPU.
+"""`accelerate`, which makes any tinygrad model fast on the CPU, and layers that are fast there without it.
 
-Where we have no kernel (another backend or dtype, groups, dilation), they run tinygrad's own operations.
+Where we have no kernel, such as on another backend or for another type, tinygrad's own operations run.
 """
 
-import math
+import contextlib
+import os
 from typing import cast
 
-from tinygrad import Tensor, helpers, nn
+from tinygrad import Tensor, nn
 
-from extra.kernels.activations import gelu as gelu_kernel
+from extra.kernels.activations import activate
 from extra.kernels.convolution import conv
-from extra.kernels.launch import channels_first, channels_last, sizes, supported
-from extra.kernels.norms import norm
+from extra.kernels.launch import supported
+from extra.kernels.norms.batch_norm import batch_norm
 from extra.kernels.pooling import max_pool
-from extra.kernels.products.matmul import matmul
+from extra.kernels.products.matmul import product
+from extra.kernels.replacements import REPLACEMENTS
 from extra.kernels.window import Sizes
+from extra.runtime import reroute
 
-__all__ = ["BatchNorm", "BatchNormGELU", "Conv2d", "Conv2dMaxPool", "Linear", "gelu", "max_pool2d"]
+__all__ = ["BatchNorm", "BatchNormGELU", "Conv2d", "Conv2dMaxPool", "Linear", "accelerate", "gelu", "max_pool2d"]
+
+
+def accelerate() -> contextlib.AbstractContextManager[object]:
+    """Sends tinygrad's own convolutions, products, norms, activations and attention to our CPU kernels.
+
+        accelerate()        # for the rest of the process
+        with accelerate():  # or only inside the block
+            ...
+
+    Values, gradients, state dicts and errors stay tinygrad's. `TINYFEED_ACCELERATE=0` turns it off.
+    """
+    off = os.environ.get("TINYFEED_ACCELERATE", "").lower() in ("0", "false", "no", "off")
+    return contextlib.nullcontext() if off else reroute.Rerouting(REPLACEMENTS)
 
 
 class Conv2d(nn.Conv2d):
@@ -44,52 +60,31 @@ class Linear(nn.Linear):
     """`tinygrad.nn.Linear`."""
 
     def __call__(self, x: Tensor) -> Tensor:
-        if x.ndim == 0 or not supported(x, self.weight, self.bias):
-            return super().__call__(x)
-        y = matmul(x.reshape(-1, x.shape[-1]), self.weight, transpose_b=True).reshape(*x.shape[:-1], -1)
-        return y if self.bias is None else y + self.bias
+        y = product(x, self.weight.transpose(), self.bias)
+        return super().__call__(x) if y is None else y
 
 
 class BatchNorm(nn.BatchNorm):
     """`tinygrad.nn.BatchNorm`."""
 
+    _activation = activate.NONE
+
     def __call__(self, x: Tensor) -> Tensor:
-        return self._normalize(x, then_gelu=False)
-
-    def _normalize(self, x: Tensor, then_gelu: bool) -> Tensor:
-        running = [self.running_mean, self.running_var] if self.track_running_stats else []
-        state = [tensor for tensor in (self.weight, self.bias, *running) if tensor is not None]
-        if x.ndim < 2 or not supported(x, *state) or any(tensor.shape != x.shape[1:2] for tensor in state):
-            y = super().__call__(x)
-            return y.gelu() if then_gelu else y
-        x, of_batch = channels_last(x), bool(helpers.TRAINING) or not running
-        mean, variance = norm.moments(x) if of_batch else running
-        if running and of_batch:
-            self._track(mean, variance, math.prod(sizes(x)[:-1]))
-        weight = mean.ones_like() if self.weight is None else self.weight
-        bias = mean.zeros_like() if self.bias is None else self.bias
-        y = norm.normalize(x, mean, variance, weight, bias, eps=self.eps, gelu=then_gelu, batch_statistics=of_batch)
-        return channels_first(y)
-
-    def _track(self, mean: Tensor, variance: Tensor, count: int) -> None:
-        keep = 1 - self.momentum
-        self.running_mean.assign(keep * self.running_mean + self.momentum * mean)
-        self.running_var.assign(keep * self.running_var + self.momentum * count / max(1, count - 1) * variance)
-        self.num_batches_tracked += 1
+        y = batch_norm(self, x, self._activation)
+        return activate.stock_activation(super().__call__(x), self._activation) if y is None else y
 
 
 class BatchNormGELU(BatchNorm):
     """BatchNorm and then GELU in one pass over memory, with BatchNorm's arguments and state dict."""
 
-    def __call__(self, x: Tensor) -> Tensor:
-        return self._normalize(x, then_gelu=True)
+    _activation = activate.GELU
 
 
 def gelu(x: Tensor, approximate: str = "tanh") -> Tensor:
     """`Tensor.gelu`."""
-    if approximate != "tanh" or x.ndim == 0 or not supported(x):
+    if approximate not in ("tanh", "none") or x.ndim == 0 or not supported(x):
         return x.gelu(approximate)
-    return channels_first(gelu_kernel.gelu(channels_last(x))) if x.ndim == 4 else gelu_kernel.gelu(x)
+    return activate.activate(x, activate.GELU if approximate == "tanh" else activate.EXACT_GELU)
 
 
 def max_pool2d(

@@ -8,6 +8,7 @@ import contextlib
 import itertools
 import pickle
 import signal
+import struct
 import subprocess
 import sys
 import warnings
@@ -16,6 +17,7 @@ from collections.abc import Generator, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from extra.data import images
 from extra.data.survey import Survey
@@ -29,11 +31,30 @@ class Decoded(NamedTuple):
     survey: Survey
 
 
+def _plain_png(content: bytes, shape: images.Shape) -> images.Pixels | None:
+    """The pixels of a PNG that has this very shape and holds nothing else, as most thumbnails do.
+
+    Opening a picture costs Pillow more than decoding a small one, so its decoder is called directly.
+    """
+    channels, height, width = shape
+    header = struct.pack(">4sIIBB3x", b"IHDR", width, height, 8, 2 if channels == 3 else 0)
+    if content[12:29] != header or content[33:41] != struct.pack(">I4s", max(0, len(content) - 57), b"IDAT"):
+        return None
+    mode = "RGB" if channels == 3 else "L"
+    flat = Image.frombytes(mode, (width, height), content[41:-16], "zip", mode).tobytes()
+    return np.frombuffer(flat, np.uint8).reshape(height, width, channels).transpose(2, 0, 1)
+
+
 def decode(contents: list[bytes], shape: images.Shape, rule: images.Rule) -> Decoded:
     pixels, natural, unreadable, survey = [], set(), {}, Survey()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of large photos and odd metadata
         for position, content in enumerate(contents):
+            with contextlib.suppress(ValueError):  # of a damaged one, which Pillow then describes
+                if rule.crop is None and (plain := _plain_png(content, shape)) is not None:
+                    pixels.append(plain)
+                    natural.add(shape)
+                    continue
             try:
                 with images.opened(content) as image:
                     found = images.natural_shape(image)

@@ -37,6 +37,25 @@ INLINE long round_up(long a, long b) { return ceil_div(a, b) * b; }
 INLINE vec splat(float value) { return value - (vec){0}; }
 INLINE vec where(mask test, vec yes, vec no) { return (vec)((test & (mask)yes) | (~test & (mask)no)); }
 
+INLINE vec larger(vec a, vec b) { return where((b > a) | (b != b), b, a); }  // NaN wins
+
+INLINE mask lane_numbers(void) {
+  mask numbers;
+  UNROLLED(i, LANES) numbers[i] = i;
+  return numbers;
+}
+
+// Joins the lanes in pairs, then the pairs in pairs, and so on.
+#define ACROSS_LANES(value, joined)                          \
+  UNROLLED(round, __builtin_ctz(LANES)) {                    \
+    vec other;                                               \
+    UNROLLED(i, LANES) other[i] = value[i ^ (1 << round)];   \
+    value = joined;                                          \
+  }                                                          \
+  return value[0]
+INLINE float total(vec value) { ACROSS_LANES(value, value + other); }
+INLINE float highest(vec value) { ACROSS_LANES(value, larger(value, other)); }
+
 // load and store touch only the `left` floats that remain in a row; the other lanes read as zero.
 #if defined(__AVX512F__) && LANES == 16
 INLINE unsigned short first_lanes(long n) { return (1u << max(0, n)) - 1; }

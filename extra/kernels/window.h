@@ -26,3 +26,11 @@ INLINE span read_by(const axis *a, long in) {
   long at = in + a->pad, first = ceil_div(max(0, at - a->taps + 1), a->stride);
   return (span){max(0, min(a->out, at / a->stride + 1) - first), first, at - first * a->stride};
 }
+
+// The output pixels at which a tap, so many pixels into its window, does not fall on padding.
+INLINE span uses(const axis *a, long tap) {
+  long first = ceil_div(max(0, a->pad - tap), a->stride), end = ceil_div(max(0, a->in + a->pad - tap), a->stride);
+  return (span){max(0, min(a->out, end) - first), first, tap};
+}
+
+enum { MOST_TAPS = 16 };  // along one axis of a depthwise filter

@@ -8,12 +8,11 @@ from typing import Any, cast
 
 from tinygrad import Device, Tensor, UOp, dtypes, getenv
 
-from extra.runtime import backend, parts  # noqa: F401  (`backend` finds the compiler)
+from extra.runtime import backend, parts, profile  # noqa: F401  (`backend` finds the compiler)
 
 Ops, KernelInfo, ProgramInfo = (parts.find(f"uop.ops.{name}") for name in ("Ops", "KernelInfo", "ProgramInfo"))
 TinyELF, GraphRunner = parts.find("device.TinyELF"), parts.find("engine.jit.GraphRunner")
 ClangCompiler = parts.find("runtime.support.compiler_cpu.ClangCompiler")
-Gradient = Callable[..., Sequence[Tensor | None]]
 SPREAD_PLACES = 16  # PLACES of spread.c
 
 
@@ -52,6 +51,7 @@ class _Replay(GraphRunner or object):  # type: ignore[misc]
     def __init__(self, linear: UOp, input_uops: tuple[UOp, ...] = ()) -> None:
         super().__init__(linear, input_uops)
         self._launches, self._inputs = [], dict[int, ctypes.c_uint64]()
+        self._names = [program.arg.name for _, program, _, _ in self.calls]
         for (_, program, buffers, _), runtime, inputs in zip(self.calls, self.runtimes, self.uop_replace, strict=True):
             addresses = [ctypes.c_uint64(buffer._buf.va_addr) for buffer in buffers]
             for position, slot in inputs:
@@ -72,8 +72,11 @@ class _Replay(GraphRunner or object):  # type: ignore[misc]
         _Replay.start_pool()
         for slot, address in self._inputs.items():
             address.value = cast(Any, input_uops[slot].buffer).ensure_allocated()._buf.va_addr
-        for function, arguments in self._launches:
+        for name, (function, arguments) in zip(self._names, self._launches, strict=True):
+            before = time.perf_counter() if profile.ENABLED else 0
             function(*arguments)
+            if before:
+                profile.record(name, time.perf_counter() - before)
         return time.perf_counter() - started if wait else None
 
     @staticmethod
@@ -110,38 +113,12 @@ def _program(name: str, source: str, written: int, *buffers: UOp) -> UOp:
     return UOp(Ops.PROGRAM, src=(sink, UOp(Ops.LINEAR, src=tuple(sink.toposort())), *code), arg=info)
 
 
-@functools.cache  # tinygrad's schedule cache goes by this function's identity
-def _grad_fxn(
-    gradient: Gradient, settings: tuple[Any, ...], results: int, written: int
-) -> Callable[[UOp, UOp], tuple[Any, ...]]:
-    def grad_fxn(dy: UOp, call: UOp) -> tuple[UOp | None, ...]:
-        inputs = [Tensor(buffer) for buffer in call.src[1 + written : -1]]
-        kept = [Tensor(buffer.after(call)) for buffer in call.src[2 : 1 + results]]
-        found = gradient(settings, Tensor(dy), *inputs, *kept)
-        return (*[None] * written, *(None if grad is None else grad.uop for grad in found), None)
-
-    return grad_fxn
-
-
 def call(
-    name: str,
-    source: str,
-    results: Sequence[Tensor],
-    scratch: Sequence[Tensor],
-    read: Sequence[Tensor],
-    gradient: Gradient | None,
-    settings: tuple[Any, ...],
+    name: str, source: str, results: Sequence[Tensor], scratch: Sequence[Tensor], read: Sequence[Tensor], settings: Any
 ) -> list[Tensor]:
-    """The `results` after `source` has run on them, on `scratch` and on `read`, whose last holds the settings."""
+    """The `results` after `source` has run on them, on `scratch` and on `read`, whose last holds the `settings`."""
     written = [*results, *scratch]
-    fxn = functools.partial(_program, name, source, len(written))
-    grad_fxn = _grad_fxn(gradient, settings, len(results), len(written)) if gradient else None
-    return Tensor.custom_kernel(*written, *read, fxn=fxn, grad_fxn=grad_fxn)[: len(results)]
-
-
-def is_detached(tensor: Tensor) -> bool:
-    """Whether it is a view of a `detach()`, so that no gradient of it can be wanted."""
-    node = tensor.uop
-    while node.op in (Ops.PERMUTE, Ops.RESHAPE):
-        node = node.src[0]
-    return node.op is Ops.DETACH
+    profile.OURS.add(name)
+    return Tensor.custom_kernel(*written, *read, fxn=functools.partial(_program, name, source, len(written)))[
+        : len(results)
+    ]

@@ -10,6 +10,7 @@ from tinygrad.nn.state import get_parameters
 from extra.data.dataset import Array
 from extra.errors import UsageError
 from extra.nets.contract import Model, contract
+from extra.nn import accelerate
 from extra.runtime import internals
 from extra.runtime.turns import turn
 from extra.trainer.preparation import Preparation, for_device
@@ -76,7 +77,7 @@ class Evaluator:
         return (device,) if isinstance(device, str) else device
 
     def _forward(self, x: Tensor) -> Tensor:
-        with Context(TRAINING=0):
+        with Context(TRAINING=0), accelerate():
             logits = class_logits(self._model, self._preparation(x).shard(self._devices(), 0), self._classes)
             return logits.to(x.device).contiguous().realize()
 

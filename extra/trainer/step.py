@@ -11,6 +11,7 @@ from tinygrad.nn.state import get_state_dict
 from extra.augment import Draws
 from extra.data.dataset import Array
 from extra.nets.contract import Group, Model, contract
+from extra.nn import accelerate
 from extra.runtime import backend, internals
 from extra.runtime.randomness import RandomStream
 from extra.system.world import World
@@ -121,7 +122,7 @@ class Step:
         self._choose_groups()
         self._rates.prepare(self.done)
         settings = {"TC_OPT": 2} if self.half else {}  # without it, tensor cores would take no convolution
-        with Context(TRAINING=1, **settings), self._random.in_use():
+        with Context(TRAINING=1, **settings), self._random.in_use(), accelerate():
             flat = self._jits[0](*arguments)
             if self.world.size > 1:
                 mine = flat.numpy()

@@ -71,12 +71,13 @@ def check_conv(shape, filters, taps, *, pool=False, bias=False, **options):
 @pytest.mark.parametrize("seed", range(12))
 def test_direct_convolutions_of_random_shapes(seed, launched):
     rng = random.Random(seed)
-    shape = rng.randint(1, 13), rng.choice([1, 3, 7, 17, 67]), rng.randint(6, 13), rng.randint(6, 13)
+    shape = rng.choice([5, 6, 11, 12]), rng.choice([2, 3, 7, 17, 67]), rng.randint(6, 13), rng.randint(6, 13)
     taps, stride, padding = (
-        (rng.choice(among), rng.choice(among)) for among in ([1, 2, 4, 5], [1, 1, 2, 3], [0, 1, 2])
+        (rng.choice(among), rng.choice(among)) for among in ([2, 4, 4, 5], [1, 1, 2, 3], [0, 1, 2])
     )
     check_conv(shape, rng.choice([1, 5, 24, 33, 70]), taps, stride=stride, padding=padding, bias=seed % 2)
-    assert {"conv", "conv_weight_grad"} <= set(launched)
+    patches = taps[0] <= stride[0] and taps[1] <= stride[1]
+    assert ({"unfold"} if patches else {"conv", "conv_weight_grad"}) <= set(launched)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -95,10 +96,43 @@ def test_the_widest_layers_of_the_94_net(channels, side, pool):
     check_conv((26, channels, side, side), 256, 3, padding=1, pool=pool)
 
 
-@pytest.mark.parametrize("options", [{"groups": 2}, {"dilation": 2}], ids=str)
-def test_stock_operations_where_there_is_no_kernel(options, launched):
-    check_conv((2, 4, 7, 7), 6, 3, bias=True, **options)
-    assert not launched
+@pytest.mark.parametrize("seed", range(10))
+def test_grouped_dilated_and_depthwise_convolutions(seed, launched):
+    rng = random.Random(seed)
+    groups, each, filters = rng.choice([3, 17, 70]), 1, 1
+    if seed % 2:
+        groups, each, filters = rng.randint(1, 3), rng.choice([1, 5, 18]), rng.choice([2, 7])
+    shape, taps = (rng.randint(1, 4), groups * each, rng.randint(9, 13), rng.randint(9, 13)), rng.sample([1, 2, 3, 5], 2)
+    stride, padding, dilation = (tuple(rng.choices(among, k=2)) for among in ([1, 2, 3], [0, 1, 2], [1, 2]))
+    options = {"groups": groups, "stride": stride, "padding": padding, "dilation": (2, 1) if groups == 1 else dilation}
+    check_conv(shape, groups * filters, tuple(taps), bias=seed % 3 == 0, **options)
+    assert ("unfold" if seed % 2 else "depthwise_weight_grad") in launched
+
+
+@pytest.mark.parametrize(
+    ("shape", "taps", "options", "kernel"),
+    [
+        ((3, 19, 7, 9), 1, {}, "matmul"),
+        ((7, 19, 7, 9), 1, {"stride": 2}, "unfold"),
+        ((7, 3, 13, 17), 4, {"stride": 4}, "unfold"),
+        ((7, 1, 9, 8), 5, {"padding": 1}, "unfold"),
+        ((27, 9, 14, 12), 5, {}, "winograd"),
+        ((27, 8, 10, 8), 5, {"padding": 2}, "winograd"),
+    ],
+)
+def test_convolutions_that_are_others_in_disguise(shape, taps, options, kernel, launched):
+    check_conv(shape, 11, taps, bias=True, **options)
+    assert kernel in launched and "conv" not in launched
+
+
+def test_a_frozen_layer_gets_no_weight_gradient(launched):
+    layer = nn.Conv2d(16, 16, 3)
+    weight = torch.tensor(layer.weight.numpy()).double(), torch.tensor(layer.bias.numpy()).double()
+    check(layer, lambda x: F.conv2d(x, *weight), (24, 16, 9, 9))
+    launched.clear()
+    x = Tensor.ones(6, 3, 7, 7).contiguous()
+    nn.Conv2d(3, 5, 3)(x).sum().gradient(x)[0].realize()
+    assert launched == ["conv"]
 
 
 @pytest.mark.filterwarnings("ignore:Using padding")
@@ -158,6 +192,79 @@ def test_matmul(seed):
         (depth, rows) if ta else (rows, depth),
         (columns, depth) if tb else (depth, columns),
     )
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [((5000, 9), (9, 13)), ((130, 600), (600, 300)), ((2, 3, 7, 5), (2, 3, 5, 19)), ((3, 1, 7, 5), (4, 5, 2)), ((5,), (5, 3))],
+    ids=str,
+)
+def test_products_long_deep_and_batched(shapes, launched):
+    with nn.accelerate():
+        check(Tensor.dot, torch.matmul, *shapes)
+    assert "matmul" in launched
+
+
+ACTIVATIONS = {
+    "relu": (lambda x: nn.gelu(x).relu(), lambda x: F.gelu(x, approximate="tanh").relu()),
+    "relu6": (lambda x: nn.gelu(x).relu6(), lambda x: F.relu6(F.gelu(x, approximate="tanh"))),
+    "exact gelu": (lambda x: x.gelu("none"), F.gelu),
+    "silu": (Tensor.silu, F.silu),
+    "quick gelu": (Tensor.quick_gelu, lambda x: x * (1.702 * x).sigmoid()),
+}
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_activations_alone_and_fused_with_batch_norm(name, launched):
+    ours, theirs = ACTIVATIONS[name]
+    norm = holding(tinygrad.nn.BatchNorm(19))
+    with nn.accelerate(), Context(TRAINING=1):
+        if name in ("exact gelu", "silu", "quick gelu"):
+            shapes = (5, 19, 7, 3), (19,), (19,)
+            check(lambda *t: ours(norm(*t)), lambda x, *t: theirs(F.batch_norm(x, None, None, *t, True)), *shapes)
+            assert "activate" not in launched
+        for scale in (4, 1e4):
+            check(ours, theirs, (3, 5, 7, 11), scale=scale)
+    assert "activate" in launched
+
+
+@pytest.mark.parametrize("shape", [(3, 2), (2, 5, 19), (700, 70)], ids=str)
+def test_softmax_and_layer_norm(shape, launched):
+    with nn.accelerate():
+        check(Tensor.softmax, lambda x: x.softmax(-1), shape, scale=2)
+        layer = holding(tinygrad.nn.LayerNorm(shape[-1], 0.1))
+        check(layer, lambda x, *affine: F.layer_norm(x, shape[-1:], *affine, 0.1), shape, shape[-1:], shape[-1:])
+        check(lambda x: x.layernorm((-2, -1)), lambda x: F.layer_norm(x, shape[-2:]), shape)
+    assert {"softmax", "layer_norm", "layer_norm_grad"} <= set(launched)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_attention(seed, launched):
+    rng = random.Random(seed)
+    images, heads, queries, keys = rng.randint(1, 3), rng.randint(1, 3), rng.choice([1, 7, 150]), rng.choice([5, 33, 80])
+    depth, width = rng.choice([3, 16, 21]), rng.choice([8, 19])
+    allowed = np.random.default_rng(seed).random((queries, keys)) < 0.7
+    allowed[:, 0] = True
+
+    def attend(call, make):
+        def through(q, k, v, *added):
+            mask = added[0] if added else make(allowed) if seed % 4 == 2 else None
+            return call(*(t.transpose(1, 2) for t in (q, k, v)), mask, is_causal=seed % 4 == 1)
+
+        return through
+
+    shapes = (images, queries, heads, depth), (images, keys, heads, depth), (images, keys, heads, width)
+    with nn.accelerate():
+        ours, theirs = attend(Tensor.scaled_dot_product_attention, Tensor), attend(F.scaled_dot_product_attention, torch.tensor)
+        check(ours, theirs, *shapes, *[(heads, 1, keys)] * (seed % 4 == 3))
+    assert {"attention", "attention_grad"} <= set(launched)
+
+
+@pytest.mark.parametrize("window", [{"kernel_size": 2}, {"kernel_size": (3, 2), "stride": 1, "padding": 1}], ids=str)
+def test_average_pool(window, launched):
+    with nn.accelerate():
+        check(lambda x: x.avg_pool2d(**window), lambda x: F.avg_pool2d(x, **window), (3, 19, 7, 9))
+    assert "depthwise" in launched and "depthwise_weight_grad" not in launched
 
 
 def test_linear():

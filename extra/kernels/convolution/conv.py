@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tinygrad import Tensor
 
-from extra.kernels.convolution import winograd
+from extra.kernels.convolution import depthwise, phases, unfold, winograd
 from extra.kernels.launch import (
     TILE_ROWS,
     WIDEST_PANEL,
@@ -19,7 +19,7 @@ from extra.kernels.launch import (
 from extra.kernels.norms.norm import channel_sums
 from extra.kernels.pooling.max_pool import max_pool2d
 from extra.kernels.threading.threads import pool
-from extra.kernels.window import Sizes, Window, window
+from extra.kernels.window import Sizes, Window, pair, stock_conv, window
 
 # Pixels that a tile of the weight gradient sums before it is added to memory. More would push a block out of L2.
 BLOCK_PIXELS = 256
@@ -42,6 +42,7 @@ def _convolve(settings: Settings, source: Tensor, weight: Tensor, bias: Tensor) 
         settings,
         scratch=w.y.taps * w.x.taps * depth * round_up(columns, WIDEST_PANEL),
         gradient=None if settings.backward else _gradient,
+        stock=_stock,
     )[0]
 
 
@@ -61,6 +62,34 @@ def _gradient(settings: Settings, dy: Tensor, x: Tensor, weight: Tensor, _: Tens
     return [dx, _weight_gradient(settings.window, settings.filters, x, dy), dbias]
 
 
+def _stock(settings: Settings, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return channels_last(stock_conv(settings.window, x, weight, bias if settings.has_bias else None))
+
+
+def _prefers_product(w: Window) -> bool:
+    """The direct kernel's tile is one pixel of several images, and that of its gradient several channels."""
+    patches = all(axis.taps <= axis.stride for axis in (w.y, w.x))
+    return patches or w.images < 0.8 * round_up(w.images, TILE_ROWS) or w.channels == 1
+
+
+def _dense(w: Window, x: Tensor, weight: Tensor, bias: Tensor | None, then_pool: bool) -> tuple[Tensor, bool]:
+    """For one group and no dilation. Also says whether the pool is still to be taken."""
+    filters, inputs = sizes(weight)[0], (x, weight, weight if bias is None else bias)
+    if fast := winograd.plan(w, filters, has_bias=bias is not None, pool=then_pool):
+        return winograd.convolve(fast, *inputs), then_pool and not fast.pool
+    if phases.suits(w, filters):
+        return phases.convolve(w, x, weight, bias, _unpadded), then_pool
+    if _prefers_product(w):
+        return unfold.convolve(w, (1, 1), 1, x, weight, bias), then_pool
+    return _convolve(Settings(w, filters, backward=False, has_bias=bias is not None), *inputs), then_pool
+
+
+def _unpadded(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    w = window(sizes(channels_first(x)), sizes(weight)[2:], 1, 1, 0)
+    assert w is not None
+    return _dense(w, x, weight, bias, then_pool=False)[0]
+
+
 def conv2d(
     x: Tensor,
     weight: Tensor,
@@ -73,18 +102,25 @@ def conv2d(
     then_pool: bool = False,
 ) -> Tensor | None:
     """What `Tensor.conv2d` gives, with `then_pool` after a 2x2 max-pool; None where we have no kernel."""
-    if groups != 1 or not supported(x, weight, bias):
+    if not supported(x, weight, bias) or weight.ndim != 4 or type(groups) is not int or groups < 1:
         return None
     w, filters = window(sizes(x), sizes(weight)[2:], stride, dilation, padding), sizes(weight)[0]
-    if w is None or weight.shape[1] != w.channels or (bias is not None and bias.shape != (filters,)):
+    if (
+        w is None
+        or weight.shape[1] * groups != w.channels
+        or filters % groups
+        or (bias is not None and bias.shape != (filters,))
+    ):
         return None
     if then_pool:  # which never looks at an odd last row or column
         w = w._replace(y=w.y._replace(outputs=w.y.outputs // 2 * 2), x=w.x._replace(outputs=w.x.outputs // 2 * 2))
         if not w.y.outputs or not w.x.outputs:
             return None
-    inputs = channels_last(x), weight, weight if bias is None else bias
-    if fast := winograd.plan(w, filters, has_bias=bias is not None, pool=then_pool):
-        y, then_pool = winograd.convolve(fast, *inputs), then_pool and not fast.pool
+    x, gaps = channels_last(x), pair(dilation)
+    if groups == w.channels == filters and max(w.y.taps, w.x.taps) <= depthwise.MOST_TAPS:
+        y = depthwise.convolve(w, gaps, x, weight, bias)
+    elif groups > 1 or gaps != (1, 1):
+        y = unfold.convolve(w, gaps, groups, x, weight, bias)
     else:
-        y = _convolve(Settings(w, filters, backward=False, has_bias=bias is not None), *inputs)
+        y, then_pool = _dense(w, x, weight, bias, then_pool)
     return max_pool2d(channels_first(y), 2, 2, 1, 0) if then_pool else channels_first(y)

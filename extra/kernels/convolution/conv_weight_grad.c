@@ -33,12 +33,6 @@ INLINE void pack_images(float *to, const float *x, long images, long pixels, lon
     }
 }
 
-// The output pixels at which a tap does not fall on padding.
-INLINE span uses(const axis *a, long tap) {
-  long first = ceil_div(max(0, a->pad - tap), a->stride), end = ceil_div(max(0, a->in + a->pad - tap), a->stride);
-  return (span){max(0, min(a->out, end) - first), first, tap};
-}
-
 // Adds a block's part to one panel of the sum.
 INLINE void add_panel(const window *w, float *sum, const float *x, const float *dy, long images, long width, long add) {
   const axis *ay = &w->y, *ax = &w->x;

@@ -11,7 +11,7 @@
 typedef struct {
   pool *pool;
   window w;
-  long filters, m, has_bias, pools, wants_dx;
+  long filters, m, has_bias, pools, wanted;  // going backward, `wanted` has 1 for dx and 2 for dw
   long shares, block;  // tiles in a block
   // Scratch, in floats. A plane has one point of a block, a row for each tile; a sheet has one point of the filters.
   long x_row, x_plane, y_row, y_plane, sheet, share_size;

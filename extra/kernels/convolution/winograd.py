@@ -1,15 +1,14 @@
 """When a convolution goes by Winograd's method, and how its scratch is laid out."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from tinygrad import Tensor
 
-from extra.kernels.launch import TILE_ROWS, WIDEST_PANEL, launch, round_up
+from extra.kernels.launch import FILL_IN, TILE_ROWS, WIDEST_PANEL, channels_last, launch, round_up
 from extra.kernels.norms.norm import channel_sums
 from extra.kernels.threading import threads
-from extra.kernels.window import Window
-from extra.runtime.program import is_detached
+from extra.kernels.window import Window, stock_conv
 
 LINE = 16  # floats in a cache line, and in the widest vector
 FEWEST_CHANNELS, FEWEST_FILTERS = 8, 16  # the transforms take half a vector of the first, and a whole one of the second
@@ -28,7 +27,7 @@ class Settings(NamedTuple):
     m: int
     has_bias: bool
     pool: bool
-    wants_dx: bool = False
+    wanted: int = 0  # going backward, 1 for dx and 2 for dw
     shares: int = 0
     block: int = 0
     x_row: int = 0
@@ -86,14 +85,21 @@ def plan(w: Window, filters: int, *, has_bias: bool, pool: bool) -> Settings | N
 
 
 def _gradient(s: Settings, dy: Tensor, x: Tensor, weight: Tensor, _: Tensor, chosen: Tensor) -> list[Tensor | None]:
-    s = _laid_out(s._replace(wants_dx=not is_detached(x)), backward=True)
-    shapes = [s.window.input_shape if s.wants_dx else (1,), (s.filters, s.window.channels, 3, 3)]
+    s = _laid_out(s._replace(wanted=FILL_IN), backward=True)
+    shapes = [s.window.input_shape, (s.filters, s.window.channels, 3, 3)]
     dx, dw = launch("winograd_grad", shapes, [x, weight, dy, chosen], s, scratch=s.scratch)
-    return [dx if s.wants_dx else None, dw, channel_sums(dy) if s.has_bias else None]
+    return [dx, dw, channel_sums(dy) if s.has_bias else None]
+
+
+def _stock(s: Settings, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    y = stock_conv(s.window, x, weight, bias if s.has_bias else None)
+    return channels_last(cast(Tensor, y.max_pool2d()) if s.pool else y)
 
 
 def convolve(s: Settings, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     s, (images, height, width, filters) = _laid_out(s, backward=False), s.window.output_shape(s.filters)
     shape = images, height >> s.pool, width >> s.pool, filters
     chosen = (math.ceil(math.prod(shape) / 4) if s.pool else 1,)  # bytes, in a buffer of floats
-    return launch("winograd", [shape, chosen], [x, weight, bias], s, scratch=s.scratch, gradient=_gradient)[0]
+    return launch(
+        "winograd", [shape, chosen], [x, weight, bias], s, scratch=s.scratch, gradient=_gradient, stock=_stock
+    )[0]

@@ -108,7 +108,7 @@ FUNCTION void run_share(const void *any, long share) {
   for (long first = start_of(is, share), end = start_of(is, share + 1), mine = first; first < end; first += is->block) {
     long count = min(is->block, end - first), wanted = round_up(first + count, tiles_per_image(is)), seen = mine;
     if (ATOMIC(compare_exchange_n, j->claimed + share, &seen, wanted, 0, __ATOMIC_SEQ_CST)) mine = wanted;
-    run_block(j, share, first, count, 1, max(0, min(count, mine - first)));
+    run_block(j, share, first, count, is->wanted & 2, max(0, min(count, mine - first)));
   }
   for (long ahead = 1; ahead < is->shares; ahead++) {
     const long other = (share + ahead) % is->shares, end = start_of(is, other + 1);
@@ -142,9 +142,9 @@ FUNCTION void gather(const void *any, long panel) {
 void winograd_grad(float *dx, float *dw, float *scratch, const float *x, const float *weight, const float *dy,
                    const signed char *chosen, const arguments *is) {
   long claimed[is->shares];
-  for (long share = 0; share < is->shares; share++) claimed[share] = start_of(is, share + !is->wants_dx);
+  for (long share = 0; share < is->shares; share++) claimed[share] = start_of(is, share + !(is->wanted & 1));
   job j = {is, dx, dw, scratch, claimed, x, weight, dy, chosen};
-  if (is->wants_dx) parallel(is->pool, prepare_filters, &j, ceil_div(is->w.channels, COLUMNS));
+  if (is->wanted & 1) parallel(is->pool, prepare_filters, &j, ceil_div(is->w.channels, COLUMNS));
   parallel(is->pool, run_share, &j, is->shares);
-  parallel(is->pool, gather, &j, ceil_div(is->filters, COLUMNS));
+  if (is->wanted & 2) parallel(is->pool, gather, &j, ceil_div(is->filters, COLUMNS));
 }

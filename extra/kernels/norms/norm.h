@@ -7,7 +7,7 @@ typedef struct {
   pool *pool;
   long rows, channels, chunk;
   long padded;  // the length of a per-channel array in scratch: whole vectors, on cache lines of its own
-  long gelu, batch_statistics;
+  long activation, batch_statistics;
   double eps;
 } arguments;
 

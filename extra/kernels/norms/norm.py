@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tinygrad import Tensor
 
+from extra.kernels.activations.activate import stock_activation
 from extra.kernels.launch import WIDEST_PANEL, launch, round_up, sizes
 
 CHUNK_FLOATS = 1 << 15  # 128 kB, which stays in L2 between two passes
@@ -16,7 +17,7 @@ class Settings(NamedTuple):
     channels: int
     chunk: int
     padded: int
-    gelu: bool
+    activation: int
     batch_statistics: bool
     eps: float
 
@@ -25,10 +26,10 @@ class Settings(NamedTuple):
         return (fixed + per_chunk * math.ceil(self.rows / self.chunk)) * self.padded
 
 
-def _settings(x: Tensor, gelu: bool = False, batch_statistics: bool = False, eps: float = 0) -> Settings:
+def _settings(x: Tensor, activation: int = 0, batch_statistics: bool = False, eps: float = 0) -> Settings:
     *leading, channels = sizes(x)
     chunk, padded = min(CHUNK_ROWS, math.ceil(CHUNK_FLOATS / channels)), round_up(channels, WIDEST_PANEL)
-    return Settings(math.prod(leading), channels, chunk, padded, gelu, batch_statistics, float(eps))
+    return Settings(math.prod(leading), channels, chunk, padded, activation, batch_statistics, float(eps))
 
 
 def moments(x: Tensor) -> list[Tensor]:
@@ -52,6 +53,12 @@ def _gradient(settings: Settings, dy: Tensor, *inputs: Tensor) -> list[Tensor | 
     return [dx, None, None, dweight, dbias]
 
 
+def _stock(settings: Settings, x: Tensor, mean: Tensor, variance: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    if settings.batch_statistics:
+        mean, variance = x.mean(axes := tuple(range(x.ndim - 1))), x.var(axes, correction=0)
+    return stock_activation((x - mean) * (variance + settings.eps).rsqrt() * weight + bias, settings.activation)
+
+
 def normalize(
     x: Tensor,
     mean: Tensor,
@@ -60,10 +67,12 @@ def normalize(
     bias: Tensor,
     *,
     eps: float,
-    gelu: bool,
+    activation: int,
     batch_statistics: bool,
 ) -> Tensor:
     """`batch_statistics` says that `mean` and `variance` are `moments(x)`, so x's gradient includes theirs."""
-    settings = _settings(x, gelu, batch_statistics, eps)
+    settings = _settings(x, activation, batch_statistics, eps)
     inputs = [x, mean, variance, weight, bias]
-    return launch("normalize", [sizes(x)], inputs, settings, scratch=settings.scratch(4, 0), gradient=_gradient)[0]
+    return launch(
+        "normalize", [sizes(x)], inputs, settings, scratch=settings.scratch(4, 0), gradient=_gradient, stock=_stock
+    )[0]

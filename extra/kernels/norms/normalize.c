@@ -1,5 +1,5 @@
-// BatchNorm with the statistics given, and GELU after it if that is asked for.
-#include "gelu.h"
+// BatchNorm with the statistics given, and an activation after it.
+#include "activations.h"
 #include "norm.h"
 
 typedef struct {
@@ -9,13 +9,16 @@ typedef struct {
   affine f;
 } job;
 
-FUNCTION void apply(const void *any, long chunk) {
-  const job j = *(const job *)any;
-  const long gelu = j.is->gelu;
+INLINE void apply_chunk(const job j, long chunk, const int kind) {
   EACH_VECTOR(j.is, chunk) {
     vec z = (load(j.x + at, left) - AT(j.f.mean, c)) * AT(j.f.scale, c) + AT(j.f.bias, c);
-    store(j.y + at, gelu ? gelu_value(z) : z, left);
+    store(j.y + at, activated(z, kind), left);
   }
+}
+
+FUNCTION void apply(const void *any, long chunk) {
+  const job *j = any;
+  WITH_ACTIVATION(j->is->activation, apply_chunk, *j, chunk);
 }
 
 void normalize(float *y, float *scratch, const float *x, const float *mean, const float *variance,

@@ -1,7 +1,7 @@
-// The gradients of normalize.c. With g the gradient behind GELU and u = (x - mean) / deviation,
+// The gradients of normalize.c. With g the gradient behind the activation and u = (x - mean) / deviation,
 //   dbias = sum g,   dweight = sum g u,   dx = scale (g - mean g - u mean(g u)).
 // The two means in dx are the statistics' own part, and drop out when the statistics are not the batch's.
-#include "gelu.h"
+#include "activations.h"
 #include "norm.h"
 
 typedef struct {
@@ -12,18 +12,21 @@ typedef struct {
 } job;
 
 // Leaves g in dx.
-FUNCTION void sum_chunk(const void *any, long chunk) {
-  const job j = *(const job *)any;
-  const long gelu = j.is->gelu;
+INLINE void sum_rows(const job j, long chunk, const int kind) {
   float *plain = j.sums + 2 * chunk * j.is->padded, *weighted = plain + j.is->padded;
   clear(plain, 2 * j.is->padded);
   EACH_VECTOR(j.is, chunk) {
     vec centred = load(j.x + at, left) - AT(j.f.mean, c), g = load(j.dy + at, left);
-    if (gelu) g *= gelu_slope(centred * AT(j.f.scale, c) + AT(j.f.bias, c));
+    g = back_through(centred * AT(j.f.scale, c) + AT(j.f.bias, c), g, kind);
     AT(plain, c) += g;
     AT(weighted, c) += g * centred;
     store(j.dx + at, g, left);
   }
+}
+
+FUNCTION void sum_chunk(const void *any, long chunk) {
+  const job *j = any;
+  WITH_ACTIVATION(j->is->activation, sum_rows, *j, chunk);
 }
 
 // By now the first chunk's sums have been replaced by what to subtract: a constant, and a factor of x - mean.

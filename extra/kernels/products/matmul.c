@@ -1,53 +1,157 @@
-// C = A B, where either operand may be stored transposed.
+// C = A B + bias for a batch of matrices with any strides, and optionally the sums of A's rows or of B's columns.
+//
+// A task computes a rectangle of C. It packs a block of B on its stack, where the block stays in the level 2 cache, and
+// passes all its rows of A over it. Where C is small and the sum long, as in a weight's gradient, the depth is cut into
+// slices too. The slices depend on the shapes alone and are added in order, so the bits never depend on the threads.
+#include "batch.h"
+#include "panels.h"
 #include "threads.h"
-#include "tile.h"
 
-enum { BAND = 8 * ROWS };  // rows of C in a task
+enum {
+  DEEPEST = 256,                // steps of the sum in a block
+  BLOCK = 256 * DEEPEST,        // floats in a block of B
+  STRIP = 16 * ROWS,            // rows of a transposed A that are packed together
+  PACKED_ROWS = 8,              // ROWS, rounded up to what one move copies
+  TALLEST = 1024,               // rows in a task
+  LEAST_WORK = 1 << 19,         // multiply-adds that are worth a task
+};
+enum { NO_SUMS, SUM_A, SUM_B };
 
 typedef struct {
   pool *pool;
-  long rows, columns, depth, transpose_a, transpose_b;
+  long batch[BATCH_AXES], rows, columns, depth;
+  layout a, b, c;  // C's columns are adjacent
+  long has_bias, sums, slices;
 } arguments;
 
 typedef struct {
   const arguments *is;
-  float *c, *packed;
-  const float *a, *b;
+  float *c, *sums, *partial;
+  const float *a, *b, *bias;
+  long height, width, bands, stripes, pieces, together;  // a piece is a rectangle of one slice or of one matrix
 } job;
 
-FUNCTION void pack_panel(const void *any, long panel) {
-  const job *j = any;
-  const arguments *is = j->is;
-  const long column = panel * COLUMNS, left = is->columns - column;
-  const long column_stride = is->transpose_b ? is->depth : 1, depth_stride = is->transpose_b ? 1 : is->columns;
-  for (long d = 0; d < is->depth; d++)
-    pack_row(j->packed + column * is->depth + d * panel_width(left), j->b + column * column_stride + d * depth_stride,
-             column_stride, left);
+INLINE long count_sums(const arguments *is) {
+  return is->sums == SUM_A ? is->rows : is->sums == SUM_B ? is->columns : 0;
 }
 
-FUNCTION void multiply_band(const void *any, long task) {
-  const job *j = any;
-  const arguments *is = j->is;
-  const long bands = ceil_div(is->rows, BAND), column = task / bands * COLUMNS, first = task % bands * BAND;
-  tile t;
-  t.columns = is->columns - column;
-  t.b = j->packed + column * is->depth;
-  t.a_row = is->transpose_a ? 1 : is->depth;
-  t.c_row = is->columns;
-  t.outer = t.middle = (loop){1, 0, 0};
-  t.inner = (loop){is->depth, is->transpose_a ? is->rows : 1, 1};
-  t.add = 0;
-  for (long row = first; row < min(is->rows, first + BAND); row += ROWS) {
-    t.rows = is->rows - row;
-    t.a = j->a + row * t.a_row;
-    t.c = j->c + row * t.c_row + column;
-    multiply(&t);
+INLINE long slice_size(const arguments *is) { return is->rows * is->columns + count_sums(is); }
+
+// The size of each of the fewest equal parts of `total` that are no larger than `most`, in whole units.
+INLINE long even_part(long total, long most, long unit) { return round_up(ceil_div(total, ceil_div(total, most)), unit); }
+
+FUNCTION void add_sums(float *to, const float *from, long stride, long count, long step, long depth) {
+  long i = 0;
+  for (; stride == 1 && i + COLUMNS <= count; i += COLUMNS) {
+    vec sum[VECTORS];
+    UNROLLED(v, VECTORS) sum[v] = (vec){0};
+    PLAIN_LOOP for (long d = 0; d < depth; d++) UNROLLED(v, VECTORS) sum[v] += ((const vec *)(from + d * step + i))[v];
+    UNROLLED(v, VECTORS) ((vec *)(to + i))[v] += sum[v];
+  }
+  for (; stride == 1 && i < count; i += LANES) {
+    vec sum = {0};
+    PLAIN_LOOP for (long d = 0; d < depth; d++) sum += load(from + d * step + i, count - i);
+    store(to + i, sum + load(to + i, count - i), count - i);
+  }
+  for (; i < count; i++) {
+    float sum = 0;
+    PLAIN_LOOP for (long d = 0; d < depth; d++) sum += from[d * step + i * stride];
+    to[i] += sum;
   }
 }
 
-void matmul(float *c, float *packed, const float *a, const float *b, const arguments *is) {
-  job j = {is, c, packed, a, b};
-  long panels = ceil_div(is->columns, COLUMNS);
-  parallel(is->pool, pack_panel, &j, panels);
-  parallel(is->pool, multiply_band, &j, panels * ceil_div(is->rows, BAND));
+// Read in place, a wide transposed A would take a new cache line at each step, and all from a few sets of the cache.
+FUNCTION void multiply_transposed(const block *whole) {
+  float packed[STRIP / ROWS * DEEPEST * PACKED_ROWS] __attribute__((aligned(64)));
+  const long depth = whole->depth, step = whole->a_step;
+  block p = *whole;
+  for (long first = 0; first < whole->rows; first += STRIP) {
+    const long rows = min(STRIP, whole->rows - first), whole_moves = min(rows, whole->rows - first - PACKED_ROWS + 1);
+    for (long d = 0; d < depth; d++) {
+      const float *from = whole->a + d * step + first;
+      float *to = packed + d * PACKED_ROWS;
+      UNROLLED(line, STRIP / 16 + 1) __builtin_prefetch(from + 12 * step + 16 * line);
+      long row = 0;
+      PLAIN_LOOP for (; row < whole_moves; row += ROWS, to += depth * PACKED_ROWS)
+        __builtin_memcpy(to, from + row, PACKED_ROWS * 4);
+      for (; row < rows; row += ROWS, to += depth * PACKED_ROWS) UNROLLED(i, ROWS) to[i] = from[min(row + i, rows - 1)];
+    }
+    for (long row = 0; row < rows; row += ROWS) {
+      p.rows = min(ROWS, rows - row);
+      p.a = packed + row / ROWS * depth * PACKED_ROWS, p.a_step = PACKED_ROWS;
+      p.c = whole->c + (first + row) * p.c_row;
+      p.add = whole->add ? whole->add + (first + row) * p.add_row : 0;
+      multiply_block(&p);
+    }
+  }
+}
+
+INLINE void multiply_piece(const job *j, long piece, float *packed) {
+  const arguments *is = j->is;
+  const long column = piece % j->stripes * j->width, row = piece / j->stripes % j->bands * j->height;
+  const long outer = piece / j->stripes / j->bands, slice = outer % is->slices, item = outer / is->slices;
+  const long begin = slice * is->depth / is->slices, end = (slice + 1) * is->depth / is->slices;
+  const float *a = j->a + place(&is->a, is->batch, item) + row * is->a.row;
+  const float *b = j->b + place(&is->b, is->batch, item) + column * is->b.column;
+  float *c = slice ? j->partial + (slice - 1) * slice_size(is) : j->c + place(&is->c, is->batch, item);
+  float *sums = slice ? c + is->rows * is->columns : j->sums;
+  block p;
+  p.rows = min(j->height, is->rows - row), p.columns = min(j->width, is->columns - column);
+  p.a_row = is->a.row, p.a_step = is->a.column, p.b = packed;
+  p.c_row = is->c.row, p.c = c + row * p.c_row + column;
+  p.add = is->has_bias && !slice ? j->bias + column : 0, p.add_row = 0;
+  const long sum_a = is->sums == SUM_A && !column, sum_b = is->sums == SUM_B && !row;
+  if (sum_a || sum_b) clear(sums + row + column, sum_a ? p.rows : p.columns);
+  for (long d = begin, deepest = even_part(end - begin, DEEPEST, 16); d < end; d += deepest) {
+    p.depth = min(deepest, end - d), p.a = a + d * p.a_step;
+    pack_panels(packed, b + d * is->b.row, is->b.row, is->b.column, p.depth, p.columns);
+    if (sum_b) add_sums(sums + column, b + d * is->b.row, is->b.column, p.columns, is->b.row, p.depth);
+    if (p.a_row == 1 && p.a_step > STRIP) multiply_transposed(&p);
+    else multiply_block(&p);
+    if (sum_a) add_sums(sums + row, p.a, p.a_row, p.rows, p.a_step, p.depth);
+    p.add = p.c, p.add_row = p.c_row;
+  }
+}
+
+FUNCTION void multiply_pieces(const void *any, long task) {
+  const job *j = any;
+  float packed[BLOCK] __attribute__((aligned(64)));
+  for (long piece = task * j->together; piece < min(j->pieces, (task + 1) * j->together); piece++)
+    multiply_piece(j, piece, packed);
+}
+
+INLINE void add_partials(const job *j, float *to, long at, long count) {
+  const long size = slice_size(j->is), others = j->is->slices - 1;
+  for (long i = 0; i < count; i += LANES) {
+    vec sum = load(to + i, count - i);
+    PLAIN_LOOP for (long slice = 0; slice < others; slice++) sum += load(j->partial + slice * size + at + i, count - i);
+    store(to + i, sum, count - i);
+  }
+}
+
+FUNCTION void add_slices(const void *any, long task) {
+  const job *j = any;
+  const long size = j->is->rows * j->is->columns, at = task * (BLOCK / 4);
+  add_partials(j, j->c + at, at, min(BLOCK / 4, size - at));
+  if (task == 0) add_partials(j, j->sums, size, count_sums(j->is));
+}
+
+void matmul(float *c, float *sums, float *partial, const float *a, const float *b, const float *bias,
+            const arguments *is) {
+  const long outer = count_items(is->batch) * is->slices, depth = ceil_div(is->depth, is->slices);
+  const long widest = BLOCK / even_part(depth, DEEPEST, 16) / COLUMNS * COLUMNS, threads = is->pool->threads;
+  long stripes = ceil_div(is->columns, min(widest, 1024)), bands = ceil_div(is->rows, TALLEST), height, width;
+  // Each band packs B anew and each stripe reads A anew, so they are cut no finer than keeps the threads evenly busy.
+  for (;; height >= 2 * width || width <= COLUMNS ? bands++ : stripes++) {
+    height = round_up(ceil_div(is->rows, bands), ROWS), width = round_up(ceil_div(is->columns, stripes), COLUMNS);
+    const long pieces = outer * ceil_div(is->rows, height) * ceil_div(is->columns, width);
+    const long even = pieces >= 8 * threads || (pieces >= 4 * threads && pieces % threads == 0);
+    const long small = height * width * depth < 2 * LEAST_WORK || (height <= 8 * ROWS && width <= COLUMNS);
+    if (threads == 1 || even || small || (pieces % threads == 0 && height * width <= BLOCK / 2)) break;
+  }
+  bands = ceil_div(is->rows, height), stripes = ceil_div(is->columns, width);
+  const long pieces = outer * bands * stripes, together = ceil_div(LEAST_WORK, height * width * depth);
+  job j = {is, c, sums, partial, a, b, bias, height, width, bands, stripes, pieces, together};
+  parallel(is->pool, multiply_pieces, &j, ceil_div(pieces, together));
+  if (is->slices > 1) parallel(is->pool, add_slices, &j, ceil_div(is->rows * is->columns, BLOCK / 4));
 }

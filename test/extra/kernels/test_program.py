@@ -43,7 +43,7 @@ def test_tinygrads_own_kernels_run_their_parts_on_the_pool():
         spread, parts = program._Replay.spread, []
         program._Replay.spread = lambda *arguments: parts.append(arguments[2].value) or spread(*arguments)
         for count in (1, 14, 15):
-            step = TinyJit(lambda *xs: (nn.gelu(sum(xs)) + 1).realize())
+            step = TinyJit(lambda *xs: (nn.gelu(sum(xs[1:], xs[0])) + 1).realize())
             for turn in range(4):
                 parts.clear()
                 xs = np.random.default_rng(turn).integers(10, 99, (count, 1 << 20)).astype(np.float32)
@@ -57,14 +57,9 @@ def test_tinygrads_own_kernels_run_their_parts_on_the_pool():
 def test_no_copy_stands_between_layers():
     first, second = nn.Conv2d(16, 16, 3, bias=False), nn.Conv2d(16, 16, 3, bias=False)
     Tensor.realize(first.weight, second.weight)
-    x = Tensor.empty(8, 12, 12, 16).permute(0, 3, 1, 2)
+    x = Tensor.empty(12, 12, 12, 16).permute(0, 3, 1, 2)
     calls = nn.max_pool2d(second(nn.gelu(first(x)))).permute(0, 2, 3, 1).schedule_linear().src
     assert len(calls) == 4
-
-
-def test_is_detached():
-    x = Tensor.empty(2, 3)
-    assert program.is_detached(x.detach().T) and not program.is_detached(x.T)
 
 
 def test_the_pool_outlives_a_call_and_ends_with_the_program():

@@ -7,11 +7,11 @@ import subprocess
 import sys
 
 import pytest
-from tinygrad import Context, Tensor
+from tinygrad import Context, Tensor, UOp
 
 from extra import nn
 from extra.kernels import launch, sources
-from extra.runtime import compiler, program
+from extra.runtime import compiler, lowering, program
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="needs gcc's libasan")
 
@@ -40,21 +40,32 @@ def odd_launches(monkeypatch):
     """By kernel. Nothing is realized, so many shapes cost little."""
     found, call, rng = {}, program.call, random.Random(0)
 
-    def record(name, source, results, scratch, read, gradient, settings):
+    def record(name, source, results, scratch, read, settings):
         packed = b"".join(launch._fields((0, *settings)))
         sizes = [tensor.nbytes() // 4 for tensor in (*results, *scratch, *read)]
         found.setdefault(name, []).append((sizes, packed))
-        return call(name, source, results, scratch, read, gradient, settings)
+        return call(name, source, results, scratch, read, settings)
+
+    def lower(y, *inputs):
+        lowering.lowered(UOp.sink(*(tensor.uop for tensor in (y, *y.sum().gradient(*inputs)))))
 
     monkeypatch.setattr(program, "call", record)
-    with Context(DEV="CPU", TRAINING=1):
-        for turn in range(80):
+    with Context(DEV="CPU", TRAINING=1), nn.accelerate():
+        for turn in range(60):
             channels, filters = rng.choice([1, 3, 8, 9, 15, 17, 31, 65]), rng.choice([1, 7, 16, 17, 47, 66])
-            x = Tensor.empty(rng.randint(2, 27), channels, rng.randint(9, 14), rng.randint(9, 14))
+            x = Tensor.empty(rng.randint(2, 27), channels, rng.randint(11, 14), rng.randint(11, 14))
             taps, stride = (3, 1) if turn % 3 else (rng.randint(1, 5), rng.randint(1, 2))
             conv = rng.choice([nn.Conv2d, nn.Conv2dMaxPool])(channels, filters, taps, stride, rng.randint(0, 2))
+            conv.weight, conv.bias = Tensor.empty(*conv.weight.shape), Tensor.empty(filters)
             y = nn.gelu(nn.max_pool2d(nn.BatchNormGELU(filters)(conv(x)), 3, rng.randint(1, 2), 1, 1)).flatten(1)
-            nn.Linear(y.shape[1], rng.randint(1, 70))(y).sum().gradient(x, conv.weight)
+            lower(y.linear(weight := Tensor.empty(y.shape[1], rng.randint(1, 70))), x, weight, *[conv.weight] * (turn % 5 > 0))
+            if turn % 2:
+                own = Tensor.empty(channels * rng.randint(1, 2), 1, rng.randint(1, 5), rng.randint(1, 4))
+                lower(x.conv2d(own, None, channels, rng.randint(1, 3), rng.randint(1, 2), rng.randint(0, 3)), x, own)
+                q, k = (Tensor.empty(2, rng.randint(1, 90), 3, filters) for _ in range(2))
+                heads = [tensor.layernorm().transpose(1, 2) for tensor in (q, k, k[..., :channels])]
+                mask = Tensor.empty(k.shape[1]) if turn % 4 == 1 else None
+                lower(Tensor.scaled_dot_product_attention(*heads, mask).softmax().square(), q, k)
     return found
 
 
@@ -81,7 +92,7 @@ def test_no_kernel_leaves_its_buffers(lanes, vectors, monkeypatch):
     for name, listed in launches.items():
         run = sanitized(name, lanes, vectors)
         assert (done := run(listed)).returncode == 0, f"{name}: {done.stderr.decode()[:3000]}"
-        (first, *others), packed = listed[0]
+        (first, *others), packed = max(listed)
         assert b"ERROR: AddressSanitizer" in run([([first - 1, *others], packed)]).stderr, (
             "the check must be able to fail"
         )

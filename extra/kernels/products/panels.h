@@ -1,0 +1,111 @@
+// A product of blocks that fit the cache, and the packing of its operands from any strides.
+#include "tile.h"
+
+#if LANES == 16
+#define ZIP(h) h, h + 16, h + 1, h + 17, h + 2, h + 18, h + 3, h + 19, h + 4, h + 20, h + 5, h + 21, h + 6, h + 22, h + 7, h + 23
+#elif LANES == 8
+#define ZIP(h) h, h + 8, h + 1, h + 9, h + 2, h + 10, h + 3, h + 11
+#else
+#define ZIP(h) h, h + 4, h + 1, h + 5
+#endif
+
+// Interleaving the first half of the vectors with the second, log2(LANES) times over, transposes them.
+INLINE void transpose_square(vec square[LANES]) {
+  UNROLLED(round, __builtin_ctz(LANES)) {
+    vec zipped[LANES];
+    UNROLLED(i, LANES / 2) {
+      zipped[2 * i] = __builtin_shufflevector(square[i], square[i + LANES / 2], ZIP(0));
+      zipped[2 * i + 1] = __builtin_shufflevector(square[i], square[i + LANES / 2], ZIP(LANES / 2));
+    }
+    UNROLLED(i, LANES) square[i] = zipped[i];
+  }
+}
+
+// Transposes up to LANES rows of `length` floats into `length` rows of `width` floats. Missing rows count as zeros.
+FUNCTION void transpose_strip(float *to, long to_row, long width, const float *from, long from_row, long rows,
+                              long length) {
+  for (long at = 0; at < length; at += LANES, from += LANES, to += LANES * to_row) {
+    vec square[LANES];
+    if (rows >= LANES && width >= LANES && length - at >= LANES) {
+      UNROLLED(i, LANES) square[i] = *(const vec *)(from + i * from_row);
+      transpose_square(square);
+      UNROLLED(i, LANES) *(vec *)(to + i * to_row) = square[i];
+    } else {
+      vec edge[LANES];
+      PLAIN_LOOP for (long i = 0; i < LANES; i++) edge[i] = i < rows ? load(from + i * from_row, length - at) : (vec){0};
+      transpose_square(edge);
+      PLAIN_LOOP for (long i = 0; i < min(LANES, length - at); i++) store(to + i * to_row, edge[i], width);
+    }
+  }
+}
+
+// Packs a matrix of `depth` rows into panels, one after the other.
+FUNCTION void pack_panels(float *to, const float *from, long row_stride, long column_stride, long depth, long columns) {
+  if (row_stride == 1 && column_stride > 1) {
+    for (long column = 0; column < columns; column += LANES) {
+      const long first = column / COLUMNS * COLUMNS;
+      transpose_strip(to + first * depth + column - first, panel_width(columns - first), LANES,
+                      from + column * column_stride, column_stride, columns - column, depth);
+    }
+    return;
+  }
+  for (long d = 0; d < depth; d++, from += row_stride) {
+    long column = 0;
+    for (; column_stride == 1 && column + COLUMNS <= columns; column += COLUMNS)
+      UNROLLED(v, VECTORS) {
+        __builtin_prefetch(from + 8 * row_stride + column + v * LANES);
+        ((vec *)(to + column * depth + d * COLUMNS))[v] = ((const vec *)(from + column))[v];
+      }
+    for (; column < columns; column += COLUMNS)
+      pack_row(to + column * depth + d * panel_width(columns - column), from + column * column_stride, column_stride,
+               columns - column);
+  }
+}
+
+typedef struct {
+  long rows, columns, depth;
+  const float *a;
+  long a_row, a_step;
+  const float *b;  // packed in panels
+  float *c;
+  long c_row;
+  const float *add;  // added to the result unless it is null: a bias, with add_row 0, or C itself
+  long add_row;
+} block;
+
+// While it sums, a tile fetches the next tile's rows of A, a cache line of each for every 16 steps.
+INLINE void multiply_tile(const block *p, long row, long column, const int vectors) {
+  const long width = vectors * LANES, rows = p->rows - row, a_step = p->a_step, c_row = p->c_row, depth = p->depth;
+  const float *a[ROWS], *b = p->b + column * depth;
+  float *c = p->c + row * c_row + column;
+  vec sum[ROWS][VECTORS];
+  UNROLLED(i, ROWS) {
+    a[i] = p->a + (row + min(i, rows - 1)) * p->a_row;
+    UNROLLED(v, vectors) sum[i][v] = (vec){0};
+    UNROLLED(line, (width + 15) / 16) __builtin_prefetch(c + i * c_row + 16 * line, 1);
+  }
+  long done = 0;
+  if (a_step == 1 && column == 0)
+    for (const long ahead = ROWS * p->a_row; done + 16 <= depth; done += 16) {
+      UNROLLED(i, ROWS) __builtin_prefetch(a[i] + ahead + done, 0, 2);
+      accumulate(sum, a, done, 1, b + done * width, width, b + (done + 16) * width, vectors);
+    }
+  accumulate(sum, a, done * a_step, a_step, b + done * width, width, b + depth * width, vectors);
+  const float *add = p->add ? p->add + row * p->add_row + column : 0;
+  if (rows < ROWS || p->columns - column < width) {
+    vec spilled[ROWS * VECTORS];
+    UNROLLED(i, ROWS) UNROLLED(v, vectors) spilled[i * vectors + v] = sum[i][v];
+    tile t;
+    t.rows = rows, t.columns = p->columns - column, t.c = c, t.c_row = c_row, t.add = add, t.add_row = p->add_row;
+    return write_ragged(&t, spilled, vectors);
+  }
+  if (add) UNROLLED(i, ROWS) UNROLLED(v, vectors) sum[i][v] += ((const vec *)(add + i * p->add_row))[v];
+  UNROLLED(i, ROWS) UNROLLED(v, vectors) ((vec *)(c + i * c_row))[v] = sum[i][v];
+}
+
+FUNCTION void multiply_block(const block *given) {
+  const block p = *given;
+  for (long row = 0; row < p.rows; row += ROWS)
+    for (long column = 0; column < p.columns; column += COLUMNS)
+      WITH_VECTORS(p.columns - column, multiply_tile, &p, row, column);
+}
