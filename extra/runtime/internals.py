@@ -6,15 +6,13 @@ test/extra/runtime/test_internals.py fails when one of these parts changes.
 import contextlib
 import ctypes
 import functools
-import hashlib
 import os
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from tinygrad import Context, Device, Tensor, TinyJit, UOp, dtypes, helpers
+from tinygrad import Context, Device, Tensor, TinyJit, UOp, dtypes
 
 from extra.runtime import forks, parts
 from extra.runtime.turns import turn
@@ -160,48 +158,6 @@ def jit_at_once(function: Callable[..., T]) -> Callable[..., T]:
     jit = TinyJit(function)
     jit.cnt = 1
     return jit
-
-
-@functools.cache
-def _code_generator() -> str:
-    """Changes when tinygrad's files do, as they may in a checkout, or the variables that make its code unsafe."""
-    root = Path(helpers.__file__).parent
-    files = [path for part in ("codegen", "renderer", "uop") for path in sorted((root / part).rglob("*.py"))]
-    return repr([[path.stat().st_mtime_ns for path in files], os.environ.get("ALIGNED"), os.environ.get("THREADS")])
-
-
-class _Programs(dict[tuple[Any, ...], UOp]):
-    """tinygrad's table of lowered kernels, backed by its compile cache."""
-
-    @staticmethod
-    def _place(key: tuple[Any, ...]) -> tuple[str, str]:
-        return "tinyfeed_programs", hashlib.sha256(repr([key, _code_generator()]).encode()).hexdigest()
-
-    def __contains__(self, key: Any) -> bool:
-        if not super().__contains__(key) and (program := helpers.diskcache_get(*self._place(key))) is not None:
-            super().__setitem__(key, program)
-        return super().__contains__(key)
-
-    def __setitem__(self, key: tuple[Any, ...], program: UOp) -> None:
-        super().__setitem__(key, helpers.diskcache_put(*self._place(key), program))
-
-
-_programs = _Programs()
-
-
-@contextlib.contextmanager
-def keeping_kernels() -> Iterator[None]:
-    """tinygrad caches machine code by its source, and spends half of a warm start on writing that source again."""
-    if not parts.has("engine.realize.to_program_cache", "helpers.CCACHE", "helpers.BEAM", "helpers.diskcache_get"):
-        yield
-        return
-    realize = parts.find("engine.realize")
-    usual = realize.to_program_cache
-    realize.to_program_cache = _programs if helpers.CCACHE and not helpers.BEAM else usual
-    try:
-        yield
-    finally:
-        realize.to_program_cache = usual
 
 
 def largest_buffer(size: int) -> contextlib.AbstractContextManager[None]:

@@ -13,7 +13,7 @@ from typing import Any
 
 from tinygrad import Context, Tensor, helpers
 
-from extra.runtime import deferred, internals, parts
+from extra.runtime import deferred, keeping, parts
 from extra.runtime.profile import declined
 
 Replacements = Mapping[tuple[type, str], Callable[..., Any]]
@@ -89,7 +89,7 @@ class Rerouting:
             Rerouting._users += 1
             if Rerouting._users > 1 or not parts.has("helpers.ALLOW_DEVICE_USAGE", "helpers.TRAINING"):
                 return
-            Rerouting._undo.enter_context(internals.keeping_kernels())
+            Rerouting._undo.enter_context(keeping.keeping_kernels())
             for (owner, name), replacement in replacements.items():
                 if getattr(inspect.unwrap(getattr(owner, name, print)), "__closure__", True):
                     declined[f"{owner.__name__}.{name}", "it is absent, or another library has replaced it"] += 1

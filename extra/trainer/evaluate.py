@@ -11,7 +11,7 @@ from extra.data.dataset import Array
 from extra.errors import UsageError
 from extra.nets.contract import Model, contract
 from extra.nn import accelerate
-from extra.runtime import internals
+from extra.runtime import internals, keeping
 from extra.runtime.turns import turn
 from extra.trainer.preparation import Preparation, for_device
 
@@ -82,7 +82,7 @@ class Evaluator:
             return logits.to(x.device).contiguous().realize()
 
     @turn()
-    @internals.keeping_kernels()
+    @keeping.keeping_kernels()
     def _run(self, images: Array) -> Array:
         devices = self._devices()
         fitting = [size for size, kind in self._jits if size >= len(images) and kind == images.dtype.kind]

@@ -10,7 +10,7 @@ from typing import Any
 from tinygrad.nn.optim import Optimizer
 
 from extra.nets.contract import Model, Trainable, contract
-from extra.runtime import backend, internals, parts
+from extra.runtime import backend, keeping, parts
 from extra.runtime.turns import turn
 from extra.system.files import StrPath
 from extra.system.progress import note
@@ -79,7 +79,7 @@ def fit(
     check_optimizers(hooks.optimizers, model)
     chosen, offered = choose_recipe(recipe, recipe_fields, model), contract(model) if model else Trainable()
 
-    with turn(), internals.keeping_kernels(), contextlib.ExitStack() as stack:
+    with turn(), keeping.keeping_kernels(), contextlib.ExitStack() as stack:
         inputs = gather_inputs(train, test, val, classes, needs_val=bool(patience))
         inputs = normalised_for(inputs, chosen.recipe, offered)
         recipe = adapted(chosen.recipe, inputs, offered.size)

@@ -77,7 +77,8 @@ def test_direct_convolutions_of_random_shapes(seed, launched):
     )
     check_conv(shape, rng.choice([1, 5, 24, 33, 70]), taps, stride=stride, padding=padding, bias=seed % 2)
     patches = taps[0] <= stride[0] and taps[1] <= stride[1]
-    assert ({"unfold"} if patches else {"conv", "conv_weight_grad"}) <= set(launched)
+    direct = stride[0] == 1 and shape[1] >= 6
+    assert ({"unfold"} if patches else {"conv", "conv_weight_grad" if direct else "unfold"}) <= set(launched)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -102,7 +103,10 @@ def test_grouped_dilated_and_depthwise_convolutions(seed, launched):
     groups, each, filters = rng.choice([3, 17, 70]), 1, 1
     if seed % 2:
         groups, each, filters = rng.randint(1, 3), rng.choice([1, 5, 18]), rng.choice([2, 7])
-    shape, taps = (rng.randint(1, 4), groups * each, rng.randint(9, 13), rng.randint(9, 13)), rng.sample([1, 2, 3, 5], 2)
+    shape, taps = (
+        (rng.randint(1, 4), groups * each, rng.randint(9, 13), rng.randint(9, 13)),
+        rng.sample([1, 2, 3, 5], 2),
+    )
     stride, padding, dilation = (tuple(rng.choices(among, k=2)) for among in ([1, 2, 3], [0, 1, 2], [1, 2]))
     options = {"groups": groups, "stride": stride, "padding": padding, "dilation": (2, 1) if groups == 1 else dilation}
     check_conv(shape, groups * filters, tuple(taps), bias=seed % 3 == 0, **options)
@@ -196,7 +200,13 @@ def test_matmul(seed):
 
 @pytest.mark.parametrize(
     "shapes",
-    [((5000, 9), (9, 13)), ((130, 600), (600, 300)), ((2, 3, 7, 5), (2, 3, 5, 19)), ((3, 1, 7, 5), (4, 5, 2)), ((5,), (5, 3))],
+    [
+        ((5000, 9), (9, 13)),
+        ((130, 600), (600, 300)),
+        ((2, 3, 7, 5), (2, 3, 5, 19)),
+        ((3, 1, 7, 5), (4, 5, 2)),
+        ((5,), (5, 3)),
+    ],
     ids=str,
 )
 def test_products_long_deep_and_batched(shapes, launched):
@@ -241,7 +251,12 @@ def test_softmax_and_layer_norm(shape, launched):
 @pytest.mark.parametrize("seed", range(8))
 def test_attention(seed, launched):
     rng = random.Random(seed)
-    images, heads, queries, keys = rng.randint(1, 3), rng.randint(1, 3), rng.choice([1, 7, 150]), rng.choice([5, 33, 80])
+    images, heads, queries, keys = (
+        rng.randint(1, 3),
+        rng.randint(1, 3),
+        rng.choice([1, 7, 150]),
+        rng.choice([5, 33, 80]),
+    )
     depth, width = rng.choice([3, 16, 21]), rng.choice([8, 19])
     allowed = np.random.default_rng(seed).random((queries, keys)) < 0.7
     allowed[:, 0] = True
@@ -255,7 +270,10 @@ def test_attention(seed, launched):
 
     shapes = (images, queries, heads, depth), (images, keys, heads, depth), (images, keys, heads, width)
     with nn.accelerate():
-        ours, theirs = attend(Tensor.scaled_dot_product_attention, Tensor), attend(F.scaled_dot_product_attention, torch.tensor)
+        ours, theirs = (
+            attend(Tensor.scaled_dot_product_attention, Tensor),
+            attend(F.scaled_dot_product_attention, torch.tensor),
+        )
         check(ours, theirs, *shapes, *[(heads, 1, keys)] * (seed % 4 == 3))
     assert {"attention", "attention_grad"} <= set(launched)
 

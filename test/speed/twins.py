@@ -11,7 +11,13 @@ import time
 import numpy as np
 
 # The batch, and the images' channels and side.
-SHAPES = {"mnist": (256, 1, 28), "resnet": (16, 3, 192), "vit": (64, 3, 32), "mobile": (32, 3, 96), "vit-s": (8, 3, 224)}
+SHAPES = {
+    "mnist": (256, 1, 28),
+    "resnet": (16, 3, 192),
+    "vit": (64, 3, 32),
+    "mobile": (32, 3, 96),
+    "vit-s": (8, 3, 224),
+}
 
 
 def mnist(nn, op):
@@ -79,8 +85,8 @@ NETS = {"mnist": mnist, "resnet": resnet, "vit": vit, "mobile": mobile, "vit-s":
 class Kept:
     """Makes layers, and keeps all that it made."""
 
-    def __init__(self, **kinds):
-        self.kinds, self.made = kinds, []
+    def __init__(self, module, **others):
+        self.kinds, self.made = vars(module) | others, []
 
     def __getattr__(self, name):
         return lambda *args, **kwargs: self.made.append(self.kinds[name](*args, **kwargs)) or self.made[-1]
@@ -93,7 +99,7 @@ def tinygrad(net, x, y):
         relu, silu, pool, attention = Tensor.relu, Tensor.silu, Tensor.max_pool2d, Tensor.scaled_dot_product_attention
         gelu = staticmethod(lambda x: x.gelu("none"))
 
-    kept = Kept(**vars(nn), parameter=lambda *shape: Tensor.randn(*shape) * 0.02)
+    kept = Kept(nn, parameter=lambda *shape: Tensor.randn(*shape) * 0.02)
     layers, x, y = NETS[net](kept, Op), Tensor(x).realize(), Tensor(y).realize()
     if net == "vit-s":
         infer = TinyJit(lambda x: through(layers, x).realize())
@@ -121,7 +127,7 @@ def pytorch(net, x, y):
 
     device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     torch.set_default_device(device)
-    kept = Kept(**vars(nn), BatchNorm=nn.BatchNorm2d, parameter=lambda *s: nn.Parameter(torch.randn(s) * 0.02))
+    kept = Kept(nn, BatchNorm=nn.BatchNorm2d, parameter=lambda *s: nn.Parameter(torch.randn(s) * 0.02))
     layers, x, y = NETS[net](kept, Op), torch.tensor(x).to(memory_format=torch.channels_last), torch.tensor(y)
     modules = nn.ModuleList(m for m in kept.made if isinstance(m, nn.Module)).to(memory_format=torch.channels_last)
     if net == "vit-s":

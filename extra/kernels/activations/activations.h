@@ -28,9 +28,10 @@ INLINE vec gelu_slope(vec x) {
 
 INLINE vec magnitude(vec x) { return (vec)((mask)x & 0x7FFFFFFF); }
 
+// It stays within 5e-18 of 0 and 1. NaN gives a number, which the caller multiplies by x.
 INLINE vec logistic(vec x) {
-  vec odds = decay(-magnitude(x));
-  return where(x < 0, odds, splat(1)) / (1 + odds);
+  x = where(x < 40, x, splat(40));
+  return 1 / (1 + exponential(-where(x > -40, x, splat(-40))));
 }
 
 // The normal distribution function, given e^(-x^2 / 2): Abramowitz and Stegun's 7.1.26, good to 1.5e-7.

@@ -47,6 +47,8 @@ def _convolve(settings: Settings, source: Tensor, weight: Tensor, bias: Tensor) 
 
 
 def _weight_gradient(w: Window, filters: int, x: Tensor, dy: Tensor) -> Tensor:
+    if w.y.stride > 1 or w.channels < TILE_ROWS:  # the direct kernel's sums would be short, or its tiles part empty
+        return unfold.weight_gradient(w, x, dy)
     shape, pixels = (filters, w.channels, w.y.taps, w.x.taps), w.y.outputs * w.x.outputs
     shares, block = min(w.images, 2 * pool().threads), math.ceil(BLOCK_PIXELS / pixels)
     total = round_up(filters, WIDEST_PANEL) * math.prod(shape[1:])

@@ -40,3 +40,10 @@ def convolve(
     y = matmul(rows, filters.unflatten(0, (groups, -1)), transpose_b=True).transpose(0, 1)
     y = y.reshape(w.output_shape(sizes(weight)[0]))
     return y if bias is None else y + bias
+
+
+def weight_gradient(w: Window, x: Tensor, dy: Tensor) -> Tensor:
+    """As OIHW, for one group and no dilation."""
+    rows = unfold(Settings(w, (1, 1), 1, False), x).flatten(0, 2)
+    found = matmul(dy.flatten(0, 2), rows, transpose_a=True)
+    return found.reshape(-1, w.y.taps, w.x.taps, w.channels).permute(0, 3, 1, 2)

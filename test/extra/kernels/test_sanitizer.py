@@ -58,7 +58,12 @@ def odd_launches(monkeypatch):
             conv = rng.choice([nn.Conv2d, nn.Conv2dMaxPool])(channels, filters, taps, stride, rng.randint(0, 2))
             conv.weight, conv.bias = Tensor.empty(*conv.weight.shape), Tensor.empty(filters)
             y = nn.gelu(nn.max_pool2d(nn.BatchNormGELU(filters)(conv(x)), 3, rng.randint(1, 2), 1, 1)).flatten(1)
-            lower(y.linear(weight := Tensor.empty(y.shape[1], rng.randint(1, 70))), x, weight, *[conv.weight] * (turn % 5 > 0))
+            lower(
+                y.linear(weight := Tensor.empty(y.shape[1], rng.randint(1, 70))),
+                x,
+                weight,
+                *[conv.weight] * (turn % 5 > 0),
+            )
             if turn % 2:
                 own = Tensor.empty(channels * rng.randint(1, 2), 1, rng.randint(1, 5), rng.randint(1, 4))
                 lower(x.conv2d(own, None, channels, rng.randint(1, 3), rng.randint(1, 2), rng.randint(0, 3)), x, own)

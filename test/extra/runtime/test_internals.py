@@ -9,7 +9,7 @@ import pytest
 from tinygrad import Context, Tensor, dtypes
 
 from extra.data import collate
-from extra.runtime import backend, disk, internals  # noqa: F401
+from extra.runtime import backend, disk, internals, keeping  # noqa: F401
 from extra.runtime.randomness import RandomStream
 from test.processes import python
 
@@ -66,7 +66,7 @@ def test_a_kernel_is_lowered_once_for_all_processes(tmp_path):
         from extra.runtime import backend, internals
         x, lower = Tensor([1.0, 2.0]).realize(), codegen.do_to_program
         codegen.do_to_program = lambda *arguments: print("lowered") or lower(*arguments)
-        with internals.keeping_kernels():
+        with keeping.keeping_kernels():
             print((x * 3).tolist())
     """
     env = {"DEV": "CPU", "CACHEDB": tmp_path / "cache.db"}

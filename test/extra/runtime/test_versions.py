@@ -25,7 +25,7 @@ USE = """
         warnings.simplefilter("always")
         import datasets
         from extra import nn
-        from extra.runtime import internals, randomness
+        from extra.runtime import keeping, internals, randomness
         from extra.errors import BackendError
 
         x, y = datasets.load("sample").train
@@ -38,7 +38,7 @@ USE = """
         np.savez("cifar.npz", x_train=pixels, y_train=np.arange(10), x_test=pixels, y_test=np.arange(10))
         np.testing.assert_equal(datasets.fetch_cifar(source="cifar.npz")[0][2:5].numpy(), pixels[2:5].reshape(3, -1))
 
-        with internals.keeping_kernels(), internals.largest_buffer(1 << 30):
+        with keeping.keeping_kernels(), internals.largest_buffer(1 << 30):
             step = TinyJit(lambda x: nn.max_pool2d(x + 1).realize())
             for number in range(4):
                 assert step(Tensor(np.full((1, 1, 2, 2), number, np.float32)).realize()).item() == number + 1

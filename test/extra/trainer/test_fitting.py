@@ -9,7 +9,7 @@ from tinygrad import Tensor, nn
 
 from datasets import load, random_split
 from extra.errors import TrainingError
-from extra.runtime import internals
+from extra.runtime import keeping
 from extra.trainer import Recipe, fit, load_run
 from extra.trainer.adapt import adapted
 from extra.trainer.inputs import gather_inputs
@@ -51,7 +51,7 @@ def test_the_seed_decides_the_weights_and_test_labels_do_not(data):
     kernels = set()
     for out, labels, seed in (("a", data.test.y, 0), ("b", data.test.y[::-1], 0), ("c", data.test.y, 1)):
         fit(data.train, test=(data.test.x, labels), recipe=RECIPE, seed=seed, out=out)
-        kernels.add(len(internals._programs))
+        kernels.add(len(keeping.programs))
     assert len(kernels) == 1, "another seed compiles nothing new"
     np.testing.assert_equal(weights("a"), weights("b"))
     assert losses("a") != losses("c")

@@ -1,0 +1,75 @@
+"""Keeps on disk what tinygrad works out before it runs a step, so that a second run starts sooner.
+
+tinygrad itself caches only machine code, by its source. Scheduling a step and writing that source take most of a start.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from tinygrad import UOp, helpers
+
+from extra.runtime import parts
+
+_FEWEST_KERNELS = 16  # of a schedule that is worth keeping
+_HARMLESS = {"TRAINING", "ALLOW_DEVICE_USAGE", "MAX_BUFFER_SIZE", "DEBUG", "PARALLEL", "NUM_CPU_THREADS", "DEV"}
+
+
+@functools.cache
+def _code_generator() -> str:
+    """Changes when tinygrad's files do, as they may in a checkout, or the variables that make its code unsafe."""
+    root = Path(helpers.__file__).parent
+    files = [
+        path for part in ("codegen", "renderer", "schedule", "uop") for path in sorted((root / part).rglob("*.py"))
+    ]
+    return repr([[path.stat().st_mtime_ns for path in files], os.environ.get("ALIGNED"), os.environ.get("THREADS")])
+
+
+def _settings() -> object:
+    return sorted(
+        (name, repr(variable.value)) for name, variable in helpers.ContextVar._cache.items() if name not in _HARMLESS
+    )
+
+
+class _Kept(dict[Any, UOp]):
+    """One of tinygrad's tables, backed by its compile cache. `context` is what a value depends on besides its key."""
+
+    def __init__(self, table: str, context: Callable[[], object], worth: Callable[[UOp], bool]) -> None:
+        self._table, self._context, self._worth = table, context, worth
+
+    def _place(self, key: Any) -> tuple[str, str]:
+        return self._table, hashlib.sha256(repr([key, _code_generator(), self._context()]).encode()).hexdigest()
+
+    def __contains__(self, key: Any) -> bool:
+        if not super().__contains__(key) and (found := helpers.diskcache_get(*self._place(key))) is not None:
+            super().__setitem__(key, found)
+        return super().__contains__(key)
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def __setitem__(self, key: Any, value: UOp) -> None:
+        super().__setitem__(key, helpers.diskcache_put(*self._place(key), value) if self._worth(value) else value)
+
+
+programs = _Kept("tinyfeed_programs", lambda: None, lambda _: True)
+schedules = _Kept("tinyfeed_schedules", _settings, lambda linear: len(linear.src) >= _FEWEST_KERNELS)
+_TABLES = {"engine.realize.to_program_cache": programs, "schedule.schedule_cache": schedules}
+
+
+@contextlib.contextmanager
+def keeping_kernels() -> Iterator[None]:
+    """Inside this block tinygrad uses our tables, unless its cache is off or it searches for kernels."""
+    with contextlib.ExitStack() as stack:
+        needed = "helpers.CCACHE", "helpers.BEAM", "helpers.diskcache_get", "helpers.ContextVar._cache"
+        if parts.has(*_TABLES, *needed) and helpers.CCACHE and not helpers.BEAM:
+            for path, table in _TABLES.items():
+                module, name = parts.find(path.rpartition(".")[0]), path.rpartition(".")[2]
+                if getattr(module, name) is not table:
+                    stack.callback(setattr, module, name, getattr(module, name))
+                    setattr(module, name, table)
+        yield
