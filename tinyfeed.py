@@ -20,7 +20,7 @@ from typing import Any
 __path__ = [str(_ROOT := Path(__file__).resolve().parent)]
 
 _EXTRA = "nn", "errors", "trainer", "nets", "augment", "optim", "utils"
-_MODULES = "datasets", *(f"extra.{name}" for name in _EXTRA)
+_MODULES = "datasets", "datasets.photos", *(f"extra.{name}" for name in _EXTRA)
 
 
 @functools.cache

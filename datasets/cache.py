@@ -3,12 +3,15 @@
 import re
 from pathlib import Path
 
+from extra.system.cache import FEATURES as FEATURES
+
 from .catalog import CATALOG
 
 SETS, DOWNLOADS, STATISTICS = "sets", "downloads", "coco-cse"
 _UNFINISHED = r"\..+\.(part|from|lock)"
 _NAMES = {
     SETS: (r".+-[0-9a-f]{16}", rf"manifest\.json|lock|[0-9a-f]{{32}}\.bin|{_UNFINISHED}"),
+    FEATURES: (r"[0-9a-f]{16}", rf"[0-9a-f]{{32}}\.npz|{_UNFINISHED}"),
     STATISTICS: (r"[0-9a-f]{16}", rf"statistics\.npz|{_UNFINISHED}"),
 }
 

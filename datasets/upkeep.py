@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -30,10 +31,10 @@ def items(roots: list[Path], sources: Sequence[str] = ()) -> Iterator[Item]:
     wanted = {
         source if source in CATALOG or source.startswith("hf://") else os.path.realpath(os.path.expanduser(source))
         for source in sources
-    }
+    } | {source for source in sources if re.fullmatch("[0-9a-f]{16}", source)}  # features go by their folder's name
     slugs = {store.folder_name(Path(source).name, None)[:-17] for source in wanted}
     for root in roots:
-        for kind in (cache.SETS, cache.DOWNLOADS, cache.STATISTICS):
+        for kind in (cache.SETS, cache.DOWNLOADS, cache.FEATURES, cache.STATISTICS):
             for folder in cache.own_folders(root, kind):
                 manifest = store.read_manifest(folder) if kind == cache.SETS else None
                 source = manifest["source"] if manifest else folder.name[:-17] if kind == cache.SETS else folder.name
@@ -47,6 +48,8 @@ def damaged_files(item: Item) -> list[Path] | None:
         return store.damaged_files(item.folder) if (item.folder / store.MANIFEST).exists() else None
     if item.kind == cache.STATISTICS:
         expected = {"statistics.npz": item.folder.name}
+    elif item.kind == cache.FEATURES:
+        expected = {path.name: path.stem for path in cache.own_files(item.folder) if path.suffix == ".npz"}
     else:
         expected = {file.name: file.sha256 for file in CATALOG[item.source].files}
     there = [path for name in expected if (path := item.folder / name).exists()]

@@ -4,8 +4,11 @@
 train         train from scratch on a named set or on your own images
 train-cifar   the same, with CIFAR-10 as the default data
 train-mnist   the same, with presets for digits
+finetune      teach a pretrained model the classes of your own photos
+audit         find wrong labels, duplicates and leaks in a set
 evaluate      score a trained model on labelled images
 predict       name the class of images with a trained model
+export        write a trained model as ONNX
 run           run any tinygrad script, unedited, on the fast CPU kernels
 list          the named sets, and what is in the cache
 fetch         download and decode a set
@@ -20,7 +23,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-SCRIPTS = ("train", "train-cifar", "train-mnist", "evaluate", "predict", "run")
+SCRIPTS = ("train", "train-cifar", "train-mnist", "finetune", "audit", "evaluate", "predict", "export", "run")
 DATA_COMMANDS = ("list", "fetch", "info", "show", "verify", "clean")
 
 

@@ -15,6 +15,7 @@ from extra.errors import Interrupted, UsageError
 from extra.runtime import backend
 from extra.system.command import Parser, run_command, say
 from extra.system.files import write_whole
+from extra.system.progress import note
 from extra.system.world import world
 from extra.trainer import Recipe, Run, fit
 from extra.trainer.choices import choose_recipe
@@ -26,6 +27,7 @@ from extra.trainer.runs.saved import RESULT
 from extra.trainer.scoring import in_words
 from extra.trainer.summary import summarize
 
+FEW_PHOTOS = 5000
 _FIELDS = "epochs", "steps", "batch_size", "lr", "flip", "balance", "precision"
 _OPTIONS = "resume", "overwrite", "checkpoint_every", "devices", "patience"
 
@@ -127,6 +129,8 @@ def _train(about: str | None, data: str | None, presets: dict[str, Recipe], on_c
     recipe = preset(name, presets)
     announce(flags.data, f"preset {name}")  # before a long download, which a missing backend would waste
     dataset = load(flags.data, **loading_options(flags))
+    if "train" in dataset.paths and dataset.splits["train"][0].shape[1] == 3 and len(dataset.paths["train"]) <= FEW_PHOTOS:
+        note(f"On so few photos a pretrained model does far better: tinyfeed finetune {shlex.quote(flags.data)}")
 
     def train_one(**options: Any) -> Run:
         return fit(dataset, recipe=recipe, **options)

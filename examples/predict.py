@@ -13,9 +13,9 @@ from extra.data.images import SUFFIXES, is_clutter, looks_like_image
 from extra.errors import DatasetError
 from extra.system.command import Parser, run_command, say
 from extra.system.progress import note
-from extra.trainer import load_run
 from extra.trainer.new_images import check_top
 from extra.trainer.run import Prediction
+from extra.trainer.transfer.backbones import open_classifier
 
 AT_A_TIME = 1008  # images that are decoded, and then classified together
 
@@ -43,13 +43,13 @@ def say_prediction(path: Path, found: list[Prediction], as_json: bool, lists_top
 
 def predict() -> int:
     parser = Parser(description=__doc__)
-    parser.add_argument("run", metavar="RUN_DIR", help="the folder that training wrote")
+    parser.add_argument("run", metavar="RUN_DIR|MODEL", help="the folder that training wrote, or a pretrained model")
     parser.add_argument("images", metavar="IMAGE|FOLDER", type=Path, nargs="+", help="folders are read recursively")
     parser.add_argument("--json", action="store_true", help='print {"path", "class", "probability"} a line')
     parser.add_argument("--top", type=int, default=1, metavar="K", help="give the K likeliest classes (default: 1)")
     flags = parser.parse_intermixed_args()
     check_top(flags.top)
-    run, paths, failed = load_run(flags.run), [], False
+    run, paths, failed = open_classifier(flags.run), [], False
     for given in (path.expanduser() for path in flags.images):
         paths += (found := list(images_in(given)) if given.is_dir() else [given])
         if not found:

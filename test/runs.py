@@ -40,12 +40,12 @@ def checkpoints(folder):
     return sorted(Path(folder).glob("checkpoint-*.safetensors"))
 
 
-def interrupted(*arguments, **options):
+def interrupted(*arguments, call=fit, **options):
     """Calls `fit`, and stops it as a signal would, just after its first checkpoint."""
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Interrupted):
         save = loop.Loop._save
         patch.setattr(loop.Loop, "_save", lambda self, seconds: save(self, seconds) or self._stop(2))
-        fit(*arguments, **options)
+        call(*arguments, **options)
 
 
 def assert_same_run(a, b):

@@ -1,5 +1,6 @@
-"""The nets that tinyfeed brings, one file for each family."""
+"""The nets that tinyfeed brings, one file for each family, and `pretrained`, which loads published weights."""
 
 from extra.nets.airbench import Block, Head, Net, Whiten
+from extra.nets.hub.loading import pretrained
 
-__all__ = ["Block", "Head", "Net", "Whiten"]
+__all__ = ["Block", "Head", "Net", "Whiten", "pretrained"]

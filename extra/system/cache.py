@@ -10,6 +10,8 @@ import platformdirs
 from extra.errors import DatasetError
 from extra.system.files import StrPath, can_write, local_folder
 
+FEATURES = "features"  # the folder of a cache that holds pretrained models' features
+
 
 def cache_roots(cache_dir: StrPath | None) -> list[Path]:
     """The cache folders, in the order in which they are read."""

@@ -1,4 +1,4 @@
-"""Training: `fit` a `Recipe` on some images, and `load_run` what it saved."""
+"""Training: `fit` a `Recipe` on some images or `finetune` a pretrained model, and `load_run` what it saved."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -7,9 +7,12 @@ if TYPE_CHECKING:
     from extra.trainer.fitting import fit
     from extra.trainer.recipe import Recipe
     from extra.trainer.run import Run, load_run
+    from extra.trainer.transfer.auditing import audit
+    from extra.trainer.transfer.finetuning import finetune
 
-__all__ = ["Recipe", "Run", "fit", "load_run"]
+__all__ = ["Recipe", "Run", "audit", "finetune", "fit", "load_run"]
 _HOMES = {"Recipe": "recipe", "Run": "run", "fit": "fitting", "load_run": "run"}
+_HOMES |= {"audit": "transfer.auditing", "finetune": "transfer.finetuning"}
 
 
 def __getattr__(name: str) -> Any:

@@ -14,7 +14,7 @@ from extra.nets.contract import Model, Trainable, contract
 from extra.system.options import option
 from extra.system.progress import note
 from extra.trainer.hooks import Hooks
-from extra.trainer.presets import MNIST_PRESETS, PRESETS, preset
+from extra.trainer.presets import FINETUNING, MNIST_PRESETS, PRESETS, preset
 from extra.trainer.recipe import Recipe, with_given
 
 FIELDS = tuple(field.name for field in fields(Recipe))
@@ -46,7 +46,7 @@ def choose_recipe(recipe: Recipe | str, keywords: dict[str, Any], model: Model |
     base = recipe if isinstance(recipe, Recipe) else preset(str(recipe))
     changes = (
         {name for name in FIELDS if getattr(base, name) != getattr(known, name)}
-        for known in (*PRESETS.values(), *MNIST_PRESETS.values(), Recipe())
+        for known in (*PRESETS.values(), *MNIST_PRESETS.values(), *FINETUNING.values(), Recipe())
         if known.name in (base.name, "custom")
     )
     keywords = {name: value for name, value in keywords.items() if value is not None}

@@ -30,6 +30,22 @@ MNIST_PRESETS = {
     "full": replace(_DIGITS, name="full", widths=(32, 64, 128), epochs=6, batch_size=500, muon_lr=0.12, tta=True),
 }
 
+_TUNING = Recipe(
+    name="full",
+    epochs=5,
+    batch_size=16,
+    adam_lr=2e-3,
+    warmup=0.1,
+    lr_shape="cosine",
+    label_smoothing=0.1,
+    crop_scale=0.5,
+    shift=0,
+    tta=False,
+    adapt=("flip",),
+)
+# For `finetune` in full, by the model's family. A transformer forgets what it knows at rates that a ResNet needs.
+FINETUNING = {"resnet": replace(_TUNING, body_share=0.25), "vit": replace(_TUNING, body_share=0.005)}
+
 
 def preset(name: str, presets: dict[str, Recipe] = PRESETS) -> Recipe:
     if name not in presets:

@@ -127,6 +127,16 @@ class Run:
         answers = scoring.Answers.of(scoring.with_bar(self._logits(pieces, tta=True), len(images)), self.temperature)
         return {"split": split} | scoring.score(answers.said, labels, self.classes)
 
+    def export(self, path: StrPath) -> Path:
+        """Writes the model as one ONNX file, whose `probabilities` of some `images` are those of `predict`.
+
+        run.export("pets.onnx")
+        """
+        from extra.nets.export import export
+
+        form = {key: getattr(self._preparation, key) for key in ("shape", "dtype", "mean", "std", "rule")}
+        return export(self.model, path, classes=self.classes, views=self._views, temperature=self.temperature, **form)
+
     def _contents(self) -> tuple[dict[str, Array], dict[str, Any]]:
         """What model.safetensors holds."""
         offered = contract(self.model)

@@ -28,7 +28,7 @@ def place(tensors: Iterable[Tensor], devices: tuple[str, ...]) -> None:
         tensor.replace(tensor.clone(devices[0]) if tensor.device is None else tensor.to(devices[0])).shard_(devices)
 
 
-def digest(model: Model) -> str:
+def digest(model: Model | dict[str, Tensor]) -> str:
     found = hashlib.sha256()
     for tensor in get_state_dict(model).values():
         found.update(tensor.numpy().tobytes())

@@ -11,7 +11,9 @@ from extra.trainer import run
 from test.processes import tinyfeed
 
 MODULES = "datasets", *(f"extra.{name}" for name in ("augment", "errors", "nets", "nn", "optim", "trainer", "utils"))
+MODULES += ("datasets.photos",)
 COMMANDS = "train", "train-cifar", "train-mnist", "evaluate", "predict", "fetch", "info", "show", "verify", "clean"
+COMMANDS += "finetune", "audit", "export"
 
 
 def signature(function):

@@ -83,7 +83,8 @@ def _claim(folder: Path, resume: bool, overwrite: bool) -> Iterator[None]:
                 f"{option('overwrite', True)}, or give another {option('out')}."
             )
         finished = (folder / RESULT).exists()
-        if not overwrite and (not resume if finished else (folder / MODEL).exists() and not unfinished):
+        cut_short = unfinished or (resume and (folder / METRICS).exists())  # a head is fitted without checkpoints
+        if not overwrite and (not resume if finished else (folder / MODEL).exists() and not cut_short):
             raise already_finished(folder)
         for partial in folder.glob(".*.part"):
             if re.match(r"\.(checkpoint-|model\.|result\.|report\.|metrics\.)", partial.name):

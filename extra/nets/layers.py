@@ -1,0 +1,44 @@
+"""tinygrad's layers without first weights, for nets that load theirs. Making one draws no random numbers."""
+
+import numpy as np
+from tinygrad import Tensor, nn
+
+from extra.data.dataset import Array
+
+
+class Linear(nn.Linear):
+    def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
+        self.weight, self.bias = Tensor.empty(outputs, inputs), Tensor.empty(outputs) if bias else None
+
+
+class Conv2d(nn.Conv2d):
+    """A square convolution with no bias, padded so that only its stride shrinks the map."""
+
+    def __init__(self, inputs: int, outputs: int, taps: int, stride: int) -> None:
+        self.kernel_size, self.stride, self.padding, self.dilation, self.groups = (taps, taps), stride, taps // 2, 1, 1
+        self.weight, self.bias = Tensor.empty(outputs, inputs, taps, taps), None
+
+
+def fill(tensors: dict[str, Tensor], values: dict[str, Array]) -> None:
+    """Gives each of the named tensors its value, as float32."""
+    for name, value in values.items():
+        tensors[name].replace(Tensor(np.ascontiguousarray(value, np.float32), tensors[name].device))
+    Tensor.realize(*(tensors[name] for name in values))
+
+
+def bicubic(old: int, new: int) -> Array:
+    """The (old, new) matrix that resizes a row as PyTorch's bicubic interpolation does."""
+    centres = (np.arange(new) + 0.5) * old / new - 0.5
+    taps = np.floor(centres) + np.arange(-1, 3)[:, None]
+    gap, a = np.abs(centres - taps), -0.75
+    weights = np.where(gap <= 1, ((a + 2) * gap - (a + 3)) * gap**2 + 1, a * (((gap - 5) * gap + 8) * gap - 4))
+    matrix = np.zeros((old, new), np.float32)
+    np.add.at(matrix, (taps.clip(0, old - 1).astype(int), np.arange(new)), weights)
+    return matrix
+
+
+def resized(x: Tensor, height: int, width: int) -> Tensor:
+    """`x` with its last two axes resized by `bicubic`."""
+    for side in (width, height):
+        x = x.dot(Tensor(bicubic(int(x.shape[-1]), side)).to(x.device)).transpose(-1, -2)
+    return x

@@ -1,0 +1,1 @@
+"""Learning from a pretrained model: `finetune`, `audit`, and the features that both stand on."""

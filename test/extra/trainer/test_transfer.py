@@ -1,0 +1,155 @@
+"""`finetune`, `audit` and `export`, on tiny models with random weights."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import sklearn.linear_model
+from PIL import Image
+
+import tinyfeed as library
+from datasets import load
+from extra.errors import TrainingError
+from extra.trainer import finetune, fit, load_run
+from extra.trainer.evaluate import Evaluator
+from extra.trainer.transfer import duplicates, features, logistic
+from test.extra.trainer.test_hooks import PLAIN, SPLITS, Flat
+from test.hub import write_model
+from test.processes import CLI, MPIEXEC, NO_CHOICE, refusal, tinyfeed
+from test.processes import run as command
+from test.runs import assert_same_run, interrupted, result, weights
+from test.sources import snapshot
+
+pytestmark = pytest.mark.xdist_group("transfer")
+COLOURS = {"red": (190, 60, 60), "green": (60, 190, 60), "<blue>": (60, 60, 190)}
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    return {kind: str(write_model(kind, folder / kind)) for kind in ("dinov2", "resnet")}
+
+
+@pytest.fixture
+def photos():
+    """Smooth blotches over each class's colour."""
+    rng = np.random.default_rng(0)
+    for split, count in (("train", 12), ("test", 4)):
+        for name, colour in COLOURS.items():
+            Path("photos", split, name).mkdir(parents=True)
+            for number in range(count):
+                small = Image.fromarray((rng.integers(-50, 50, (5, 6, 1)) + colour).astype(np.uint8))
+                small.resize((120, 100), Image.Resampling.BICUBIC).save(f"photos/{split}/{name}/{number}.png")
+    return Path("photos")
+
+
+def assert_onnx_predicts_alike(run, images):
+    session = onnxruntime.InferenceSession(run.export("model.onnx"))
+    [found] = session.run(["probabilities"], {"images": np.stack([run.prepare(image) for image in images])})
+    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == list(run.classes)
+    expected = [[dict(row)[name] for name in run.classes] for row in run.predict(images, len(run.classes))]
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("balance", [False, True])
+def test_the_logistic_head_is_scikit_learns(balance):
+    rng = np.random.default_rng(0)
+    labels = rng.choice(4, 300, p=[0.5, 0.3, 0.1, 0.1])
+    x = (rng.normal(5, [1, 3, 0.3, 1, 2, 1], (300, 6)) + np.eye(6)[labels]).astype(np.float32)
+    scaled = (x - x.mean(0)) * np.sqrt(10 / x.var(0).sum())
+    theirs = sklearn.linear_model.LogisticRegression(C=1 / 3, class_weight="balanced" if balance else None, tol=1e-8)
+    ours = logistic.Problem(x, labels, 4, balance).solve(3).logits(x)
+    expected = theirs.fit(scaled, labels).decision_function(scaled)
+    np.testing.assert_allclose(ours - ours.mean(1, keepdims=True), expected, atol=0.05)
+
+
+def test_a_head_leaves_a_whole_run_and_its_features_serve_corrected_labels(models, photos, monkeypatch):
+    run = library.finetune(photos, shutil.copytree(models["dinov2"], "model"), out="run")
+    assert run.result["accuracy"] == 1 and run.result["model"]["revision"].startswith("sha256:")
+    with monkeypatch.context() as patch:
+        patch.setattr(Evaluator, "logits", None)
+        shutil.rmtree("photos/test")
+        Path("photos/train/red/0.png").rename("photos/train/green/moved.png")
+        again = library.finetune(photos, "model").result
+    assert (again["scored_on"], again["test_images"], again["accuracy"]) == ("cross-validation", 36, 35 / 36)
+    shutil.rmtree("model")
+    opened = load_run("run")
+    assert opened.predict("photos/train/green/moved.png")[0][0].name == "red" and opened.temperature != 1
+    assert_onnx_predicts_alike(opened, sorted(photos.rglob("1.png")))
+
+
+def test_a_killed_pass_goes_on_where_it_stopped(models, photos, monkeypatch):
+    data, seen, logits = load(photos, size=32), [], Evaluator.logits
+
+    def counted(self, pieces, views):
+        seen.append(len(pieces[0]))
+        if len(seen) == 3:
+            raise KeyboardInterrupt
+        return logits(self, pieces, views)
+
+    monkeypatch.setattr(features, "SAVE_SECONDS", 0)
+    monkeypatch.setattr("extra.trainer.evaluate.BATCH_PIXELS", 16 * 32 * 32)
+    monkeypatch.setattr(Evaluator, "logits", counted)
+    with pytest.raises(KeyboardInterrupt):
+        finetune(data, models["resnet"], out="run")
+    assert finetune(data, models["resnet"], out="run", resume=True).result["accuracy"] == 1 and seen == [16] * 4
+
+
+def test_the_commands_with_two_ranks(models, photos):
+    arguments = "finetune", photos, "--model", models["dinov2"], "--epochs", 2, "--out"
+    said = command(MPIEXEC, "-n", 2, sys.executable, CLI, *arguments, "two", env=NO_CHOICE | {"CPU": 1}).stderr
+    assert "features: 24/24" in said and "--epochs: no effect on a head" in said and result("two")["accuracy"] == 1
+    assert "48 of 48 images are in the cache" in tinyfeed(*arguments, "one").stderr
+    np.testing.assert_allclose(weights("one")["head.weight"], weights("two")["head.weight"], atol=1e-4)
+    assert "whole" in tinyfeed("verify").stdout
+    named = tinyfeed("predict", models["resnet"], "photos/test/red/0.png").stdout.split("\t")[1]
+    assert named in ("ant", "bee", "<cat>") and "has no head" in refusal("predict", models["dinov2"], "a.png")
+
+
+def test_full_trains_every_weight_resumes_exactly_and_exports(models, photos, monkeypatch):
+    data, options = load(photos, size=32), {"mode": "full", "epochs": 10, "checkpoint_every": 7, "lr": 0.01}
+    run, before = finetune(data, models["resnet"], out="whole", **options), library.pretrained(models["resnet"])
+    assert run.result["accuracy"] > 0.9
+    assert all((weights("whole")[name] != tensor.numpy()).any() for name, tensor in before.body_weights().items())
+    interrupted(data, models["resnet"], out="broken", call=finetune, **options)
+    assert finetune(data, models["resnet"], out="broken", resume=True, **options).result["resumed_from_step"] == 7
+    assert_same_run("whole", "broken")
+    assert_onnx_predicts_alike(load_run("whole"), sorted(photos.rglob("1.png")))
+
+
+def test_the_presets_net_exports_with_its_views_and_another_model_is_refused():
+    options = {"val": SPLITS["test"], "recipe": PLAIN}
+    assert_onnx_predicts_alike(
+        fit(SPLITS["train"], flip=True, shift=1, tta=True, **options), list(SPLITS["test"][0][:5])
+    )
+    with pytest.raises(TrainingError, match="Flat cannot be exported"):
+        fit(SPLITS["train"], model=Flat(), **options).export("flat.onnx")
+
+
+def test_the_audit_finds_a_wrong_label_a_copy_and_a_leak(models, photos):
+    Path("photos/train/red/3.png").rename("photos/train/<blue>/wrong.png")
+    for original, copy in (("train/green/1.png", "train/green/z.jpg"), ("train/red/2.png", "test/red/z.jpg")):
+        Image.open(photos / original).resize((60, 50)).save(photos / copy, quality=60)
+    before = snapshot(photos)
+    said = tinyfeed("audit", photos, "--model", models["dinov2"], "--json", "--out", "page.html").stdout
+    found = {(f["issue"], f["path"], f.get("suggested") or f["other"]) for f in map(json.loads, said.splitlines())}
+    assert found == {
+        ("label", "train/<blue>/wrong.png", "red"),
+        ("duplicate", "train/green/z.jpg", "train/green/1.png"),
+        ("leak", "test/red/z.jpg", "train/red/2.png"),
+    }
+    page = Path("page.html").read_text()
+    assert page.count("<img") == 5 and "&lt;blue&gt;/wrong.png" in page and "<blue>" not in page
+    assert snapshot(photos) == before
+
+
+def test_copies_are_found_across_blocks(monkeypatch):
+    monkeypatch.setattr(duplicates, "BLOCK", 7)
+    thumbs = np.random.default_rng(0).random((40, 32, 32), np.float32)
+    thumbs[[9, 30, 39]] = thumbs[[2, 2, 38]]
+    found = duplicates.pairs(thumbs, np.ones((40, 3)), np.arange(40) // 25)
+    assert sorted(pair[:2] for pair in found) == [(9, 2), (30, 2), (39, 38)]
