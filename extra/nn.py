@@ -9,11 +9,13 @@ from typing import cast
 
 from tinygrad import Tensor, nn
 
+from extra.errors import UsageError
 from extra.kernels.activations import activate
 from extra.kernels.convolution import conv
 from extra.kernels.launch import supported
 from extra.kernels.norms.batch_norm import batch_norm
 from extra.kernels.pooling import max_pool
+from extra.kernels.precision import asked, bfloat16_pays
 from extra.kernels.products.matmul import product
 from extra.kernels.replacements import REPLACEMENTS
 from extra.kernels.window import Sizes
@@ -22,17 +24,25 @@ from extra.runtime import reroute
 __all__ = ["BatchNorm", "BatchNormGELU", "Conv2d", "Conv2dMaxPool", "Linear", "accelerate", "gelu", "max_pool2d"]
 
 
-def accelerate() -> contextlib.AbstractContextManager[object]:
+def accelerate(precision: str = "float32") -> contextlib.AbstractContextManager[object]:
     """Sends tinygrad's own convolutions, products, norms, activations and attention to our CPU kernels.
 
         accelerate()        # for the rest of the process
         with accelerate():  # or only inside the block
             ...
 
-    Values, gradients, state dicts and errors stay tinygrad's. `TINYFEED_ACCELERATE=0` turns it off.
+    Values, gradients, state dicts and errors stay tinygrad's. `TINYFEED_ACCELERATE=0` turns it off. With `precision`
+    "bfloat16" the operands of products are rounded to that, and "auto" does so where this CPU is faster for it.
     """
-    off = os.environ.get("TINYFEED_ACCELERATE", "").lower() in ("0", "false", "no", "off")
-    return contextlib.nullcontext() if off else reroute.Rerouting(REPLACEMENTS)
+    if precision not in ("auto", "float32", "bfloat16"):
+        raise UsageError(f"`precision` is {precision!r}. Give auto, float32 or bfloat16.")
+    if os.environ.get("TINYFEED_ACCELERATE", "").lower() in ("0", "false", "no", "off"):
+        return contextlib.nullcontext()
+    bfloat16, undo = precision == "bfloat16" or (precision == "auto" and bfloat16_pays()), contextlib.ExitStack()
+    undo.push(reroute.Rerouting(REPLACEMENTS))
+    asked[key := object()] = bfloat16
+    undo.callback(asked.pop, key)
+    return undo
 
 
 class Conv2d(nn.Conv2d):

@@ -6,6 +6,7 @@ from tinygrad import Tensor
 from tinygrad.nn.optim import Optimizer
 
 from extra.kernels.launch import supported
+from extra.kernels.precision import products
 from extra.kernels.products.matmul import matmul
 
 __all__ = ["Muon"]
@@ -23,6 +24,7 @@ def _factor(gram: Tensor) -> Tensor:
     return (a * Tensor.eye(int(gram.shape[0])) + b * gram + c * matmul(gram, gram)).contiguous()
 
 
+@products(bfloat16=False)
 def orthogonalize(matrix: Tensor, steps: int) -> Tensor:
     """Newton-Schulz steps, which keep a matrix's singular vectors and push its singular values towards 1.
 

@@ -7,6 +7,9 @@ from test.server import Server
 
 os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))  # compiled kernels are shared by all the tests
 os.environ["TINYFEED_OFFLINE"] = "1"
+for _flag in ("GPU", "METAL", "CUDA", "NV", "AMD", "CL", "CPU", "CLANG"):
+    os.environ.pop(_flag, None)
+os.environ["DEV"] = os.environ.get("TINYFEED_TEST_DEV", "CPU")  # a test of another backend names it
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("PARALLEL", "0")  # the cores are taken, so processes that compile would only cost their start
 

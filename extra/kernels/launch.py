@@ -8,11 +8,12 @@ import ctypes
 import functools
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tinygrad import Tensor, dtypes
 
+from extra.kernels.precision import in_bfloat16, products
 from extra.kernels.sources import source
 from extra.kernels.threading.threads import pool
 from extra.runtime import deferred, lowering, program
@@ -103,6 +104,7 @@ class _Kernel:
     scratch: int
     gradient: Gradient | None
     stock: Callable[..., Tensor] | None
+    bfloat16: bool = field(default_factory=in_bfloat16)
 
     def results(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         first, *others = deferred.defer(self, inputs)
@@ -111,7 +113,8 @@ class _Kernel:
     def gradients(self, dy: Tensor, inputs: list[Tensor]) -> Sequence[Tensor | None]:
         if self.gradient is None:
             raise NotImplementedError(f"The {self.name} kernel has no gradient. Set TINYFEED_ACCELERATE=0.")
-        found = self.gradient(self.settings, dy, *inputs, *self.results(inputs)[1:])
+        with products(bfloat16=self.bfloat16):
+            found = self.gradient(self.settings, dy, *inputs, *self.results(inputs)[1:])
         return found if self.stock is None else _twice_differentiable(found, self.stock, self.settings, dy, inputs)
 
     def fused(self, inputs: list[Tensor]) -> Sequence[Tensor] | None:
@@ -126,7 +129,7 @@ class _Kernel:
         outputs = [Tensor.empty(*shape, dtype=dtypes.float32, device=device) for shape in shapes]
         spare = [Tensor.empty(self.scratch, dtype=dtypes.float32, device=device)] if self.scratch else []
         arguments, _ = _arguments(b"".join(_fields((pool().address, *settings))), device)
-        return program.call(self.name, source(self.name), outputs, spare, [*inputs, arguments], settings)
+        return program.call(self.name, source(self.name, self.bfloat16), outputs, spare, [*inputs, arguments], settings)
 
 
 def stock_gradients(stock: Callable[..., Tensor], settings: Any, dy: Tensor, inputs: Sequence[Tensor]) -> list[Tensor]:
@@ -165,9 +168,11 @@ class _Rule:
     gradient: Gradient
     stock: Callable[..., Tensor]
     settings: Any
+    bfloat16: bool = field(default_factory=in_bfloat16)
 
     def __call__(self, dy: Tensor, given: list[Tensor]) -> list[Tensor | None]:
-        found = self.gradient(self.settings, dy, *given[1:])
+        with products(bfloat16=self.bfloat16):
+            found = self.gradient(self.settings, dy, *given[1:])
         return [None, *_twice_differentiable(found, self.stock, self.settings, dy, given[1:])]
 
 

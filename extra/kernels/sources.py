@@ -8,6 +8,7 @@ from pathlib import Path
 from extra.runtime import program
 
 FOLDER = Path(__file__).parent
+WITH_BFLOAT16 = {"attention", "attention_grad", "matmul", "peak", "winograd", "winograd_grad"}  # see pairs.h
 
 
 @functools.cache
@@ -16,7 +17,7 @@ def _files() -> dict[str, Path]:
 
 
 @functools.cache
-def source(name: str) -> str:
+def source(name: str, bfloat16: bool = False) -> str:
     """`name`.c with its headers written out, so that the compile cache sees a change to any of them."""
     seen = set()
 
@@ -27,9 +28,9 @@ def source(name: str) -> str:
         text = _files()[file].read_text(encoding="utf-8")
         return re.sub(r'^#include "(.+)"$', lambda include: expand(include[1]), text, flags=re.MULTILINE)
 
-    return expand(f"{name}.c")
+    return "#define BFLOAT16\n" * (bfloat16 and name in WITH_BFLOAT16) + expand(f"{name}.c")
 
 
-def load_function(name: str) -> Callable[..., None]:
+def load_function(name: str, bfloat16: bool = False) -> Callable[..., None]:
     """The entry point of `name`.c as a plain function of ctypes values. It releases the GIL while it runs."""
-    return program.load_function(name, source(name))
+    return program.load_function(name, source(name, bfloat16))

@@ -61,6 +61,12 @@ schedules = _Kept("tinyfeed_schedules", _settings, lambda linear: len(linear.src
 _TABLES = {"engine.realize.to_program_cache": programs, "schedule.schedule_cache": schedules}
 
 
+def remembered(question: str, measure: Callable[[], float]) -> float:
+    """What `measure` gave when this was first asked, with this compiler and this CPU's features."""
+    found: float | None = helpers.diskcache_get("tinyfeed_measurements", question)
+    return helpers.diskcache_put("tinyfeed_measurements", question, measure()) if found is None else found
+
+
 @contextlib.contextmanager
 def keeping_kernels() -> Iterator[None]:
     """Inside this block tinygrad uses our tables, unless its cache is off or it searches for kernels."""

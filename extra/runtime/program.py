@@ -30,9 +30,14 @@ def available() -> bool:
     )
 
 
+def target() -> str:
+    """The architecture and the CPU that kernels are compiled for."""
+    return Device["CPU"].renderer.target.arch
+
+
 @functools.cache
 def _binary(source: str) -> bytes:
-    return ClangCompiler(Device["CPU"].renderer.target.arch.split(",")).compile_cached(source)
+    return ClangCompiler(target().split(",")).compile_cached(source)
 
 
 def load_function(name: str, source: str) -> Callable[..., None]:

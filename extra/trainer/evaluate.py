@@ -9,6 +9,7 @@ from tinygrad.nn.state import get_parameters
 
 from extra.data.dataset import Array
 from extra.errors import UsageError
+from extra.kernels.precision import products
 from extra.nets.contract import Model, contract
 from extra.nn import accelerate
 from extra.runtime import internals, keeping
@@ -66,8 +67,8 @@ def class_logits(model: Model, x: Tensor, classes: int) -> Tensor:
 class Evaluator:
     """Runs a model on batches of a few fixed sizes. A short batch is filled up, and the filling is dropped."""
 
-    def __init__(self, model: Model, preparation: Preparation, classes: int) -> None:
-        self._model, self._preparation, self._classes = model, preparation, classes
+    def __init__(self, model: Model, preparation: Preparation, classes: int, bfloat16: bool = False) -> None:
+        self._model, self._preparation, self._classes, self._bfloat16 = model, preparation, classes, bfloat16
         self._jits: dict[tuple[int, str], Callable[[Tensor], Tensor]] = {}
         pixels = max(preparation.shape[1] * preparation.shape[2], (contract(model).size or 0) ** 2)
         self.batch_size = max(1, min(BATCH_PIXELS // pixels, BATCH_LOGITS // classes))
@@ -77,7 +78,7 @@ class Evaluator:
         return (device,) if isinstance(device, str) else device
 
     def _forward(self, x: Tensor) -> Tensor:
-        with Context(TRAINING=0), accelerate():
+        with Context(TRAINING=0), accelerate(), products(bfloat16=self._bfloat16):
             logits = class_logits(self._model, self._preparation(x).shard(self._devices(), 0), self._classes)
             return logits.to(x.device).contiguous().realize()
 

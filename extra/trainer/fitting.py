@@ -103,7 +103,7 @@ def fit(
         if start:
             inputs, first_weights = _as_it_began(start, inputs, first_weights)
 
-        precision = choose_precision(recipe, net, used[0], start.about.get("precision") if start else None)
+        precision = choose_precision(recipe, net, used[0], _earlier_precision(start, recipe))
         about = {"identity": identity, "input": inputs.preparation.to_json(), "first_weights": first_weights}
         with contextlib.closing(Step(net, recipe, inputs, seed, used, ranks, hooks, precision)) as step:
             loop = Loop(step, path, about | {"precision": precision}, checkpoint_every, overwrite)
@@ -116,6 +116,11 @@ def fit(
         answers = finishing.calibrate_and_answer(run, inputs, ranks, loop.diverged)
         earlier = start.about["seconds"] if start else 0
         return finishing.conclude(run, inputs, answers, loop.history, facts, started - earlier, ranks)
+
+
+def _earlier_precision(start: Checkpoint | None, recipe: Recipe) -> str | None:
+    """A checkpoint of format 1 names none. It had float32 on a CPU, and on a GPU what `half` asks for."""
+    return None if start is None else start.about.get("precision", "half" if recipe.half else "float32")
 
 
 def _as_it_began(start: Checkpoint, inputs: Inputs, first_weights: str | None) -> tuple[Inputs, str | None]:

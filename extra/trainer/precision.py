@@ -1,23 +1,37 @@
 """Chooses the precision in which a run takes its products."""
 
+from extra.kernels.precision import bfloat16_gain, bfloat16_pays
 from extra.nets.contract import Model, contract
 from extra.runtime import backend, internals
 from extra.system.options import option
 from extra.system.progress import note
+from extra.system.world import world
 from extra.trainer.recipe import Recipe
+
+
+def _obstacle(precision: str, model: Model, device: str) -> str | None:
+    if precision == "bfloat16" and not backend.is_cpu(device):
+        return f"bfloat16 is for our CPU kernels, and this is {device}"
+    if precision == "half" and (backend.is_cpu(device) or not internals.has_half(device)):
+        return f"half precision is for GPUs that have it, and this is {device}"
+    if precision == "half" and not contract(model).takes_half:
+        return "this model takes only float32 images"
+    return None
 
 
 def choose_precision(recipe: Recipe, model: Model, device: str, earlier: str | None = None) -> str:
     """Under "auto", a resumed run goes on in the precision that it had `earlier`, where this device has that."""
-    wanted = recipe.precision
-    if wanted == "auto":
-        wanted = earlier or ("half" if recipe.half else "float32")
-    obstacle = None
-    if wanted == "half":
-        if backend.is_cpu(device) or not internals.has_half(device):
-            obstacle = f"half precision is for GPUs that have it, and this is {device}"
-        elif not contract(model).takes_half:
-            obstacle = "this model takes only float32 images"
-    if obstacle and recipe.precision != "auto":
-        note(f"{option('precision', wanted)} has no effect: {obstacle}.")
-    return "float32" if obstacle else wanted
+    wanted, on_cpu = recipe.precision, backend.is_cpu(device)
+    if wanted == "auto" and earlier:
+        wanted = earlier
+    elif wanted == "auto" and on_cpu:
+        wanted = "bfloat16" if all(world().gather(bfloat16_pays())) else "float32"
+    elif wanted == "auto":
+        wanted = "half" if recipe.half else "float32"
+    if obstacle := _obstacle(wanted, model, device):
+        if recipe.precision != "auto":
+            note(f"{option('precision', wanted)} has no effect: {obstacle}.")
+        return "float32"
+    if wanted == "bfloat16" and bfloat16_gain() < 1:
+        note(f"This CPU is slower in bfloat16 than with {option('precision', 'float32')}.")
+    return wanted

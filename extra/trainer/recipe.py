@@ -13,7 +13,7 @@ from extra.system.options import in_command, option
 
 ADAPTABLE = ("widths", "epochs", "batch_size", "muon_lr", "flip", "shift")
 LR_SHAPES = ("linear", "cosine", "constant")
-PRECISIONS = ("auto", "float32", "half")
+PRECISIONS = ("auto", "float32", "bfloat16", "half")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,6 +10,7 @@ from tinygrad.nn.state import get_state_dict
 
 from extra.augment import Draws
 from extra.data.dataset import Array
+from extra.kernels.precision import products
 from extra.nets.contract import Group, Model, contract
 from extra.nn import accelerate
 from extra.runtime import backend, internals
@@ -152,7 +153,8 @@ class Step:
         draws, epoch = Draws(rows, self.count, self.plan[2:3]), self.count // self.plan[1:2]
         x, targets = training_batch(x, y, draws, epoch, self.recipe, self.inputs, self.hooks)
         x, y, targets = (tensor.shard(self.devices, 0) for tensor in (x.half() if self.half else x, y, targets))
-        logits = class_logits(self.model, x, len(self.inputs.classes))
+        with products(bfloat16=self.precision == "bfloat16"):
+            logits = class_logits(self.model, x, len(self.inputs.classes))
         loss = summed_loss(logits, targets, self.recipe.label_smoothing, self.hooks.loss)
         scores = Tensor.stack(loss, (logits.argmax(1) == y).sum().float()).to(self.devices[0])
         objective = loss if self._sums_loss else loss / self.recipe.batch_size

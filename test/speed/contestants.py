@@ -24,13 +24,13 @@ def recipe_of(net):
     return replace(preset(net), batch_size=500, steps=ENDLESS)
 
 
-def ours(net, mode, data):
+def ours(net, mode, data, precision):
     from extra.trainer.evaluate import PLAIN, Evaluator
     from extra.trainer.inputs import gather_inputs
     from extra.trainer.model import ready_model
     from extra.trainer.step import Step
 
-    recipe, inputs = recipe_of(net), gather_inputs(data, None, None, None)
+    recipe, inputs = replace(recipe_of(net), precision=precision or "float32"), gather_inputs(data, None, None, None)
     model = ready_model(None, inputs, recipe, 0)
     if mode == "infer":
         evaluator = Evaluator(model, inputs.preparation, len(data.classes))
@@ -85,7 +85,7 @@ def main(side, net, data, mode="train", variant=""):
     if net in ("own_loop", "resnet"):
         images, work, wait = own_loop(side, net, data)
     else:
-        images, work, wait = ours(net, mode, data) if side == "ours" else pytorch(net, mode, data, variant)
+        images, work, wait = ours(net, mode, data, variant) if side == "ours" else pytorch(net, mode, data, variant)
     for _ in range(3):
         work()
     while job.first(sys.stdin.readline() if job.rank == 0 else "").strip() == "go":

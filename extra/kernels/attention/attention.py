@@ -6,11 +6,13 @@ import numpy as np
 from tinygrad import Tensor
 
 from extra.kernels.launch import Declined, differentiable, launch, round_up, sizes, stock_gradients
+from extra.kernels.precision import in_bfloat16, products
 from extra.kernels.products.batch import BATCH_AXES, Result, batch_sizes, layout, moving, order_like
 from extra.kernels.threading.threads import pool
 from extra.runtime.views import Shape, Strided, strided
 
 BLOCK = 72  # queries whose scores exist at one time, in each thread
+LONGEST_IN_BFLOAT16 = 16384  # of a sum, whose rounded operands lie on the stack
 
 
 def _settings(
@@ -60,5 +62,6 @@ def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool
     operands, shape = [strided(tensor) for tensor in inputs], (*scores[:-1], sizes(v)[-1])
     result = Result(shape, order_like(operands[0], shape))
     settings, scratch = _settings(operands, [result.layout], causal, backward=False)
-    [y] = launch("attention", [result.stored], _memories(operands), settings, scratch=scratch)
-    return differentiable(result.view(y), inputs, _gradient, _stock, causal)
+    with products(bfloat16=in_bfloat16() and max(*sizes(k)[-2:], sizes(v)[-1]) <= LONGEST_IN_BFLOAT16):
+        [y] = launch("attention", [result.stored], _memories(operands), settings, scratch=scratch)
+        return differentiable(result.view(y), inputs, _gradient, _stock, causal)

@@ -18,6 +18,7 @@ from extra.kernels.launch import (
 )
 from extra.kernels.norms.norm import channel_sums
 from extra.kernels.pooling.max_pool import max_pool2d
+from extra.kernels.precision import in_bfloat16, products
 from extra.kernels.threading.threads import pool
 from extra.kernels.window import Sizes, Window, pair, stock_conv, window
 
@@ -69,9 +70,12 @@ def _stock(settings: Settings, x: Tensor, weight: Tensor, bias: Tensor) -> Tenso
 
 
 def _prefers_product(w: Window) -> bool:
-    """The direct kernel's tile is one pixel of several images, and that of its gradient several channels."""
+    """The direct kernel's tile is one pixel of several images, and that of its gradient several channels.
+
+    It has no build for bfloat16.
+    """
     patches = all(axis.taps <= axis.stride for axis in (w.y, w.x))
-    return patches or w.images < 0.8 * round_up(w.images, TILE_ROWS) or w.channels == 1
+    return in_bfloat16() or patches or w.images < 0.8 * round_up(w.images, TILE_ROWS) or w.channels == 1
 
 
 def _dense(w: Window, x: Tensor, weight: Tensor, bias: Tensor | None, then_pool: bool) -> tuple[Tensor, bool]:
@@ -124,5 +128,7 @@ def conv2d(
     elif groups > 1 or gaps != (1, 1):
         y = unfold.convolve(w, gaps, groups, x, weight, bias)
     else:
-        y, then_pool = _dense(w, x, weight, bias, then_pool)
+        # A first layer often takes small differences of pixels, which rounding would drown, and has little to multiply.
+        with products(bfloat16=in_bfloat16() and w.channels >= winograd.FEWEST_CHANNELS):
+            y, then_pool = _dense(w, x, weight, bias, then_pool)
     return max_pool2d(channels_first(y), 2, 2, 1, 0) if then_pool else channels_first(y)

@@ -59,6 +59,7 @@ FUNCTION void convolve(const void *any, long share) {
   const long tiles = is->w.images * tiles_per_image(is), blocks = ceil_div(tiles, is->block);
   float *v = j->scratch + points(is) * is->sheet + share * is->share_size, *y = v + points(is) * is->x_plane;
   for (long i = 0; i < points(is); i++) clear(y + i * is->y_plane + is->block * is->y_row, is->filters);  // spare rows
+  if (is->w.channels % PER_STEP) clear(v, points(is) * is->x_plane);  // the last channel is paired with zero
   for (long first = draw(j->drawn, is->shares, blocks, share) * is->block, next; first < tiles; first = next) {
     const long count = min(is->block, tiles - first);
     const by_kind rows = transform_inputs(is, v, j->x, first, count);
@@ -66,8 +67,8 @@ FUNCTION void convolve(const void *any, long share) {
     const stretch to_read = stretch_of(is, next, 0), to_write = stretch_of(is, first, 1);
     for (long i = 0; i < points(is); i++) {
       prefetch(j->x, to_read, i), prefetch(j->y, to_write, i);
-      multiply_all(&(product){at_point(is, &rows, i), is->filters, is->w.channels, v + i * is->x_plane, is->x_row, 1,
-                              j->scratch + i * is->sheet, 0, y + i * is->y_plane, is->y_row, 0});
+      multiply_all(&(product){at_point(is, &rows, i), is->filters, steps_of(is->w.channels), v + i * is->x_plane,
+                              is->x_row, 1, j->scratch + i * is->sheet, 0, y + i * is->y_plane, is->y_row, 0});
     }
     if (is->pools) write_outputs(j, y, first, count, 4, 1);
     else if (is->m == 4) write_outputs(j, y, first, count, 4, 0);

@@ -94,6 +94,16 @@ INLINE vec get(const float *from, const int step) { return VEC(from); }
 INLINE void put(float *to, vec value, const int step) { VEC(to) = value; }
 #endif
 
+// Writes `step` numbers of a product's operand from column c on. In bfloat16 they fill only the first half of the row.
+INLINE void put_operand(float *row, long c, vec value, const int step) {
+#ifdef BFLOAT16
+  const bfloats few = rounded(value);
+  __builtin_memcpy((bfloat *)row + c, &few, 2 * step);
+#else
+  put(row + c, value, step);
+#endif
+}
+
 // Calls a function with two more arguments, both constants: m, and the channels in a step over the input.
 #define WITH_M(is, function, step, ...) ((is)->m == 4 ? function(__VA_ARGS__, 4, step) : function(__VA_ARGS__, 3, step))
 #define WITH_M_AND_STEP(is, function, ...)                                        \
@@ -197,7 +207,7 @@ INLINE by_kind transform_inputs_by(const arguments *is, float *v, const float *x
     const by_kind at = next_rows(is, tile, &used, is->x_row);
     EACH_STEP(c, is->w.channels, step)
     TRANSFORM(m + 2, BT(m), 0, m + 2, INSIDE(p, r, s) ? get(x + OFFSET(p, r, s) + c, step) : (vec){0},
-              UNROLLED(s, m + 2) put(v + POINT(at, m, r, s, plane) + c, line[s], step))
+              UNROLLED(s, m + 2) put_operand(v + POINT(at, m, r, s, plane), c, line[s], step))
   }
   return used;
 }
@@ -205,6 +215,14 @@ INLINE by_kind transform_inputs_by(const arguments *is, float *v, const float *x
 // Bt x B for `count` tiles from `first` on. Returns the rows that the planes then have.
 FUNCTION by_kind transform_inputs(const arguments *is, float *v, const float *x, long first, long count) {
   return WITH_M_AND_STEP(is, transform_inputs_by, is, v, x, first, count);
+}
+
+// Writes row d of a panel at its step. In bfloat16 an odd row joins the even one that is there.
+INLINE void put_filters(float *to, long d, vec value) {
+#ifdef BFLOAT16
+  value = (vec)(d % 2 ? *(words *)to | widened(rounded(value)) << 16 : widened(rounded(value)));
+#endif
+  VEC(to) = value;
 }
 
 // G w Gt for one panel of columns, packed as tile.h wants it. The columns are filters, or going `backward` channels.
@@ -219,10 +237,10 @@ FUNCTION void transform_filters(const arguments *is, float *u, const float *weig
     PLAIN_LOOP for (long i = 0; i < min(COLUMNS, left); i++)
       UNROLLED(tap, 9) taps[tap][i] = from[i * column_stride + tap];
     PLAIN_LOOP for (long i = 0; i < width; i += LANES) {
-      float *to = u + column * depth + d * width + i;
+      float *to = u + column * steps_of(depth) + d / PER_STEP * width + i;
 #define FILTER(m)                                        \
   TRANSFORM(m + 2, G(m), 0, 3, VEC(taps[3 * r + s] + i), \
-            UNROLLED(s, m + 2) VEC(to + (r * (m + 2) + s) * sheet) = line[s])
+            UNROLLED(s, m + 2) put_filters(to + (r * (m + 2) + s) * sheet, d, line[s]))
       if (is->m == 4) FILTER(4) else FILTER(3)
     }
   }

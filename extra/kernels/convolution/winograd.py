@@ -7,6 +7,7 @@ from tinygrad import Tensor
 
 from extra.kernels.launch import FILL_IN, TILE_ROWS, WIDEST_PANEL, channels_last, launch, round_up
 from extra.kernels.norms.norm import channel_sums
+from extra.kernels.precision import in_bfloat16
 from extra.kernels.threading import threads
 from extra.kernels.window import Window, stock_conv
 
@@ -69,7 +70,8 @@ def _laid_out(s: Settings, backward: bool) -> Settings:
     x_row, y_row = _odd_lines(channels), _odd_lines(filters)
     x_plane, y_plane = (_odd_lines((block + 1) * row) for row in (x_row, y_row))  # with the spare row
     sheet = _odd_lines(round_up(round_up(channels, TILE_ROWS), LINE) * round_up(filters, LINE))
-    share_size = round_up(s.points * (x_plane + y_plane + sheet * backward), WIDEST_PANEL)
+    spare = (x_plane + y_plane) * (backward and in_bfloat16())
+    share_size = round_up(s.points * (x_plane + y_plane + sheet * backward) + spare, WIDEST_PANEL)
     return Settings(*s[:6], shares, block, x_row, x_plane, y_row, y_plane, sheet, share_size)
 
 

@@ -7,7 +7,7 @@
 
 typedef struct {
   const arguments *is;
-  float *dx, *dw, *scratch;  // scratch: the filters' sheets; then for each share, its sum and planes of x and of dy
+  float *dx, *dw, *scratch;  // scratch: the filters' sheets; then for each share, its sum, and planes of x and of dy
   long *claimed;             // for each share, the tile up to which somebody has taken dx on; it ends an image
   const float *x, *weight, *dy;
   const signed char *chosen;
@@ -40,7 +40,7 @@ INLINE by_kind transform_dy(const job *any, float *planes, long first, long coun
     const by_kind at = next_rows(j.is, tile, &used, j.is->y_row);
     EACH_VECTOR(c, j.is->filters)
     TRANSFORM(m + 2, AT(m), 1, m, gradient_at(&j, &p, c, r, s, pools),
-              UNROLLED(s, m + 2) VEC(planes + POINT(at, m, r, s, plane) + c) = line[s])
+              UNROLLED(s, m + 2) put_operand(planes + POINT(at, m, r, s, plane), c, line[s], LANES))
   }
   return used;
 }
@@ -71,11 +71,25 @@ INLINE long start_of(const arguments *is, long share) {
   return share * is->w.images / is->shares * tiles_per_image(is);
 }
 
+// A plane as an operand whose sum runs over the tiles. In bfloat16 that is a copy in `spare`, with the rows in pairs.
+INLINE const float *over_tiles(const float *plane, long row, long tiles, long columns, float *spare) {
+#ifdef BFLOAT16
+  for (long t = 0; t < tiles; t += 2) {
+    const bfloats *even = (const bfloats *)(plane + t * row), *odd = (const bfloats *)(plane + (t + 1) * row);
+    PLAIN_LOOP for (long i = 0; i * LANES < columns; i++)
+      ((vec *)(spare + t / 2 * row))[i] = paired(even[i], t + 1 < tiles ? odd[i] : (bfloats){0});
+  }
+  return spare;
+#endif
+  return plane;
+}
+
 // Takes a block through `share`'s planes: `count` tiles into its sum if `for_dw`, and the first `for_dx` into dx.
 FUNCTION void run_block(const job *j, long share, long first, long count, long for_dw, long for_dx) {
   const arguments *is = j->is;
   const long channels = is->w.channels, adds = first > start_of(is, share);
   float *sum = sum_of(j, share), *v = sum + points(is) * is->sheet, *d = v + points(is) * is->x_plane;
+  float *spare = d + points(is) * is->y_plane;
   if (for_dw) transform_inputs(is, v, j->x, first, count);
   const by_kind rows = is->pools    ? transform_dy(j, d, first, count, 4, 1)
                        : is->m == 4 ? transform_dy(j, d, first, count, 4, 0)
@@ -87,13 +101,15 @@ FUNCTION void run_block(const job *j, long share, long first, long count, long f
     prefetch(j->dy, next_dy, i);
     if (for_dw) {
       prefetch(j->x, next_x, i);
-      multiply_all(&(product){channels, is->filters, tiles, vi, 1, is->x_row, di, is->y_row, sum + i * is->sheet, 0,
-                              adds});
+      const float *a = over_tiles(vi, is->x_row, tiles, channels, spare);
+      const float *b = over_tiles(di, is->y_row, tiles, is->filters, spare + is->x_plane);
+      multiply_all(&(product){channels, is->filters, steps_of(tiles), a, 1, is->x_row, b, is->y_row,
+                              sum + i * is->sheet, 0, adds});
     }
     if (for_dx) {  // over the plane of x, which has done its work
       prefetch(j->dx, next_x, i);
-      multiply_all(&(product){tiles, channels, is->filters, di, is->y_row, 1, j->scratch + i * is->sheet, 0, vi,
-                              is->x_row, 0});
+      multiply_all(&(product){tiles, channels, steps_of(is->filters), di, is->y_row, 1, j->scratch + i * is->sheet, 0,
+                              vi, is->x_row, 0});
       clear(vi + is->block * is->x_row, channels);  // the spare row
     }
   }

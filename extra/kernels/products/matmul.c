@@ -102,11 +102,11 @@ INLINE void multiply_piece(const job *j, long piece, float *packed) {
   p.add = is->has_bias && !slice ? j->bias + column : 0, p.add_row = 0;
   const long sum_a = is->sums == SUM_A && !column, sum_b = is->sums == SUM_B && !row;
   if (sum_a || sum_b) clear(sums + row + column, sum_a ? p.rows : p.columns);
-  for (long d = begin, deepest = even_part(end - begin, DEEPEST, 16); d < end; d += deepest) {
+  for (long d = begin, deepest = even_part(end - begin, DEEPEST * PER_STEP, 16); d < end; d += deepest) {
     p.depth = min(deepest, end - d), p.a = a + d * p.a_step;
     pack_panels(packed, b + d * is->b.row, is->b.row, is->b.column, p.depth, p.columns);
     if (sum_b) add_sums(sums + column, b + d * is->b.row, is->b.column, p.columns, is->b.row, p.depth);
-    if (p.a_row == 1 && p.a_step > STRIP) multiply_transposed(&p);
+    if (PER_STEP == 1 && p.a_row == 1 && p.a_step > STRIP) multiply_transposed(&p);
     else multiply_block(&p);
     if (sum_a) add_sums(sums + row, p.a, p.a_row, p.rows, p.a_step, p.depth);
     p.add = p.c, p.add_row = p.c_row;
@@ -139,7 +139,9 @@ FUNCTION void add_slices(const void *any, long task) {
 void matmul(float *c, float *sums, float *partial, const float *a, const float *b, const float *bias,
             const arguments *is) {
   const long outer = count_items(is->batch) * is->slices, depth = ceil_div(is->depth, is->slices);
-  const long widest = BLOCK / even_part(depth, DEEPEST, 16) / COLUMNS * COLUMNS, threads = is->pool->threads;
+  // A slice may be one shorter than `depth`, and so have fewer and deeper blocks.
+  const long steps = is->slices > 1 ? DEEPEST : steps_of(even_part(depth, DEEPEST * PER_STEP, 16));
+  const long widest = BLOCK / steps / COLUMNS * COLUMNS, threads = is->pool->threads;
   long stripes = ceil_div(is->columns, min(widest, 1024)), bands = ceil_div(is->rows, TALLEST), height, width;
   // Each band packs B anew and each stripe reads A anew, so they are cut no finer than keeps the threads evenly busy.
   for (;; height >= 2 * width || width <= COLUMNS ? bands++ : stripes++) {

@@ -3,7 +3,7 @@
 // A step loads VECTORS vectors of B, broadcasts ROWS numbers of A and does ROWS x VECTORS multiply-adds. The sums, the
 // vectors and one broadcast must fit the register file: 12 + 2 + 1 of AVX2's 16, 24 + 4 + 1 of AVX-512's or NEON's 32.
 // A is read where it lies. B is first packed into panels of COLUMNS columns, so that it is read in one stream.
-#include "vector.h"
+#include "pairs.h"
 
 enum { ROWS = 6, COLUMNS = VECTORS * LANES };
 
@@ -38,7 +38,7 @@ INLINE void pack_row(float *to, const float *from, long stride, long columns) {
 INLINE void accumulate(vec sum[ROWS][VECTORS], const float *const *a, long at, long a_step, const float *b, long b_step,
                        const float *end, const int vectors) {
   PLAIN_LOOP for (; b != end; b += b_step, at += a_step) {
-    UNROLLED(i, ROWS) UNROLLED(v, vectors) sum[i][v] += a[i][at] * ((const vec *)b)[v];
+    UNROLLED(i, ROWS) UNROLLED(v, vectors) sum[i][v] = multiply_add(sum[i][v], a[i] + at, ((const vec *)b)[v]);
   }
 }
 

@@ -14,6 +14,7 @@ from extra.runtime import compiler
 from test.processes import NO_CHOICE, ROOT, run
 
 KERNELS = sorted(path.stem for path in (ROOT / "extra/kernels").rglob("*.c"))
+BUILDS = [(name, False) for name in KERNELS] + [(name, True) for name in sorted(sources.WITH_BFLOAT16)]
 CPU = Path("/proc/cpuinfo").read_text() if platform.system() == "Linux" else ""
 
 
@@ -24,6 +25,7 @@ def check_layers(env):
         "pytest",
         "-q",
         ROOT / "test/extra/test_nn.py",
+        ROOT / "test/extra/test_bfloat16.py",
         "-k",
         "not widest and not stock and not same_",
     )
@@ -32,7 +34,7 @@ def check_layers(env):
 
 @pytest.mark.skipif(" avx2 " not in CPU, reason="needs AVX2")
 def test_the_avx2_build_on_three_threads():
-    check_layers({"DEV": "CPU:CLANG:x86_64,haswell", "NUM_CPU_THREADS": 3})
+    check_layers({"TINYFEED_TEST_DEV": "CPU:CLANG:x86_64,haswell", "NUM_CPU_THREADS": 3})
 
 
 @pytest.mark.parametrize("lanes", [4] if " avx512f " in CPU else [4, 16])
@@ -40,15 +42,15 @@ def test_the_tiles_of_neon_and_avx512_on_this_cpu(lanes, tmp_path):
     flags = f'"$@" -DLANES={lanes} -DVECTORS=4 -Wno-psabi'
     (wrapper := tmp_path / "cc").write_text(f'#!/bin/sh\nexec "{compiler.prepare()}" {flags}\n')
     wrapper.chmod(0o755)
-    check_layers({"CC": wrapper, "CPU": 1})
+    check_layers({"CC": wrapper})
 
 
-@pytest.mark.parametrize("target", ["arm64,apple-m1", "x86_64,skylake-avx512", "x86_64,x86-64"])
+@pytest.mark.parametrize("target", ["arm64,apple-m1", "x86_64,cooperlake", "x86_64,x86-64"])
 def test_each_kernel_compiles_to_code_that_tinygrad_can_load(target):
     """Its loader links nothing, and jumps to the first byte."""
     compiler.prepare()
-    for name in KERNELS:
-        code = ClangCompiler(target.split(",")).compile(sources.source(name))
+    for name, bfloat16 in BUILDS:
+        code = ClangCompiler(target.split(",")).compile(sources.source(name, bfloat16))
         assert jit_loader(code)
         content = {section.name: section.content for section in elf_loader(code)[1]}
         symbols = [content[".symtab"][at : at + 24] for at in range(0, len(content[".symtab"]), 24)]

@@ -36,21 +36,21 @@ int main(void) {
 """
 
 
-def odd_launches(monkeypatch):
+def odd_launches(monkeypatch, precision):
     """By kernel. Nothing is realized, so many shapes cost little."""
     found, call, rng = {}, program.call, random.Random(0)
 
     def record(name, source, results, scratch, read, settings):
         packed = b"".join(launch._fields((0, *settings)))
         sizes = [tensor.nbytes() // 4 for tensor in (*results, *scratch, *read)]
-        found.setdefault(name, []).append((sizes, packed))
+        found.setdefault((name, source), []).append((sizes, packed))
         return call(name, source, results, scratch, read, settings)
 
     def lower(y, *inputs):
         lowering.lowered(UOp.sink(*(tensor.uop for tensor in (y, *y.sum().gradient(*inputs)))))
 
     monkeypatch.setattr(program, "call", record)
-    with Context(DEV="CPU", TRAINING=1), nn.accelerate():
+    with Context(DEV="CPU", TRAINING=1), nn.accelerate(precision):
         for turn in range(60):
             channels, filters = rng.choice([1, 3, 8, 9, 15, 17, 31, 65]), rng.choice([1, 7, 16, 17, 47, 66])
             x = Tensor.empty(rng.randint(2, 27), channels, rng.randint(11, 14), rng.randint(11, 14))
@@ -74,12 +74,12 @@ def odd_launches(monkeypatch):
     return found
 
 
-def sanitized(name, lanes, vectors):
+def sanitized(name, source, lanes, vectors):
     flags = "-c", "-O1", "-fsanitize=address", "-fno-math-errno", "-fPIC", f"-DLANES={lanes}", f"-DVECTORS={vectors}"
     # Calls in place of inline checks, and a runtime of any version.
     options = "-asan-instrumentation-with-call-threshold=0", "-asan-guard-against-version-mismatch=0", "-asan-globals=0"
     command = [compiler.prepare(), *flags, *(word for option in options for word in ("-mllvm", option))]
-    subprocess.run([*command, "-w", "-x", "c", "-", "-o", "kernel.o"], input=sources.source(name).encode(), check=True)
+    subprocess.run([*command, "-w", "-x", "c", "-", "-o", "kernel.o"], input=source.encode(), check=True)
     link = "gcc", "-w", "-std=gnu11", "-fsanitize=address", f"-DKERNEL={name}", "kernel.o", "-x", "c", "-", "-o", name
     subprocess.run(link, input=DRIVER.encode(), check=True)
 
@@ -90,12 +90,15 @@ def sanitized(name, lanes, vectors):
     return run
 
 
-@pytest.mark.parametrize(("lanes", "vectors"), [(16, 4), (8, 2)])
-def test_no_kernel_leaves_its_buffers(lanes, vectors, monkeypatch):
-    launches = odd_launches(monkeypatch)
-    assert launches.keys() == {path.stem for path in sources.FOLDER.rglob("*.c")} - {"worker", "spread", "take_scaled"}
-    for name, listed in launches.items():
-        run = sanitized(name, lanes, vectors)
+@pytest.mark.parametrize(("lanes", "vectors", "precision"), [(16, 4, "float32"), (8, 2, "float32"), (16, 4, "bfloat16")])
+def test_no_kernel_leaves_its_buffers(lanes, vectors, precision, monkeypatch):
+    launches, names = odd_launches(monkeypatch, precision), {path.stem for path in sources.FOLDER.rglob("*.c")}
+    if precision == "bfloat16":
+        launches = {key: listed for key, listed in launches.items() if key[1].startswith("#define BFLOAT16")}
+        names = sources.WITH_BFLOAT16
+    assert {name for name, _ in launches} == names - {"worker", "spread", "take_scaled", "peak"}
+    for (name, source), listed in launches.items():
+        run = sanitized(name, source, lanes, vectors)
         assert (done := run(listed)).returncode == 0, f"{name}: {done.stderr.decode()[:3000]}"
         (first, *others), packed = max(listed)
         assert b"ERROR: AddressSanitizer" in run([([first - 1, *others], packed)]).stderr, (
