@@ -13,7 +13,7 @@ from pathlib import Path
 from tinygrad import Device
 
 from extra.errors import BackendError, UsageError
-from extra.runtime import compiler, forks, internals, turns
+from extra.runtime import allocation, compiler, forks, internals, turns
 from extra.system.options import option
 
 # Best first. CUDA goes through NVIDIA's own library, so it depends less on the driver's version than NV does.
@@ -97,6 +97,7 @@ def _prepare(backend: str) -> None:
             )
         if backend == "CPU":
             forks.keep_buffers_private()
+            allocation.install()
 
 
 def default_device() -> str:
