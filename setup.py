@@ -13,6 +13,8 @@ from setuptools.command.editable_wheel import editable_wheel
 
 FOLDERS = ["datasets", "extra", "examples"]
 TORCH = "torch==2.13.0"  # the yardstick of the tests and of the figures in the docs
+# NVRTC, and the headers for half precision. 12.8 is the first for sm_120, and 13 needs a newer driver and card.
+CUDA = [f"nvidia-cuda-{part}-cu12>=12.8; sys_platform == 'linux'" for part in ("nvrtc", "runtime")]
 
 
 class BuildWithPath(build_py):
@@ -64,6 +66,7 @@ setup(
         "heic": ["pillow-heif"],
         "parquet": ["pyarrow"],
         "onnx": ["onnx"],
+        "cuda": CUDA,
         "mpi": ["mpi4py>=4.1", "mpich"],
         "bench": [TORCH, "psutil"],
         "test": [
@@ -82,7 +85,8 @@ setup(
             "ipykernel",
             "nbclient",
             "setuptools>=70.1",
-            "nvidia-cuda-nvrtc; sys_platform == 'linux'",
+            *CUDA,
+            "psutil",
         ],
         "lint": ["ruff", "mypy", "types-tqdm"],
     },

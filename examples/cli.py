@@ -10,6 +10,7 @@ evaluate      score a trained model on labelled images
 predict       name the class of images with a trained model
 export        write a trained model as ONNX
 run           run any tinygrad script, unedited, on the fast CPU kernels
+doctor        say what works on this machine, and how to mend what does not
 list          the named sets, and what is in the cache
 fetch         download and decode a set
 info          a set's layout, splits, classes and statistics
@@ -23,7 +24,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-SCRIPTS = ("train", "train-cifar", "train-mnist", "finetune", "audit", "evaluate", "predict", "export", "run")
+SCRIPTS = "train", "train-cifar", "train-mnist", "finetune", "audit", "evaluate", "predict", "export", "run", "doctor"
 DATA_COMMANDS = ("list", "fetch", "info", "show", "verify", "clean")
 
 

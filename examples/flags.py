@@ -125,11 +125,15 @@ def _train(about: str | None, data: str | None, presets: dict[str, Recipe], on_c
     parser = new_parser(about, data)
     parser.add_argument("--preset", metavar="|".join(presets), help="the recipe")
     flags = parse_training_flags(parser)
-    name = flags.preset or (on_cards if backend.default_device() in ("CUDA", "NV", "AMD") else "quick")
+    name = flags.preset or (on_cards if backend.default_device().split(":")[0] in ("CUDA", "NV", "AMD") else "quick")
     recipe = preset(name, presets)
     announce(flags.data, f"preset {name}")  # before a long download, which a missing backend would waste
     dataset = load(flags.data, **loading_options(flags))
-    if "train" in dataset.paths and dataset.splits["train"][0].shape[1] == 3 and len(dataset.paths["train"]) <= FEW_PHOTOS:
+    if (
+        "train" in dataset.paths
+        and dataset.splits["train"][0].shape[1] == 3
+        and len(dataset.paths["train"]) <= FEW_PHOTOS
+    ):
         note(f"On so few photos a pretrained model does far better: tinyfeed finetune {shlex.quote(flags.data)}")
 
     def train_one(**options: Any) -> Run:

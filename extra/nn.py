@@ -7,7 +7,7 @@ import contextlib
 import os
 from typing import cast
 
-from tinygrad import Tensor, nn
+from tinygrad import Tensor, dtypes, nn
 
 from extra.errors import UsageError
 from extra.kernels.activations import activate
@@ -91,7 +91,9 @@ class BatchNormGELU(BatchNorm):
 
 
 def gelu(x: Tensor, approximate: str = "tanh") -> Tensor:
-    """`Tensor.gelu`."""
+    """`Tensor.gelu`. Half-precision values are taken in float32, since the cube's gradient overflows from 256 on."""
+    if x.dtype == dtypes.half:
+        return x.float().gelu(approximate).half()
     if approximate not in ("tanh", "none") or x.ndim == 0 or not supported(x):
         return x.gelu(approximate)
     return activate.activate(x, activate.GELU if approximate == "tanh" else activate.EXACT_GELU)

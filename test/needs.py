@@ -34,4 +34,5 @@ any_gpu = pytest.mark.skipif(
     not (HAS_OPENCL or _HAS_DRIVER),
     reason="needs a GPU, or an OpenCL driver such as Debian's pocl-opencl-icd",
 )
+qemu = pytest.mark.skipif(not shutil.which("qemu-aarch64"), reason="needs Debian's qemu-user")
 gcc = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")

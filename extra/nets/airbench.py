@@ -7,15 +7,19 @@ from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
-from tinygrad import Tensor
+from tinygrad import Tensor, dtypes
 from tinygrad.nn.optim import SGD
 from tinygrad.nn.state import get_parameters
 
 from extra import nn
 from extra.data.dataset import Array, rows_per_chunk
+from extra.nets import half
 from extra.nets.contract import Group, Trainable
 from extra.optim import Muon
 from extra.runtime.randomness import host_generator
+
+_LARGEST_HALF = 1024  # of a whitened value
+_EPS, _HALF_EPS = 1e-12, 1e-4  # with the first, the gradient of a constant channel would overflow half precision
 
 
 def _set(tensor: Tensor, values: Array) -> None:
@@ -46,18 +50,10 @@ def _placeholders(*tensors: Tensor | None) -> list[int]:
 
 
 def _convolve(conv: nn.Conv2d, x: Tensor) -> Tensor:
-    """`conv(x)`. For half-precision input the weights are cast, while the trained ones and the sums stay float32.
-
-    tinygrad gives a tensor core the last axes of a product. In its own convolution those are the taps and the pixels of
-    a row, too few to fill one. Here they are the images and the channels, in both gradients as well.
-    """
+    """`conv(x)`, also for half-precision input."""
     if x.dtype == conv.weight.dtype:
         return conv(x)
-    taps, pad = int(conv.weight.shape[2]), cast(int, conv.padding)
-    x, weight = (t.permute(2, 3, 0, 1).contiguous().contiguous_backward() for t in (x, conv.weight.cast(x.dtype)))
-    windows = x.pad(((pad, pad), (pad, pad), None, None)).unfold(0, taps, 1).unfold(1, taps, 1)
-    y = (windows.permute(4, 5, 0, 1, 2, 3).unsqueeze(5) * weight[:, :, None, None, None]).sum((0, 1, 6))
-    y = (y if conv.bias is None else y + conv.bias.cast(x.dtype)).contiguous().contiguous_backward().permute(2, 3, 0, 1)
+    y = half.conv2d(x, conv.weight, conv.bias, 1, cast(int, conv.padding))
     return nn.max_pool2d(y) if isinstance(conv, nn.Conv2dMaxPool) else y
 
 
@@ -91,7 +87,10 @@ class Whiten:
         _set(self.conv.bias, np.zeros(self.width))
 
     def __call__(self, x: Tensor) -> Tensor:
-        y = nn.gelu(_convolve(self.conv, x))
+        y = _convolve(self.conv, x)
+        if y.dtype == dtypes.half:  # whitening magnifies a rare colour, and the next sums must stay in range
+            y = y.clip(-_LARGEST_HALF, _LARGEST_HALF)
+        y = nn.gelu(y)
         return y if self.trains else y.detach()
 
 
@@ -102,7 +101,7 @@ class Block:
         self.arguments = (channels, width)
         self.conv1 = nn.Conv2dMaxPool(channels, width, 3, padding=1, bias=False)
         self.conv2 = nn.Conv2d(width, width, 3, padding=1, bias=False)
-        self.norm1, self.norm2 = (nn.BatchNormGELU(width, eps=1e-12, momentum=0.4) for _ in range(2))
+        self.norm1, self.norm2 = (nn.BatchNormGELU(width, eps=_EPS, momentum=0.4) for _ in range(2))
         for norm in (self.norm1, self.norm2):
             assert norm.weight is not None
             norm.weight.is_param_(False)  # the next BatchNorm would undo most of a learnt scale
@@ -122,7 +121,9 @@ class Block:
 
     def __call__(self, x: Tensor) -> Tensor:
         for conv, norm in ((self.conv1, self.norm1), (self.conv2, self.norm2)):
+            norm.eps = _HALF_EPS if x.dtype == dtypes.half else _EPS
             x = norm(_convolve(conv, x).float()).cast(x.dtype)
+            norm.eps = _EPS
         return x
 
 

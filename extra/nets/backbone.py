@@ -25,7 +25,7 @@ class Backbone(Trainable):
     """
 
     recipe_fields = ("adam_lr", "adam_decay", "body_share")
-    stateless = True
+    stateless = takes_half = True
     smallest_side = 1
     size: int
     mean: tuple[float, ...]
@@ -99,7 +99,7 @@ class Backbone(Trainable):
     def features(self, x: Tensor) -> Tensor:
         """What the head reads: a row of `width` numbers for each image."""
         if x.ndim == 4 and self.resizes and x.shape[2:] != (self.size, self.size):
-            x = resized(x, self.size, self.size)
+            x = resized(x.float(), self.size, self.size).cast(x.dtype)
         if x.ndim != 4 or x.shape[1] != len(self.mean) or min(map(int, x.shape[2:])) < self.smallest_side:
             raise UsageError(
                 f"The images have the shape {x.shape}. Give {self.describe()} NCHW images of {len(self.mean)} "

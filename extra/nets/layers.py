@@ -1,14 +1,26 @@
 """tinygrad's layers without first weights, for nets that load theirs. Making one draws no random numbers."""
 
 import numpy as np
-from tinygrad import Tensor, nn
+from tinygrad import Tensor, dtypes, nn
 
 from extra.data.dataset import Array
+from extra.nets import half
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if x.dtype != dtypes.half:
+        return x.linear(weight.T, bias)
+    y = half.matmul(x.reshape(-1, x.shape[-1]), weight.T).float().reshape(*x.shape[:-1], -1)
+    return y if bias is None else y + bias
 
 
 class Linear(nn.Linear):
     def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
         self.weight, self.bias = Tensor.empty(outputs, inputs), Tensor.empty(outputs) if bias else None
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """The result is float32, also for half-precision input."""
+        return linear(x, self.weight, self.bias)
 
 
 class Conv2d(nn.Conv2d):
@@ -17,6 +29,12 @@ class Conv2d(nn.Conv2d):
     def __init__(self, inputs: int, outputs: int, taps: int, stride: int) -> None:
         self.kernel_size, self.stride, self.padding, self.dilation, self.groups = (taps, taps), stride, taps // 2, 1, 1
         self.weight, self.bias = Tensor.empty(outputs, inputs, taps, taps), None
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """The result is float32, also for half-precision input."""
+        if x.dtype != dtypes.half:
+            return super().__call__(x)
+        return half.conv2d(x, self.weight, None, self.stride, self.kernel_size[0] // 2).float()
 
 
 def fill(tensors: dict[str, Tensor], values: dict[str, Array]) -> None:

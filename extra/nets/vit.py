@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from tinygrad import Tensor, nn
+from tinygrad import Tensor, dtypes, nn
+from tinygrad.dtype import DType
 
+from extra.nets import half
 from extra.nets.backbone import Backbone
-from extra.nets.layers import Linear, resized
+from extra.nets.layers import Linear, linear, resized
 
 
 class Layer:
@@ -18,18 +20,22 @@ class Layer:
         self.mix, self.up, self.down = Linear(width, width), Linear(width, hidden * (1 + gated)), Linear(hidden, width)
         self.scale1, self.scale2 = (Tensor.empty(width) if scaled else None for _ in range(2))
 
-    def __call__(self, x: Tensor, first_only: bool = False) -> Tensor:
-        """With `first_only`, it gives the first token alone, which saves five sixths of the layer's work."""
-        seen = self.norm1(x)
+    def __call__(self, x: Tensor, kind: DType, first_only: bool = False) -> Tensor:
+        """`x` is float32, and `kind` is the type of the products' operands.
+
+        With `first_only`, it gives the first token alone, which saves five sixths of the layer's work.
+        """
+        seen = self.norm1(x).cast(kind)
         x, asking = (x[:, :1], seen[:, :1]) if first_only else (x, seen)
         q, k, v = (
-            part.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+            part.cast(kind).unflatten(-1, (self.heads, -1)).transpose(1, 2)
             for part in (self.query(asking), self.key(seen), self.value(seen))
         )
-        y = self.mix(q.scaled_dot_product_attention(k, v).transpose(1, 2).flatten(2))
+        y = half.attention(q, k, v) if kind == dtypes.half else q.scaled_dot_product_attention(k, v)
+        y = self.mix(y.transpose(1, 2).flatten(2))
         x = x + (y if self.scale1 is None else y * self.scale1)
-        y = self.up(self.norm2(x))
-        y = self.down(y.chunk(2, -1)[0].silu() * y.chunk(2, -1)[1] if self.gated else y.gelu("none"))
+        y = self.up(self.norm2(x).cast(kind))
+        y = self.down((y.chunk(2, -1)[0].silu() * y.chunk(2, -1)[1] if self.gated else y.gelu("none")).cast(kind))
         return x + (y if self.scale2 is None else y * self.scale2)
 
 
@@ -64,13 +70,13 @@ class ViT(Backbone):
         images, channels, patch = x.shape[0], x.shape[1], self.patch
         down, across = int(x.shape[2]) // patch, int(x.shape[3]) // patch
         x = x[..., : down * patch, : across * patch].reshape(images, channels, down, patch, across, patch)
-        x = x.permute(0, 2, 4, 1, 3, 5).reshape(images, down * across, -1).linear(self.filters.flatten(1).T, self.bias)
+        x = linear(x.permute(0, 2, 4, 1, 3, 5).reshape(images, down * across, -1), self.filters.flatten(1), self.bias)
         first = (self.token + self.positions[:, :1]).expand(images, 1, -1)
         return first.cat(x + self.patch_positions(down, across), dim=1).contiguous()
 
     def body(self, x: Tensor) -> Tensor:
-        x = self.tokens(x)
+        x, kind = self.tokens(x), x.dtype
         for layer in self.layers:
-            x = layer(x, first_only=layer is self.layers[-1] and not self.with_mean)
+            x = layer(x, kind, first_only=layer is self.layers[-1] and not self.with_mean)
         x = self.norm(x)
         return x[:, 0].cat(x[:, 1:].mean(1), dim=1) if self.with_mean else x[:, 0]

@@ -13,8 +13,9 @@ from pathlib import Path
 from tinygrad import Device
 
 from extra.errors import BackendError, UsageError
-from extra.runtime import allocation, compiler, forks, internals, turns
+from extra.runtime import allocation, cards, compiler, forks, internals, nvidia, selftest, turns
 from extra.system.options import option
+from extra.system.progress import note
 
 # Best first. CUDA goes through NVIDIA's own library, so it depends less on the driver's version than NV does.
 GPUS = ("METAL", "CUDA", "NV", "AMD", "CL")
@@ -25,20 +26,28 @@ def _is_set(flag: str) -> bool:
     return os.environ.get(flag, "").strip().lower() in ("1", "true", "yes", "on")
 
 
+@functools.cache
+def _own_device(backend: str) -> str:
+    return cards.own(backend)[0]
+
+
 def _why_absent(backend: str) -> str | None:
-    """Opens the backend. Returns None if that works, else the reason in one line."""
+    """Opens this process's device of the backend. Returns None if that works, else the reason in one line."""
     try:
         if backend == "CL":
-            _has_opencl_gpu()
-        _ = Device[backend].renderer
-    except BackendError:
-        raise
+            internals.has_opencl_gpu()
+        _ = Device[_own_device(backend)].renderer
     except Exception as error:  # each driver fails in a way of its own
-        cause: BaseException = error
-        while isinstance(cause, BaseExceptionGroup):
-            cause = cause.exceptions[0]
-        return (str(cause).strip() or type(cause).__name__).splitlines()[0][:120]
+        if isinstance(error, BackendError) and backend not in GPUS:
+            raise
+        return selftest.one_line(error)
     return None
+
+
+def _why_broken(backend: str) -> str | None:
+    """For a GPU that opens: None if it also computes rightly, else the reason and the remedy."""
+    fault = backend in GPUS and selftest.fault(device := _own_device(backend))
+    return f"the {backend} backend opens and cannot compute ({fault}).\n{selftest.remedy(device)}" if fault else None
 
 
 def _require(backend: str, asked_by: str) -> str:
@@ -47,20 +56,15 @@ def _require(backend: str, asked_by: str) -> str:
             f"{asked_by}, but the {backend} backend does not open here ({reason}).\n"
             "Install its driver, or unset that variable to use what this machine has."
         )
+    if reason := _why_broken(backend):
+        raise BackendError(f"{asked_by}, but {reason}")
     return backend
-
-
-def _has_opencl_gpu() -> bool:
-    try:
-        return internals.prefer_opencl_gpus()
-    except (AttributeError, ImportError):  # the first is how tinygrad reports that there is no OpenCL library
-        return False
 
 
 def _worth_trying(backend: str, any_gpu: bool) -> bool:
     """Importing the backends that a machine cannot have would cost every start most of a second."""
     if backend == "CL":
-        return any_gpu or _has_opencl_gpu()
+        return any_gpu or internals.has_opencl_gpu()
     if backend == "METAL":
         return platform.system() == "Darwin"
     return os.path.exists({"NV": "/dev/nvidiactl", "AMD": "/dev/kfd"}.get(backend, "/"))
@@ -74,15 +78,22 @@ def _choose() -> str:
         raise BackendError(f"{named} ask for different backends. Set only one of them.")
     if asked:
         return _require(asked.pop(), f"{flags[0]}=1 is set")
-    for backend in GPUS:
-        if _worth_trying(backend, any_gpu) and not _why_absent(backend):
-            return backend
-    if any_gpu:
+    chosen, broken = "CPU", []
+    for backend in (name for name in GPUS if _worth_trying(name, any_gpu) and not _why_absent(name)):
+        if not (reason := _why_broken(backend)):
+            chosen = backend
+            break
+        broken.append(reason)
+    if any_gpu and chosen == "CPU" and broken:
+        raise BackendError(f"GPU=1 is set, but {broken[0]}")
+    if any_gpu and chosen == "CPU":
         raise BackendError(
             f"GPU=1 is set, but no GPU backend opens here (tried {', '.join(GPUS)}).\n"
             "Install your GPU's driver, or unset GPU to train on the CPU."
         )
-    return "CPU"
+    for reason in broken:
+        note(f"{chosen} is used, since {reason}".replace("\n", " "))
+    return chosen
 
 
 @functools.cache
@@ -95,6 +106,8 @@ def _prepare(backend: str) -> None:
                 "The CPU backend needs clang, and neither CC, clang on the PATH nor the ziglang package gave one that "
                 "works.\nRun `pip install ziglang`, or on macOS `xcode-select --install`."
             )
+        if backend in ("CUDA", "NV", "NULL"):
+            nvidia.install()
         if backend == "CPU":
             forks.keep_buffers_private()
             allocation.install()
@@ -102,22 +115,31 @@ def _prepare(backend: str) -> None:
 
 def default_device() -> str:
     """tinygrad's name for the default device, which is open once this returns."""
-    return _require(Device.DEFAULT, f"DEV={os.environ.get('DEV', Device.DEFAULT)} is set")
+    backend = Device.DEFAULT.split(":")[0]
+    _require(backend, f"DEV={os.environ.get('DEV', backend)} is set")
+    return Device.DEFAULT
+
+
+def why_no_half(device: str) -> str | None:
+    """None if half precision works on this GPU."""
+    if is_cpu(device) or not internals.has_half(device):
+        return f"it is for GPUs that have it, and this is {device}"
+    fault = selftest.fault(device, half=True)
+    return fault and f"it fails on {device} ({fault}). {selftest.remedy(device).rstrip('.')}"
 
 
 def is_cpu(device: str) -> bool:
     return device.split(":")[0] == "CPU"
 
 
-def devices(count: int, first: int = 0) -> tuple[str, ...]:
-    """`count` devices of the default backend, from number `first` on and round again. The CPU has any number."""
-    name = default_device()
-    present = first + count if is_cpu(name) or name == "NULL" else Device[name].count()
-    if not 1 <= count <= present:
+def devices(count: int, ranks_here: int = 1) -> tuple[str, ...]:
+    """`count` devices of the default backend for this one of a machine's ranks. The CPU has any number."""
+    name = default_device().split(":")[0]
+    if name in GPUS and count > 1 and count > (present := len(cards.visible(name))):
         raise UsageError(
             f"{count} devices were asked for, and {name} has {present} here. Give {option('devices')} from 1 to that."
         )
-    return tuple(Device.canonicalize(f"{name}:{(first + number) % present}") for number in range(count))
+    return cards.own(name, count, ranks_here)
 
 
 def describe(device: str) -> str:
@@ -131,4 +153,5 @@ def describe(device: str) -> str:
 
 
 internals.before_opening(_prepare)
+internals.number_default_with(_own_device)
 internals.choose_device_with(_choose, again=any(map(_is_set, ("GPU", *FLAGS))))

@@ -12,7 +12,7 @@ import subprocess
 from collections.abc import Callable
 from typing import Any
 
-from extra.runtime import compile_cache, parts
+from extra.runtime import compile_cache, nvidia, parts
 
 _STOPS = signal.SIGINT, signal.SIGTERM
 
@@ -43,6 +43,7 @@ def _start_worker(compiler: str | None, cache: str) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a worker that dies leaves its pool's queue locked for ever
     parts.find("engine.worker._init_worker")()
     compile_cache.use(cache, parts.nothing)
+    nvidia.install()
     if compiler:
         _use_compiler(compiler)
 

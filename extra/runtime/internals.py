@@ -54,6 +54,14 @@ def choose_device_with(choose: Callable[[], str], *, again: bool) -> None:
         os.environ.pop("DEV", None)  # where tinygrad had written that choice
 
 
+@parts.or_else(parts.nothing)
+def number_default_with(own: Callable[[str], str]) -> None:
+    """Has `own` turn the default backend's name into that of a device, such as "CUDA:1", however it was chosen."""
+    kind: Any = type(Device)
+    if isinstance(usual := vars(kind)["DEFAULT"], property):
+        kind.DEFAULT = usual.getter(lambda self: own(usual.__get__(self)))
+
+
 def before_opening(prepare: Callable[[str], None]) -> None:
     """Calls `prepare` with a backend's name before each use of one of its devices, and now for those that are open."""
     kind: Any = type(Device)
@@ -68,7 +76,14 @@ def before_opening(prepare: Callable[[str], None]) -> None:
     kind.__getitem__ = get_device
 
 
-def prefer_opencl_gpus() -> bool:
+def has_opencl_gpu() -> bool:
+    try:
+        return _prefer_opencl_gpus()
+    except (AttributeError, ImportError):  # the first is how tinygrad reports that there is no OpenCL library
+        return False
+
+
+def _prefer_opencl_gpus() -> bool:
     """Points the CL backend at the first driver that has GPUs, if any has. tinygrad asks the first driver only."""
     from tinygrad.runtime.autogen import opencl as cl
     from tinygrad.runtime.ops_cl import CLDevice

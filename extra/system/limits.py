@@ -1,8 +1,11 @@
 """How many cores and how much memory this process may use."""
 
 import contextlib
+import functools
 import math
 import os
+import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -41,6 +44,24 @@ def usable_cores(root: Path = Path("/")) -> int:
         if len(words) == 2 and words[0].isdecimal():  # no limit is written as "max" or "-1"
             cores = min(cores, math.ceil(int(words[0]) / int(words[1])))
     return cores
+
+
+@functools.cache
+def _apple_fast_cores() -> int:
+    said = subprocess.run(["/usr/sbin/sysctl", "-n", "hw.perflevel0.logicalcpu"], capture_output=True, text=True).stdout
+    return int(said) if said.strip().isdecimal() else 0
+
+
+def fast_cores(root: Path = Path("/")) -> int:
+    """`usable_cores`, less the efficiency cores that have under half the speed of the others.
+
+    A kernel ends when its slowest share does. The threads even out smaller differences by taking over tasks.
+    """
+    if os.environ.get("NUM_CPU_THREADS"):
+        return usable_cores(root)
+    speeds = [int(_read(root / f"sys/devices/system/cpu/cpu{core}/cpu_capacity") or 1) for core in affinity()]
+    fast = _apple_fast_cores() if sys.platform == "darwin" else 0
+    return min(usable_cores(root), fast or sum(2 * speed >= max(speeds) for speed in speeds))
 
 
 def usable_memory(root: Path = Path("/")) -> int:

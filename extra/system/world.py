@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from extra.errors import BackendError, TrainingError
 from extra.system import progress
-from extra.system.limits import affinity, usable_cores
+from extra.system.limits import affinity, fast_cores
 from extra.system.options import option
 
 Array = NDArray[Any]
@@ -28,10 +28,16 @@ def _launched() -> tuple[str, int] | None:
     return next(((name, int(os.environ[name])) for name in names if os.environ.get(name, "").isdecimal()), None)
 
 
+def local_rank() -> int:
+    """This process's place among the ranks of its machine, as the launcher says it. It does not start MPI."""
+    names = "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "MV2_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"
+    return next((int(os.environ[name]) for name in names if os.environ.get(name, "").isdecimal() and _launched()), 0)
+
+
 class World:
     """A job of one process. `Ranks` has the same methods for several."""
 
-    rank, size, local_rank = 0, 1, 0
+    rank, size, local_size = 0, 1, 1
 
     def total(self, values: Array) -> Array:
         """The sum over all ranks, which may overwrite `values`."""
@@ -61,9 +67,9 @@ class Ranks(World):
         if self.rank:
             progress.mute()
         machine = self._comm.Split_type(mpi.COMM_TYPE_SHARED)
-        self.local_rank, cores = machine.rank, affinity()
+        self.local_size, cores = machine.size, affinity()
         sharing = sum(bool(cores & other) for other in machine.allgather(cores))
-        os.environ.setdefault("NUM_CPU_THREADS", str(max(1, usable_cores() // sharing)))
+        os.environ.setdefault("NUM_CPU_THREADS", str(max(1, fast_cores() // sharing)))
 
     def _wait(self, request: Any) -> None:
         started = time.monotonic()

@@ -56,6 +56,11 @@ def jit(function: Callable[..., Any], stateless: bool) -> Callable[..., Any]:
     return internals.jit_at_once(function) if stateless else TinyJit(function)
 
 
+def tensor_cores(precision: str) -> Context:
+    """To be held around a JIT's call. Without it, tensor cores would take no convolution."""
+    return Context(TC_OPT=2) if precision == "half" else Context()
+
+
 def class_logits(model: Model, x: Tensor, classes: int) -> Tensor:
     logits = model(x)
     if not isinstance(logits, Tensor) or logits.ndim != 2 or logits.shape[0] != x.shape[0] or logits.shape[1] < classes:
@@ -67,8 +72,8 @@ def class_logits(model: Model, x: Tensor, classes: int) -> Tensor:
 class Evaluator:
     """Runs a model on batches of a few fixed sizes. A short batch is filled up, and the filling is dropped."""
 
-    def __init__(self, model: Model, preparation: Preparation, classes: int, bfloat16: bool = False) -> None:
-        self._model, self._preparation, self._classes, self._bfloat16 = model, preparation, classes, bfloat16
+    def __init__(self, model: Model, preparation: Preparation, classes: int, precision: str = "float32") -> None:
+        self._model, self._preparation, self._classes, self._precision = model, preparation, classes, precision
         self._jits: dict[tuple[int, str], Callable[[Tensor], Tensor]] = {}
         pixels = max(preparation.shape[1] * preparation.shape[2], (contract(model).size or 0) ** 2)
         self.batch_size = max(1, min(BATCH_PIXELS // pixels, BATCH_LOGITS // classes))
@@ -78,8 +83,10 @@ class Evaluator:
         return (device,) if isinstance(device, str) else device
 
     def _forward(self, x: Tensor) -> Tensor:
-        with Context(TRAINING=0), accelerate(), products(bfloat16=self._bfloat16):
-            logits = class_logits(self._model, self._preparation(x).shard(self._devices(), 0), self._classes)
+        half = self._precision == "half"
+        with Context(TRAINING=0), accelerate(), products(bfloat16=self._precision == "bfloat16"):
+            images = self._preparation(x).shard(self._devices(), 0)
+            logits = class_logits(self._model, images.half() if half else images, self._classes)
             return logits.to(x.device).contiguous().realize()
 
     @turn()
@@ -94,7 +101,8 @@ class Evaluator:
             self._jits[key] = jit(self._forward, contract(self._model).stateless)
         batch = np.zeros((size, *images.shape[1:]), images.dtype)
         batch[: len(images)] = images
-        return self._jits[key](Tensor(batch, devices[0])).numpy()[: len(images)]
+        with tensor_cores(self._precision):
+            return self._jits[key](Tensor(batch, devices[0])).numpy()[: len(images)]
 
     def logits(self, pieces: Iterable[Array], views: Sequence[View]) -> Iterator[Logits]:
         """For each piece of at most `batch_size` images."""

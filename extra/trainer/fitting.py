@@ -84,7 +84,7 @@ def fit(
         inputs = normalised_for(inputs, chosen.recipe, offered)
         recipe = adapted(chosen.recipe, inputs, offered.size)
         check_batch(recipe, inputs, ranks.size * devices)
-        used = backend.devices(devices, 0 if backend.is_cpu(backend.default_device()) else ranks.local_rank * devices)
+        used = backend.devices(devices, ranks.local_size)
         stack.enter_context(memory_errors(used[0], recipe.batch_size, ranks.size * devices))
         if hooks.augment:
             check_augment(hooks.augment, inputs)

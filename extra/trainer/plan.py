@@ -1,9 +1,12 @@
 """Checks that a run can start, and says what it will do."""
 
+import os
+
 from extra.errors import UsageError
 from extra.nets.contract import Model, contract
-from extra.runtime import backend
-from extra.system.limits import usable_cores
+from extra.runtime import backend, selftest
+from extra.runtime.nvidia import REMEDY
+from extra.system.limits import fast_cores
 from extra.system.options import option
 from extra.system.progress import note
 from extra.trainer.inputs import Inputs
@@ -26,8 +29,10 @@ def check_batch(recipe: Recipe, inputs: Inputs, parts: int) -> None:
 def announce(data: str, what: str) -> None:
     """Prints a command's first line. `what` names the preset or the model."""
     device = backend.default_device()
-    hardware = backend.describe(device) + f", {usable_cores()} threads" * backend.is_cpu(device)
-    note(f"data {data}, {what}, backend {device}, device {hardware}")
+    how = f"{fast_cores()} threads" if backend.is_cpu(device) else f"{selftest.renderer(device)} renderer"
+    note(f"data {data}, {what}, backend {device}, device {backend.describe(device)}, {how}")
+    if selftest.renderer(device) == "PTX" and "PTX" not in os.environ.get("DEV", ""):
+        note(f"NVIDIA's compiler was not found, so tinygrad writes PTX itself, which is not tested here. {REMEDY}")
 
 
 def describe_data(inputs: Inputs) -> str:

@@ -12,11 +12,9 @@ from extra.trainer.recipe import Recipe
 def _obstacle(precision: str, model: Model, device: str) -> str | None:
     if precision == "bfloat16" and not backend.is_cpu(device):
         return f"bfloat16 is for our CPU kernels, and this is {device}"
-    if precision == "half" and (backend.is_cpu(device) or not internals.has_half(device)):
-        return f"half precision is for GPUs that have it, and this is {device}"
     if precision == "half" and not contract(model).takes_half:
         return "this model takes only float32 images"
-    return None
+    return backend.why_no_half(device) if precision == "half" else None
 
 
 def choose_precision(recipe: Recipe, model: Model, device: str, earlier: str | None = None) -> str:
@@ -28,9 +26,11 @@ def choose_precision(recipe: Recipe, model: Model, device: str, earlier: str | N
         wanted = "bfloat16" if all(world().gather(bfloat16_pays())) else "float32"
     elif wanted == "auto":
         wanted = "half" if recipe.half else "float32"
-    if obstacle := _obstacle(wanted, model, device):
+    if obstacle := next(filter(None, world().gather(_obstacle(wanted, model, device))), None):
         if recipe.precision != "auto":
             note(f"{option('precision', wanted)} has no effect: {obstacle}.")
+        elif wanted == "half" and not on_cpu and contract(model).takes_half and internals.has_half(device):
+            note(f"This run is in float32 and not in half precision: {obstacle}.")
         return "float32"
     if wanted == "bfloat16" and bfloat16_gain() < 1:
         note(f"This CPU is slower in bfloat16 than with {option('precision', 'float32')}.")

@@ -41,6 +41,7 @@ _TUNING = Recipe(
     crop_scale=0.5,
     shift=0,
     tta=False,
+    half=True,
     adapt=("flip",),
 )
 # For `finetune` in full, by the model's family. A transformer forgets what it knows at rates that a ResNet needs.

@@ -16,7 +16,7 @@ from extra.nn import accelerate
 from extra.runtime import backend, internals
 from extra.runtime.randomness import RandomStream
 from extra.system.world import World
-from extra.trainer.evaluate import class_logits, jit
+from extra.trainer.evaluate import class_logits, jit, tensor_cores
 from extra.trainer.feed import make_feed
 from extra.trainer.hooks import NO_HOOKS, Hooks
 from extra.trainer.inputs import Inputs
@@ -28,6 +28,8 @@ from extra.trainer.schedule import Rates
 from extra.trainer.weights import place, set_values
 
 LOG_LENGTH = 32  # steps whose loss and accuracy the device keeps until they are read
+LOSS_SCALE = 256  # in half precision, where the gradients of a mean loss would round to zero
+LARGEST_HALF = 65504  # which stands in for a weight's gradient that overflowed
 RETRACE_IMAGES = 50_000  # with so many still to go, a step without the finished groups repays tracing it
 
 
@@ -122,8 +124,7 @@ class Step:
         """Returns `stop`; with several ranks, the mean of their nonzero ones, so that they all stop together."""
         self._choose_groups()
         self._rates.prepare(self.done)
-        settings = {"TC_OPT": 2} if self.half else {}  # without it, tensor cores would take no convolution
-        with Context(TRAINING=1, **settings), self._random.in_use(), accelerate():
+        with Context(TRAINING=1), tensor_cores(self.precision), self._random.in_use(), accelerate():
             flat = self._jits[0](*arguments)
             if self.world.size > 1:
                 mine = flat.numpy()
@@ -158,7 +159,11 @@ class Step:
         loss = summed_loss(logits, targets, self.recipe.label_smoothing, self.hooks.loss)
         scores = Tensor.stack(loss, (logits.argmax(1) == y).sum().float()).to(self.devices[0])
         objective = loss if self._sums_loss else loss / self.recipe.batch_size
-        return [scores.contiguous(), *objective.gradient(*self._params())]
+        if not self.half:
+            return [scores.contiguous(), *objective.gradient(*self._params())]
+        scale = 1 if self._sums_loss else LOSS_SCALE
+        grads = (objective * scale).gradient(*self._params())
+        return [scores.contiguous(), *(grad.clip(-LARGEST_HALF, LARGEST_HALF) / scale for grad in grads)]
 
     def _update(self, scores: Tensor, *grads: Tensor) -> Tensor:
         for param, grad in zip(self._params(), grads, strict=True):

@@ -70,7 +70,9 @@ def test_winograd_convolutions_lose_under_two_percent(seed):
     assert min(found) > 1e-3 and max(found) < 0.02
 
 
-@pytest.mark.parametrize(("queries", "keys", "depth", "causal"), [(5, 9, 7, False), (81, 81, 32, True), (3, 150, 17, False)])
+@pytest.mark.parametrize(
+    ("queries", "keys", "depth", "causal"), [(5, 9, 7, False), (81, 81, 32, True), (3, 150, 17, False)]
+)
 def test_attention_loses_under_one_percent(queries, keys, depth, causal):
     found = errors(
         lambda q, k, v: q.scaled_dot_product_attention(k, v, is_causal=causal),

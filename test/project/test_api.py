@@ -13,7 +13,7 @@ from test.processes import tinyfeed
 MODULES = "datasets", *(f"extra.{name}" for name in ("augment", "errors", "nets", "nn", "optim", "trainer", "utils"))
 MODULES += ("datasets.photos",)
 COMMANDS = "train", "train-cifar", "train-mnist", "evaluate", "predict", "fetch", "info", "show", "verify", "clean"
-COMMANDS += "finetune", "audit", "export"
+COMMANDS += "finetune", "audit", "export", "run", "doctor"
 
 
 def signature(function):

@@ -36,9 +36,7 @@ def ours(net, mode, data, precision):
         evaluator = Evaluator(model, inputs.preparation, len(data.classes))
         images = data.test.x[: evaluator.batch_size]
         return len(images), lambda: next(evaluator.logits([images], PLAIN)), lambda: None
-    step = Step(
-        model, recipe, inputs, 0, backend.devices(1, world().local_rank * (backend.default_device() != "CPU")), world()
-    )
+    step = Step(model, recipe, inputs, 0, backend.devices(1), world())
     arguments = step.feed.arguments(0)
     return recipe.batch_size, lambda: step(*next(arguments)), step.read
 

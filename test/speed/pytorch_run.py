@@ -16,21 +16,26 @@ from test.speed.harness import torch_device
 RECIPES = {"94": Recipe(), "narrow": Recipe(widths=(32, 64, 128), batch_size=500, muon_lr=0.12)}
 
 
-def main(source, name, epochs):
+def train(data, recipe, device, autocast=False):
+    """`images_per_second` leaves out the first two steps, as ours does."""
     torch.set_num_threads(usable_cores())
     torch.manual_seed(0)
-    data, recipe, device = load(source), replace(RECIPES[name], epochs=float(epochs)), torch_device()
+    torch.backends.cudnn.benchmark = True
     net, steps = reference.new_net(data, recipe, device), recipe.total_steps(len(data.train.y))
-    trainer, stream = reference.Trainer(net, recipe, steps), reference.augmented_batches(data, recipe, device)
-    started = time.perf_counter()
-    for _ in range(steps):
-        trainer.step(*next(stream))
-    getattr(torch, device).synchronize()
-    seconds, normalize = time.perf_counter() - started, reference.normalizer(data, device)
-    pieces = torch.tensor(data.test.x, device=device).split(250)
+    forward = torch.autocast(device, torch.bfloat16 if device == "cpu" else torch.float16, autocast)(net)
+    trainer, stream = reference.Trainer(net, recipe, steps, forward), reference.augmented_batches(data, recipe, device)
+    times = [time.perf_counter()]
+    for count in (2, steps - 2):
+        for _ in range(count):
+            trainer.step(*next(stream))
+        getattr(torch, device).synchronize()
+        times.append(time.perf_counter())
+    normalize, pieces = reference.normalizer(data, device), torch.tensor(data.test.x, device=device).split(250)
     said = torch.cat([reference.logits_with_views(net.eval(), normalize(x)).argmax(1) for x in pieces]).cpu().numpy()
-    print(json.dumps({"train_seconds": seconds, "accuracy": (said == data.test.y).mean()}))
+    rate = (steps - 2) * recipe.batch_size / (times[2] - times[1])
+    return {"train_seconds": times[2] - times[0], "images_per_second": rate, "accuracy": (said == data.test.y).mean()}
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    source, name, epochs = sys.argv[1:]
+    print(json.dumps(train(load(source), replace(RECIPES[name], epochs=float(epochs)), torch_device())))

@@ -17,6 +17,8 @@ SHAPES = {
     "vit": (64, 3, 32),
     "mobile": (32, 3, 96),
     "vit-s": (8, 3, 224),
+    "small-resnet": (2, 3, 16),
+    "small-vit": (2, 3, 8),
 }
 
 
@@ -41,14 +43,13 @@ def normed(nn, inputs, width, taps, stride=1, groups=1):
     return [nn.Conv2d(inputs, width, taps, stride, taps // 2, groups=groups, bias=False), nn.BatchNorm(width)]
 
 
-def resnet(nn, op):
+def resnet(nn, op, widths=(64, 64, 64, 128, 128, 256, 256, 512, 512)):
     """ResNet-18."""
-    layers = [*normed(nn, 3, 64, 7, 2), op.relu, lambda x: op.pool(x, (3, 3), stride=2, padding=1)]
-    widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
+    layers = [*normed(nn, 3, widths[0], 7, 2), op.relu, lambda x: op.pool(x, (3, 3), stride=2, padding=1)]
     for a, b in zip(widths, widths[1:], strict=False):  # noqa: RUF007
         body = [*normed(nn, a, b, 3, b // a), op.relu, *normed(nn, b, b, 3)]
         layers += [residual(body, normed(nn, a, b, 1, 2) if a != b else ()), op.relu]
-    return [*layers, lambda x: x.mean((2, 3)), nn.Linear(512, 10)]
+    return [*layers, lambda x: x.mean((2, 3)), nn.Linear(widths[-1], 10)]
 
 
 def mobile(nn, op):
@@ -80,6 +81,7 @@ def vit(nn, op, width=192, depth=6, patch=4, tokens=64):
 
 
 NETS = {"mnist": mnist, "resnet": resnet, "vit": vit, "mobile": mobile, "vit-s": lambda *a: vit(*a, 384, 12, 16, 196)}
+NETS |= {"small-resnet": lambda *a: resnet(*a, (8, 8)), "small-vit": lambda *a: vit(*a, 64, 1, 4, 4)}
 
 
 class Kept:

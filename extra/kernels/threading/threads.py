@@ -8,7 +8,7 @@ import threading
 
 from extra.kernels.sources import load_function
 from extra.runtime.program import replay_quickly
-from extra.system.limits import usable_cores
+from extra.system.limits import fast_cores
 
 
 class Pool:
@@ -53,7 +53,7 @@ class Pool:
 
 @functools.cache
 def _pool() -> Pool:
-    made = Pool(usable_cores())
+    made = Pool(fast_cores())
     replay_quickly(made.address, load_function("spread"), made.start)
     return made
 

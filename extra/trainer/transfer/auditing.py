@@ -9,13 +9,14 @@ import numpy as np
 from extra.data.dataset import Array, Dataset
 from extra.errors import UsageError
 from extra.nets.backbone import Backbone
-from extra.runtime import keeping, parts
+from extra.runtime import backend, keeping, parts
 from extra.runtime.turns import turn
 from extra.system.files import StrPath
 from extra.system.world import world
 from extra.trainer.calibration import probabilities
 from extra.trainer.inputs import gather_inputs, normalised_for
 from extra.trainer.labelled import Images
+from extra.trainer.precision import choose_precision
 from extra.trainer.recipe import Recipe
 from extra.trainer.transfer import duplicates, logistic
 from extra.trainer.transfer.backbones import DEFAULT_MODEL, open_backbone, suit
@@ -64,7 +65,8 @@ def audit(data: Dataset, model: StrPath | Backbone = DEFAULT_MODEL, *, size: int
         net, inputs = open_backbone(model, size), gather_inputs(first, None, None, None, hold_out=False)
         suit(net, inputs)
         preparation = normalised_for(inputs, Recipe(), net).preparation
-        features = np.concatenate(features_of(net, preparation, list(splits.values()), world()))
+        precision = choose_precision(Recipe(), net, backend.default_device())
+        features = np.concatenate(features_of(net, preparation, list(splits.values()), world(), precision))
     places = [(name, row) for name, images in splits.items() for row in range(len(images))]
     labels = np.concatenate([images.labels for images in splits.values()])
 

@@ -20,6 +20,7 @@ from extra.nets.backbone import Backbone
 from extra.nets.contract import Trainable
 from extra.system.cache import FEATURES, cache_roots, writable, writing
 from extra.system.files import write_whole
+from extra.system.options import option
 from extra.system.progress import note, progress
 from extra.system.world import World
 from extra.trainer import weights
@@ -32,7 +33,7 @@ SAVE_SECONDS = 5
 
 
 class _Body(Trainable):
-    stateless = True
+    stateless = takes_half = True
 
     def __init__(self, net: Backbone) -> None:
         self.net, self.size = net, net.size if net.resizes else None
@@ -41,9 +42,9 @@ class _Body(Trainable):
         return self.net.features(x)
 
 
-def _folder_name(net: Backbone, preparation: Preparation) -> str:
+def _folder_name(net: Backbone, preparation: Preparation, precision: str) -> str:
     shape = {key: value for key, value in net.architecture.items() if key not in ("classes", "origin", "rule")}
-    about = VERSION, weights.digest(net.body_weights()), shape, preparation.shape, preparation.normalization
+    about = VERSION, weights.digest(net.body_weights()), shape, preparation.shape, preparation.normalization, precision
     return hashlib.sha256(ascii(about).encode()).hexdigest()[:16]
 
 
@@ -66,7 +67,9 @@ def _write(name: str, keys: list[bytes], features: Array) -> None:
         write_whole(folder / f"{hashlib.sha256(content.getvalue()).hexdigest()[:32]}.npz", content.getvalue())
 
 
-def features_of(net: Backbone, preparation: Preparation, splits: list[Images], ranks: World) -> list[Array]:
+def features_of(
+    net: Backbone, preparation: Preparation, splits: list[Images], ranks: World, precision: str
+) -> list[Array]:
     """A row for each image of each split. The ranks share the work, and all get the whole result."""
     sources: dict[bytes, tuple[Images, int]] = {}
     keyed = []
@@ -74,13 +77,16 @@ def features_of(net: Backbone, preparation: Preparation, splits: list[Images], r
         pieces = images.pieces(rows_per_chunk(images.x))
         keyed.append([hashlib.sha256(image.tobytes()).digest()[:16] for piece in pieces for image in piece])
         sources |= {key: (images, position) for position, key in enumerate(keyed[-1])}
-    keys, name = list(sources), _folder_name(net, preparation)
+    keys, name = list(sources), _folder_name(net, preparation, precision)
     places, features = {key: row for row, key in enumerate(keys)}, np.zeros((len(keys), net.width), np.float32)
     known = _read([root / FEATURES / name for root in cache_roots(None)] * (ranks.rank == 0), places, features)
     missing = np.flatnonzero(~ranks.first(known))
     if known.any():
         note(f"The features of {known.sum():,} of {len(keys):,} images are in the cache.")
-    mine, evaluator = np.array_split(missing, ranks.size)[ranks.rank], Evaluator(_Body(net), preparation, net.width)
+    mine, evaluator = (
+        np.array_split(missing, ranks.size)[ranks.rank],
+        Evaluator(_Body(net), preparation, net.width, precision),
+    )
     saved, due = 0, time.monotonic() + SAVE_SECONDS
     with progress("features", len(mine), "images") as bar:
         for start in range(0, len(mine), evaluator.batch_size):
@@ -88,7 +94,8 @@ def features_of(net: Backbone, preparation: Preparation, splits: list[Images], r
             piece = np.concatenate([images.images(np.array([at])) for images, at in (sources[keys[r]] for r in rows)])
             features[rows] = next(evaluator.logits([piece], PLAIN)).plain
             if not np.isfinite(features[rows]).all():
-                raise TrainingError(f"{net.describe()} gives NaN features. Check the images for NaN or huge values.")
+                other = f", or try {option('precision', 'float32')}" * (precision == "half")
+                raise TrainingError(f"{net.describe()} gives NaN features. Check the images for huge values{other}.")
             if time.monotonic() >= due or end == len(mine):
                 _write(name, [keys[row] for row in mine[saved:end]], features[mine[saved:end]])
                 saved, due = end, time.monotonic() + SAVE_SECONDS

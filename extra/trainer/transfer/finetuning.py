@@ -6,7 +6,7 @@ from typing import Any
 
 from extra.errors import UsageError
 from extra.nets.backbone import Backbone
-from extra.runtime import keeping, parts
+from extra.runtime import backend, keeping, parts
 from extra.runtime.turns import turn
 from extra.system.files import StrPath
 from extra.system.options import option
@@ -15,6 +15,7 @@ from extra.trainer.choices import refuse_unknown
 from extra.trainer.fitting import fit
 from extra.trainer.hooks import check_whole, gather_hooks
 from extra.trainer.inputs import gather_inputs, normalised_for
+from extra.trainer.precision import choose_precision
 from extra.trainer.presets import FINETUNING
 from extra.trainer.recipe import Recipe
 from extra.trainer.run import Run
@@ -24,6 +25,7 @@ from extra.trainer.transfer.head import fit_head
 
 MODES = "head", "full"
 _FOR_DATA, _FOR_HEAD = ("test", "val", "classes"), ("seed", "out", "resume", "overwrite", "balance")
+_FOR_RECIPE = "mean", "std", "precision"
 
 
 def check_options(mode: str, options: dict[str, Any]) -> None:
@@ -63,16 +65,13 @@ def finetune(
             recipe = replace(recipe, batch_size=min(recipe.batch_size, len(inputs.train) * 3 // 4 // 2 * 2 or 1))
             fit_options.setdefault("recipe", recipe)
             return fit(data, model=net, **fit_options)
-        used = {*_FOR_DATA, *_FOR_HEAD, "callbacks", "mean", "std"}
-        idle = [key for key, value in fit_options.items() if key not in used and value is not None]
-        if idle := [
-            key
-            for key in idle
-            if (key, fit_options[key]) not in (("devices", 1), ("precision", "auto"), ("precision", "float32"))
-        ]:
+        used = {*_FOR_DATA, *_FOR_HEAD, *_FOR_RECIPE, "callbacks"}
+        given = {key: value for key, value in fit_options.items() if value is not None}
+        if idle := [key for key in given if key not in used and (key, given[key]) != ("devices", 1)]:
             note(f"{' and '.join(map(option, idle))}: no effect on a head, but only with {option('mode', 'full')}.")
-        inputs = normalised_for(inputs, Recipe(mean=fit_options.get("mean"), std=fit_options.get("std")), net)
-        callbacks = gather_hooks(None, None, None, None, fit_options.get("callbacks"), None).callbacks
+        recipe = Recipe(**{key: given[key] for key in _FOR_RECIPE if key in given})
+        inputs, precision = normalised_for(inputs, recipe, net), choose_precision(recipe, net, backend.default_device())
+        callbacks = gather_hooks(None, None, None, None, given.get("callbacks"), None).callbacks
         return fit_head(
-            inputs, net, callbacks=callbacks, **{key: fit_options[key] for key in _FOR_HEAD if key in fit_options}
+            inputs, net, precision, callbacks=callbacks, **{key: given[key] for key in _FOR_HEAD if key in given}
         )

@@ -19,6 +19,7 @@ from extra.trainer.calibration import cross_entropy
 from extra.trainer.evaluate import PLAIN, Logits
 from extra.trainer.hooks import Callback
 from extra.trainer.inputs import Inputs
+from extra.trainer.labelled import Images
 from extra.trainer.memory import memory_errors
 from extra.trainer.plan import describe_data
 from extra.trainer.run import Run, rebuild
@@ -47,9 +48,20 @@ def _choose(inputs: Inputs, features: dict[str, Any], seed: int, balance: bool) 
     return logistic.Choice(0, 1, 1, np.zeros(0)), None
 
 
+def _features(net: Backbone, inputs: Inputs, splits: dict[str, Images], precision: str) -> dict[str, Array]:
+    """The split that is scored is taken in float32, as `predict` takes it, so that the score is the saved model's."""
+    kinds, found = {name: "float32" if name == inputs.scored_on else precision for name in splits}, dict[str, Array]()
+    for kind in dict.fromkeys(kinds.values()):
+        names = [name for name in splits if kinds[name] == kind]
+        rows = features_of(net, inputs.preparation, [splits[name] for name in names], world(), kind)
+        found.update(zip(names, rows, strict=True))
+    return found
+
+
 def fit_head(
     inputs: Inputs,
     net: Backbone,
+    precision: str,
     *,
     seed: int = 0,
     out: StrPath | None = None,
@@ -68,7 +80,7 @@ def fit_head(
             return rebuild(path, finished, net)
         splits = {"train": inputs.train} | ({"val": inputs.val} if inputs.val else {})
         splits |= {"test": inputs.scored} if inputs.scored_on == "test" else {}
-        features = dict(zip(splits, features_of(net, inputs.preparation, list(splits.values()), ranks), strict=True))
+        features = _features(net, inputs, splits, precision)
         choice, judged = ranks.first(_choose(inputs, features, seed, balance) if ranks.rank == 0 else None)  # type: ignore[misc]
         problem = logistic.Problem(features["train"], inputs.train.labels, len(inputs.classes), balance)
         head = ranks.first(problem.solve(choice.penalty))
@@ -99,7 +111,7 @@ def fit_head(
         facts = {"preset": "head", "seed": seed, "steps": len(history), "penalty": choice.penalty, "identity": identity}
         facts |= {"val_accuracy": history.rows()[-1].get("val_accuracy"), "resumed_from_step": 0}
         facts |= {"train_seconds": seconds, "images_per_second": sum(map(len, features.values())) / seconds}
-        facts |= {"backend": device, "devices": [device], "precision": "float32"}
+        facts |= {"backend": device, "devices": [device], "precision": precision}
         answers = Answers.of([Logits(logits, logits)], run.temperature)
         finishing.save_model(run, ranks)
         return finishing.conclude(run, inputs, answers, history, facts, started, ranks)

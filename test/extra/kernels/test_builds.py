@@ -11,6 +11,7 @@ from tinygrad.runtime.support.elf import elf_loader, jit_loader
 
 from extra.kernels import sources
 from extra.runtime import compiler
+from test.needs import qemu
 from test.processes import NO_CHOICE, ROOT, run
 
 KERNELS = sorted(path.stem for path in (ROOT / "extra/kernels").rglob("*.c"))
@@ -18,7 +19,7 @@ BUILDS = [(name, False) for name in KERNELS] + [(name, True) for name in sorted(
 CPU = Path("/proc/cpuinfo").read_text() if platform.system() == "Linux" else ""
 
 
-def check_layers(env):
+def check_layers(env, *options, among=""):
     command = (
         sys.executable,
         "-m",
@@ -27,9 +28,20 @@ def check_layers(env):
         ROOT / "test/extra/test_nn.py",
         ROOT / "test/extra/test_bfloat16.py",
         "-k",
-        "not widest and not stock and not same_",
+        "not widest and not stock and not same_" + among,
     )
-    assert " passed" in run(*command, env=NO_CHOICE | env).stdout
+    said = run(*command, *options, env=NO_CHOICE | env).stdout
+    assert " passed" in said
+    return said
+
+
+@qemu
+def test_the_neon_build_under_qemu():
+    said = check_layers(
+        {"PYTHONPATH": ROOT}, "-p", "test.qemu", among=" and not winograd_convolutions_lose and not deep"
+    )
+    ran = said.partition("On ARM: ")[2].splitlines()[0].split()
+    assert set(ran) == set(KERNELS) - {"worker", "spread", "take_scaled", "peak"}
 
 
 @pytest.mark.skipif(" avx2 " not in CPU, reason="needs AVX2")
@@ -37,9 +49,10 @@ def test_the_avx2_build_on_three_threads():
     check_layers({"TINYFEED_TEST_DEV": "CPU:CLANG:x86_64,haswell", "NUM_CPU_THREADS": 3})
 
 
-@pytest.mark.parametrize("lanes", [4] if " avx512f " in CPU else [4, 16])
-def test_the_tiles_of_neon_and_avx512_on_this_cpu(lanes, tmp_path):
-    flags = f'"$@" -DLANES={lanes} -DVECTORS=4 -Wno-psabi'
+@pytest.mark.parametrize("lanes", [4] if " avx512f " in CPU else [16])
+def test_the_tiles_of_another_width_on_this_cpu(lanes, tmp_path):
+    """Those of AVX-512 where the CPU lacks it, and else those of a CPU with no AVX."""
+    flags = f'"$@" -DLANES={lanes} -DVECTORS={4 if lanes == 16 else 2} -Wno-psabi'
     (wrapper := tmp_path / "cc").write_text(f'#!/bin/sh\nexec "{compiler.prepare()}" {flags}\n')
     wrapper.chmod(0o755)
     check_layers({"CC": wrapper})

@@ -90,7 +90,9 @@ def sanitized(name, source, lanes, vectors):
     return run
 
 
-@pytest.mark.parametrize(("lanes", "vectors", "precision"), [(16, 4, "float32"), (8, 2, "float32"), (16, 4, "bfloat16")])
+@pytest.mark.parametrize(
+    ("lanes", "vectors", "precision"), [(16, 4, "float32"), (8, 2, "float32"), (16, 4, "bfloat16")]
+)
 def test_no_kernel_leaves_its_buffers(lanes, vectors, precision, monkeypatch):
     launches, names = odd_launches(monkeypatch, precision), {path.stem for path in sources.FOLDER.rglob("*.c")}
     if precision == "bfloat16":

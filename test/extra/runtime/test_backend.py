@@ -60,6 +60,7 @@ def test_gpu_takes_the_best_that_opens(monkeypatch):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("GPU", "1")
     monkeypatch.setattr(backend, "_worth_trying", lambda *_: True)
+    monkeypatch.setattr(backend, "_why_broken", lambda _: None)
     order = ["METAL", "CUDA", "NV", "AMD", "CL"]
     for best in range(5):
         monkeypatch.setattr(backend, "_why_absent", lambda name, best=best: name not in order[best:] and "absent")

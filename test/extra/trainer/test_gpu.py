@@ -2,57 +2,74 @@
 
 import json
 import sys
-from importlib import metadata
 from pathlib import Path
 
 import numpy as np
 import pytest
 from tinygrad import Context, Tensor, dtypes
+from tinygrad.nn.state import get_parameters, get_state_dict
 
 from datasets import load
 from extra import nn
 from extra.nets import airbench
+from extra.nets.layers import fill
 from extra.trainer import load_run
+from test.compiled import tiny
 from test.needs import any_gpu
-from test.processes import NO_CHOICE, python, tinyfeed
+from test.processes import NO_CHOICE, ROOT, run, tinyfeed
 from test.runs import losses, noise, result
 
-MOST_KERNELS = 280  # in a step of the 94 recipe
-STEP = """
-    import json, sys
-    import numpy as np
-    from tinygrad import GlobalCounters
-    from tinygrad.device import Compiler
-    from extra.trainer import inputs, model, presets, step
-    from extra.system.world import World
-
-    if "METAL" in sys.argv:
-        sys.modules["tinygrad.runtime.ops_metal"] = type("", (), {"MetalCompiler": Compiler})
-    sources, compile_cached = [], Compiler.compile_cached
-    Compiler.compile_cached = lambda self, source: sources.append(source) or compile_cached(self, source)
-    x, y = np.random.default_rng(0).integers(0, 256, (4000, 3, 32, 32), np.uint8), np.arange(4000) % 10
-    data, full = inputs.gather_inputs((x, y), (x[:9], y[:9]), None, None), presets.PRESETS["94"]
-    train = step.Step(model.ready_model(None, data, full, 0), full, data, 0, ("NULL",), World())
-    arguments = next(train.feed.arguments(0))
-    train()
-    GlobalCounters.reset()
-    train()
-    cores = {kind: sum(f"_half_{kind}" in source for source in sources) for kind in ("half", "float")}
-    found = {"kernels": GlobalCounters.kernel_count, "arguments": len(arguments), "half": train.half}
-    print(json.dumps(found | {"half sums": cores["half"], "float sums": cores["float"]}))
-"""
+MOST_KERNELS = {"94": (280, 30), "quick": (280, 30), "resnet": (240, 30), "vit": (400, 80)}  # to train, and to predict
 
 
-@pytest.mark.parametrize("target", ["CUDA:sm_80", "METAL:Apple7"])
-def test_the_94_step_is_one_jit_in_half_precision_on_tensor_cores(target):
-    env = NO_CHOICE | {"DEV": f"NULL:{target}", "JIT": 2, "PARALLEL": 0}
-    if "CUDA" in target:
-        if sys.platform != "linux":
-            pytest.skip("NVRTC is for Linux")
-        env["NVRTC_PATH"] = next(f.locate() for f in metadata.files("nvidia-cuda-nvrtc") if "libnvrtc.so" in f.name)
-    found = json.loads(python(STEP, target.split(":")[0], env=env).stdout)
-    assert found["half"] and found["arguments"] == 0 and 100 < found["kernels"] <= MOST_KERNELS
-    assert found["half sums"] == 0 and found["float sums"] >= 16  # all the convolutions' products that differ in shape
+@pytest.mark.parametrize(
+    ("net", "target"),
+    [
+        ("94", "CUDA:sm_90"),
+        ("quick", "CUDA:sm_80"),
+        ("resnet", "CUDA:sm_75"),
+        ("vit", "CUDA:sm_120"),
+        *((net, "METAL:Apple7") for net in ("94", "resnet", "vit")),
+    ],
+)
+def test_the_steps_compile_to_few_kernels_on_tensor_cores(net, target):
+    if "CUDA" in target and sys.platform != "linux":
+        pytest.skip("NVRTC is for Linux")
+    env = NO_CHOICE | dict.fromkeys(("NVRTC_PATH", "LD_LIBRARY_PATH")) | {"CUDA_PATH": "/nowhere", "PYTHONPATH": ROOT}
+    found = json.loads(
+        run(sys.executable, "-m", "test.compiled", net, env=env | {"DEV": f"NULL:{target}", "JIT": 2}).stdout
+    )
+    for name, step in found.items():
+        assert 5 < step["kernels"] <= MOST_KERNELS[net][name != "train"] and step["half sums"] == 0, name
+    assert found["train"]["on tensor cores"] > 0.85 and found["predict half"]["on tensor cores"] > 0.75
+
+
+def gradient_in(kind, net, x):
+    with Context(TRAINING=1):
+        logits = net(Tensor(x).cast(kind))
+        loss = logits.sparse_categorical_crossentropy(Tensor(np.arange(len(x)) % 10), reduction="sum")
+        Tensor.realize(*(grads := loss.gradient(*(tensor for tensor in get_parameters(net) if tensor.is_param))))
+    return np.concatenate([grad.numpy().ravel() for grad in grads])
+
+
+@pytest.mark.parametrize("marked", [False, True], ids=["constant channels", "a red mark"])
+def test_grey_scans_stored_as_rgb_overflow_nothing_in_half_precision(marked):
+    x = np.random.default_rng(0).standard_normal((8, 1, 5, 5), np.float32).repeat(3, 1)
+    (net := airbench.Net.of(3, [32], 10)).initialize(0, x)
+    x[0, :, 2, 2] += np.array([30, -30, -30]) * marked
+    assert (net.whiten.conv(Tensor(x)).abs().max().item() > 256) == marked
+    assert np.isfinite(gradient_in(dtypes.half, net, x)).all()
+
+
+@pytest.mark.parametrize("family", ["resnet", "vit"])
+def test_pretrained_nets_have_the_same_gradients_in_half_precision(family):
+    net, rng = tiny(family, width=8), np.random.default_rng(0)
+    state = {name: tensor for name, tensor in get_state_dict(net).items() if tensor.is_param}
+    fill(state, {name: rng.normal(t.ndim == 1, t[0].numel() ** -0.5 / 2, t.shape) for name, t in state.items()})
+    x = rng.standard_normal((4, 3, 16, 16), np.float32)
+    with nn.accelerate():
+        half, full = (gradient_in(kind, net, x) for kind in (dtypes.half, dtypes.float))
+    assert 0 < np.linalg.norm(half - full) < 0.03 * np.linalg.norm(full)
 
 
 def test_half_precision_gives_the_values_and_gradients_of_float32():
@@ -87,9 +104,25 @@ def test_half_precision_can_be_sharded():
 @any_gpu
 def test_gpu_1_trains_as_the_cpu_does_and_its_run_opens_there():
     for out, variable in (("cpu", "CPU"), ("gpu", "GPU")):
-        said = tinyfeed(*noise(), "--steps", 10, "--flip", "--out", out, env=NO_CHOICE | {variable: 1}).stderr
+        said = tinyfeed(
+            *noise(), "--steps", 10, "--flip", "--precision", "float32", "--out", out, env=NO_CHOICE | {variable: 1}
+        ).stderr
     backend = result("gpu")["backend"]
     assert backend != "CPU" and f"backend {backend}" in said.splitlines()[0] and Path("gpu/report.html").exists()
     np.testing.assert_allclose(losses("gpu"), losses("cpu"), 1e-4)
     x = load("noise.npz").test.x
     np.testing.assert_allclose(load_run("gpu").logits(x), load_run("cpu").logits(x), atol=1e-4)
+
+
+@any_gpu
+def test_the_check_of_a_card_passes_and_goes_on_past_a_failure():
+    command, env = (sys.executable, "-m", "test.card", "--out", "card.json"), NO_CHOICE | {"GPU": 1, "PYTHONPATH": ROOT}
+    run(*command, "--small", env=env)
+    report = json.loads(Path("card.json").read_text())
+    assert report["backend"] != "CPU"
+    assert [(s["name"], s["ok"]) for s in report["stages"]] == [
+        (n, True) for n in ("gradients", "resume", "94", "resnet", "vit")
+    ]
+    run(*command, "--data", "absent", "--stages", "94", "94", env=env, status=1)
+    stages = json.loads(Path("card.json").read_text())["stages"]
+    assert [(stage["ok"], "absent" in stage["error"]) for stage in stages] == [(False, True)] * 2

@@ -1,0 +1,63 @@
+"""The questions of `tinyfeed doctor` that need tinygrad."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from tinygrad import Tensor
+
+from extra.errors import BackendError, TinyfeedError
+from extra.kernels.precision import bfloat16_gain, bfloat16_pays
+from extra.kernels.products.matmul import product
+from extra.runtime import backend, compile_cache, compiler, parts, selftest
+from extra.system.files import can_write
+
+
+def _compiler() -> str:
+    if not (found := compiler.prepare()):
+        raise BackendError(f"none works. {selftest.remedy('CPU')}")
+    said = subprocess.run([found, "--version"], capture_output=True, errors="replace").stdout
+    return f"{found}, {said.partition(chr(10))[0].partition(' (')[0]}"
+
+
+def _cache() -> str:
+    usual = Path(compile_cache.path()).parent
+    compiler.prepare()
+    return compile_cache.path() + f", since {usual} cannot be written" * (not can_write(usual))
+
+
+def _our_kernels() -> str:
+    a = np.arange(12, dtype=np.float32).reshape(3, 4)
+    if (found := product(Tensor(a), Tensor(a.T.copy()))) is None:
+        return "this version of tinygrad cannot run tinyfeed's fast kernels"
+    if not np.array_equal(found.numpy(), a @ a.T):
+        raise BackendError("tinyfeed's kernels compute wrongly. Set CC to another clang, and report this.")
+    return (
+        f"bfloat16 has {bfloat16_gain():.2f} times the speed, so auto is {'bfloat16' if bfloat16_pays() else 'float32'}"
+    )
+
+
+def _backend() -> str:
+    device = backend.default_device()
+    if fault := selftest.fault(device):
+        raise BackendError(f"{fault}. {selftest.remedy(device)}")
+    if backend.is_cpu(device):
+        more = _our_kernels()
+    else:
+        more = f"no half precision: {why}" if (why := backend.why_no_half(device)) else "so is half precision"
+    return f"works: {backend.describe(device)}, {selftest.renderer(device)} renderer; float32 is right; {more}"
+
+
+def _choice() -> str:
+    parts.require_for_models("Training")
+    return f"{backend.default_device()}, which {_backend().partition(':')[0]}"
+
+
+def answer(question: str) -> None:
+    """Prints it, and exits with 1 if it is bad."""
+    try:
+        print({"compiler": _compiler, "cache": _cache, "backend": _backend, "choice": _choice}[question]())
+    except TinyfeedError as error:
+        print(error)
+        sys.exit(1)

@@ -1,0 +1,140 @@
+"""The stages of test.card. Each prints one line of JSON."""
+
+import importlib.util
+import json
+import math
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from tinygrad import Context, Tensor
+from tinygrad.nn.state import get_parameters
+
+from datasets import DatasetError, load
+from extra.kernels.precision import products
+from extra.nets.airbench import Net
+from extra.nn import accelerate
+from extra.runtime import backend, internals, selftest
+from extra.trainer import fit, weights
+from extra.trainer.presets import PRESETS
+from test import runs
+from test.processes import CLI, start, tinyfeed, wait_for
+from test.sources import arrays, npz
+from test.speed import twins
+
+# Of all the gradients together, against the CPU's in float32. In low precision a pool may choose another pixel.
+TOLERANCES = {"float32": 1e-3, "half": 0.1, "bfloat16": 0.25}
+
+
+def open_backend(*_):
+    device = backend.default_device()
+    return {"ok": True, "backend": device, "hardware": backend.describe(device), "renderer": selftest.renderer(device)}
+
+
+def _gradient(device, precision, small):
+    x = np.random.default_rng(0).standard_normal((32, 3, *[9 if small else 32] * 2), np.float32)
+    net = Net.of(3, (16,) if small else (32, 64, 64), 10)
+    net.initialize(0, x)
+    weights.place(get_parameters(net), (device,))
+    half, images = precision == "half", Tensor(x, device)
+    with Context(TRAINING=1, TC_OPT=2 * half), accelerate(), products(bfloat16=precision == "bfloat16"):
+        labels = Tensor(np.arange(32, dtype=np.int32) % 10, device)
+        loss = net(images.half() if half else images).sparse_categorical_crossentropy(labels, reduction="sum")
+        Tensor.realize(*(grads := loss.gradient(*(tensor for tensor in get_parameters(net) if tensor.is_param))))
+    return np.concatenate([grad.numpy().ravel() for grad in grads])
+
+
+def gradients(scratch, data, small):
+    device = backend.default_device()
+    lower = ["bfloat16"] if backend.is_cpu(device) else ["half"] * internals.has_half(device)
+    expected = _gradient("CPU", "float32", small)
+    errors = {
+        precision: float(np.linalg.norm(_gradient(device, precision, small) - expected) / np.linalg.norm(expected))
+        for precision in ("float32", *lower)
+    }
+    ok = all(error < TOLERANCES[precision] for precision, error in errors.items())
+    return {
+        "ok": ok,
+        "relative errors": {name: error if math.isfinite(error) else "NaN" for name, error in errors.items()},
+    }
+
+
+def resume(scratch, data, small):
+    flags, whole, cut = (*runs.SMALL, "--steps", 200, "--checkpoint-every", 5, "--out"), f"{scratch}/a", f"{scratch}/b"
+    tinyfeed(*flags, whole)
+    process = start(sys.executable, CLI, *flags, cut)
+    wait_for(lambda: runs.checkpoints(cut), process)
+    process.kill()
+    process.communicate()
+    tinyfeed(*flags, cut, "--resume")
+    first, second, step = runs.weights(whole), runs.weights(cut), runs.result(cut)["resumed_from_step"]
+    same = all(np.array_equal(first[name], second[name]) for name in first)
+    return {"ok": same and step > 0, "same bits": same, "resumed from step": step}
+
+
+def _pytorch_device():
+    """None where PyTorch is absent, or cannot use the card that we use."""
+    if not importlib.util.find_spec("torch"):
+        return None
+    import torch
+
+    name = backend.default_device().split(":")[0]
+    if name in ("CUDA", "NV", "AMD") and torch.cuda.is_available():
+        return "cuda"
+    return {"METAL": "mps" if torch.backends.mps.is_available() else None, "CPU": "cpu"}.get(name)
+
+
+def preset_94(scratch, source, small):
+    recipe = (
+        replace(PRESETS["94"], widths=(16,), batch_size=32, steps=6, tta=False, adapt=()) if small else PRESETS["94"]
+    )
+    try:
+        data = None if small else load(source)
+    except DatasetError:
+        if source != "cifar10":
+            raise
+        data = None
+    shape, counts = ((3, 9, 9), (64, 20)) if small else ((3, 32, 32), (50_000, 1000))
+    real, data = data is not None, data or load(npz(f"{scratch}/noise.npz", arrays(shape, counts)), cache=scratch)
+    run = fit(data, recipe=recipe, out=f"{scratch}/94")
+    found = {key: run.result[key] for key in ("precision", "train_seconds", "images_per_second")}
+    found |= {"data": source if real else "noise", "accuracy": run.result["accuracy"] if real else None}
+    if device := _pytorch_device():
+        from test.speed import pytorch_run
+
+        theirs = pytorch_run.train(data, recipe, device, autocast=run.result["precision"] != "float32")
+        found["pytorch"] = theirs | {"device": device, "accuracy": theirs["accuracy"] if real else None}
+    return {"ok": run.history[-1]["loss"] < 3 and (not real or run.result["accuracy"] > 0.9), "pytorch": None} | found
+
+
+def _timed(side, net, small):
+    batch = 2 if small else 64
+    step = twins.new_step(side, net, batch)
+    losses, started = [step() for _ in range(3)], time.perf_counter()
+    while len(losses) < 5 or time.perf_counter() - started < 3 * (not small):
+        losses.append(step())
+    return {
+        "images_per_second": (len(losses) - 3) * batch / (time.perf_counter() - started),
+        "learns": losses[-1] < losses[0],
+    }
+
+
+def twin(net):
+    def stage(scratch, data, small):
+        name = f"small-{net}" if small else net
+        with accelerate():
+            ours = _timed("tinygrad", name, small)
+        theirs = _timed("pytorch", name, small) if _pytorch_device() else None
+        return {"ok": ours["learns"], **ours, "precision": "float32", "pytorch": theirs}
+
+    return stage
+
+
+STAGES = {"backend": open_backend, "gradients": gradients, "resume": resume, "94": preset_94}
+STAGES |= {net: twin(net) for net in ("resnet", "vit")}
+
+if __name__ == "__main__":
+    name, scratch, data, *small = sys.argv[1:]
+    print(json.dumps(STAGES[name](Path(scratch), data, bool(small))))

@@ -1,0 +1,61 @@
+"""Compiles a net's training and prediction steps for the GPU that DEV names, with no card: python -m test.compiled NET.
+
+It prints, for each step, how many kernels it has and what share of its arithmetic is on tensor cores.
+"""
+
+import functools
+import json
+import sys
+from unittest import mock
+
+import numpy as np
+from tinygrad import Tensor
+from tinygrad.device import Compiler
+from tinygrad.engine import realize
+
+from extra.nets.resnet import ResNet
+from extra.nets.vit import ViT
+from extra.system.world import World
+from extra.trainer import evaluate, inputs, model, presets, step
+
+COMMON = {"classes": 10, "size": 32, "mean": (0.5,) * 3, "std": (0.25,) * 3, "rule": {}, "origin": {"name": "tiny"}}
+
+
+def tiny(family, width=32):
+    """With weights of any value. Its layers are of the kinds that the real ones have."""
+    if family == "resnet":
+        return ResNet(stem=width, widths=(width, 2 * width), depths=(1, 1), bottleneck=False, **COMMON)
+    layer = {"width": 2 * width, "heads": 2, "hidden": 4 * width, "eps": 1e-6, "bias": True, "scaled": True}
+    return ViT(patch=4, grid=8, depth=2, layer=layer | {"gated": False}, with_mean=False, **COMMON)
+
+
+def measured(call):
+    """Of the second call, since the first traces."""
+    call()
+    with mock.patch.object(realize, "track_stats") as launched:
+        call()
+    programs = [each.args[1].src[0] for each in launched.call_args_list if each.args[1].src[0].op.name == "PROGRAM"]
+    kinds = [(int(ast.src[0].arg.estimates.ops), ast.src[2].arg) for ast in programs]
+    on_cores = sum(work for work, source in kinds if "_half_float" in source) / sum(work for work, _ in kinds)
+    half_sums = sum("_half_half" in source for _, source in kinds)
+    return {"kernels": len(programs), "on tensor cores": on_cores, "half sums": half_sums}
+
+
+def main(name):
+    sys.modules["tinygrad.runtime.ops_metal"] = type("", (), {"MetalCompiler": Compiler})
+    x, y = np.random.default_rng(0).integers(0, 256, (4000, 3, 32, 32), np.uint8), np.arange(4000) % 10
+    data = inputs.gather_inputs((x, y), (x[:9], y[:9]), None, None)
+    recipe = presets.PRESETS.get(name) or presets.FINETUNING[name]
+    net = model.ready_model(None if name in presets.PRESETS else tiny(name), data, recipe, 0)
+    train = step.Step(net, recipe, data, 0, ("NULL",), World())
+    assert train.half and next(train.feed.arguments(0)) == ()  # a step takes nothing from the host
+    found = {"train": measured(train)}
+    for precision in ("half", "float32"):
+        predict = evaluate.Evaluator(net, data.preparation, 10, precision)._run
+        with mock.patch.object(Tensor, "numpy"):  # which NULL cannot give
+            found[f"predict {precision}"] = measured(functools.partial(predict, x[:64]))
+    print(json.dumps(found))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
