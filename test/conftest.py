@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from test import hub_server
 from test.server import Server
 
 os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))  # compiled kernels are shared by all the tests
@@ -52,3 +53,13 @@ def server(monkeypatch):
         monkeypatch.setenv("TINYFEED_OFFLINE", "0")
         monkeypatch.setattr("extra.system.download.PAUSE", 0.01)
         yield running
+
+
+@pytest.fixture
+def hub(tmp_path):
+    """A loopback hub that serves the folders in `models`, to a process that is started with `env`."""
+    with Server(handler=hub_server.Handler) as server:
+        server.models, server.COMMIT = {}, "c0ffee" * 6 + "0123"
+        server.env = {"HF_ENDPOINT": server.base, "HF_HUB_CACHE": tmp_path / "hub"}
+        server.env |= {"HF_HUB_OFFLINE": None, "HF_TOKEN": None}
+        yield server

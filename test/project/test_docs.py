@@ -7,14 +7,19 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from datasets import load
+from test.hub import write_model
 from test.processes import ROOT, python, run, tinyfeed
 from test.sources import arrays, coco, image_folder
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+WALKTHROUGH = ROOT / "docs/photos.md"
 pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+TURNED = bytes.fromhex("4d4d002a00000008 0001 011200030000000100060000 00000000")  # EXIF: orientation 6
 STAND_INS = """
 from dataclasses import replace
 from datasets.catalog import CATALOG
@@ -29,7 +34,7 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python") and p != WALKTHROUGH], ids=lambda p: p.name)
 def test_python_blocks_run(page):
     image_folder(
         "photos", {name: (x[:64], y[:64] % 2) for name, (x, y) in load("sample", size=8).splits.items()}, ["cat", "dog"]
@@ -40,6 +45,29 @@ def test_python_blocks_run(page):
     x.astype("<f4").tofile("test_input.bin")
     y.astype("<i4").tofile("test_labels.bin")
     assert python("\n".join([STAND_INS, *blocks(page, "python"), "print('the end')"])).stdout.endswith("the end\n")
+
+
+def test_the_walkthrough_runs_and_its_onnx_script_agrees_with_predict(hub):
+    """A tiny model with random weights stands in for the default one."""
+    hub.models["facebook/dinov2-small"], env = write_model("dinov2"), hub.env | {"TINYFEED_OFFLINE": 0}
+    sample = load("sample").splits
+    image_folder("photos", {name: (x[y < 2][:40], y[y < 2][:40]) for name, (x, y) in sample.items()}, ["cat", "dog"])
+    rng = np.random.default_rng(0)
+    for name, shape in (("pet.png", (50, 71, 4)), ("tall.jpg", (333, 201, 3)), ("grey.png", (20, 25))):
+        Image.fromarray(rng.integers(0, 256, shape, np.uint8)).save(name, exif=b"Exif\0\0" + TURNED)
+    for line in "".join(blocks(WALKTHROUGH, "sh")).splitlines():
+        tinyfeed(*shlex.split(line)[1:], env=env)
+    assert all(Path(name).stat().st_size for name in ("audit.html", "pets/report.html"))
+    check = """
+from extra.data.images import Rule, to_pixels
+assert np.allclose(sorted(probabilities)[::-1], [p for _, p in run.predict("pet.png", 2)[0]], atol=1e-4)
+for name in ("pet.png", "tall.jpg", "grey.png"):
+    assert np.array_equal(prepare(name), run.prepare(name))
+    for rule in (Rule(), Rule(squash=True), Rule(crop=0.9, centre="round")):
+        theirs = prepare(name, vars(rule) | {"shape": (3, 16, 16)})
+        assert np.array_equal(theirs, to_pixels(Image.open(name), (3, 16, 16), rule=rule))
+"""
+    python("\n".join([*blocks(WALKTHROUGH, "python"), check]), env=env)
 
 
 @pages

@@ -1,9 +1,7 @@
+"""A loopback stand-in for the Hugging Face hub."""
+
 import hashlib
 from http.server import BaseHTTPRequestHandler
-
-import pytest
-
-from test.server import Server
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -29,13 +27,3 @@ class Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *arguments):
         pass
-
-
-@pytest.fixture
-def hub(tmp_path):
-    """A loopback hub that serves the folders in `models`, to a process that is started with `env`."""
-    with Server(handler=Handler) as server:
-        server.models, server.COMMIT = {}, "c0ffee" * 6 + "0123"
-        server.env = {"HF_ENDPOINT": server.base, "HF_HUB_CACHE": tmp_path / "hub"}
-        server.env |= {"HF_HUB_OFFLINE": None, "HF_TOKEN": None}
-        yield server
