@@ -68,7 +68,7 @@ setup(
         "onnx": ["onnx"],
         "cuda": CUDA,
         "mpi": ["mpi4py>=4.1", "mpich"],
-        "bench": [TORCH, "psutil"],
+        "bench": [TORCH, "psutil", "matplotlib"],
         "test": [
             "pytest",
             "pytest-xdist",

@@ -26,7 +26,7 @@ class Backbone(Trainable):
 
     recipe_fields = ("adam_lr", "adam_decay", "body_share")
     stateless = takes_half = True
-    smallest_side = 1
+    smallest_side: int = 1
     size: int
     mean: tuple[float, ...]
     std: tuple[float, ...]

@@ -49,6 +49,11 @@ class Trainable:
         return None
 
     @property
+    def smallest_side(self) -> int | None:
+        """If it takes images of any size, the shortest side that it takes."""
+        return None
+
+    @property
     def needs_first_weights(self) -> bool:
         """Whether `fit` must call `initialize` before it trains."""
         return False

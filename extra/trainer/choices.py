@@ -66,6 +66,7 @@ def note_unused(chosen: Chosen, model: Model | None, hooks: Hooks) -> None:
     augmentations = ("flip", "shift", "crop_scale", "color_jitter", "cutout", "mixup", "cutmix")
     for applies, names, reason in (
         (model is None, ("widths",), "a model was given"),
+        (bool(_offers(model).smallest_side), ("scales",), "this model may need images of one size"),
         (not hooks.optimizers, (*_RATES, "lr"), "`optimizer` has its own rate and decay"),
         (bool(hooks.optimizers), set(_RATES) - set(read), f"{whose} trains by {', '.join(map(option, read))}"),
         (not hooks.schedule, ("warmup", "lr_shape"), "`schedule` sets the rates"),

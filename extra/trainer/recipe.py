@@ -56,6 +56,8 @@ class Recipe:
     mixup: bool = False
     cutmix: bool = False
     precision: str = "auto"  # one of `PRECISIONS`. Weights, statistics and optimizers are always float32
+    # The run is cut into equal parts, and each trains on images that are shrunk to this share of their sides.
+    scales: tuple[float, ...] = (1,)
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -100,6 +102,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     for names, rule in {
         "name": (lambda v: isinstance(v, str), "a string"),
         "widths": (_each(_whole(1)), "one or more widths above 0"),
+        "scales": (_each(lambda v: _above_zero(v) and v <= 1), "one or more shares above 0, up to 1"),
         "epochs muon_lr bias_lr head_lr adam_lr": (_above_zero, "a number above 0"),
         "steps": (lambda v: v is None or _whole(1)(v), "a whole number, 1 or more"),
         "batch_size": (_whole(1), "a whole number, 1 or more"),

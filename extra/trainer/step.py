@@ -1,6 +1,7 @@
 """One training step, from a raw batch to new weights. It is one TinyJit, or two with the ranks' exchange between."""
 
 import itertools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from extra.augment import Draws
 from extra.data.dataset import Array
 from extra.kernels.precision import products
 from extra.nets.contract import Group, Model, contract
+from extra.nets.layers import resized
 from extra.nn import accelerate
 from extra.runtime import backend, internals
 from extra.runtime.randomness import RandomStream
@@ -69,6 +71,7 @@ class Step:
         self._random = RandomStream((seed + 1_000_003 * world.rank) % 2**32, devices)
         Tensor.realize(self.plan, self.log, *self._random.tensors, *self.state().values())
         self.done = self._read = 0
+        self._sides: tuple[int, ...] = ()
         self._active: list[Group] = []
         self._jits: list[Callable[..., Tensor]] = []
 
@@ -108,11 +111,25 @@ class Step:
             set_values({"lr": optimizer.lr}, {"lr": np.array([rate])})
         internals.release_cached_buffers(self.devices[0])
 
-    def _choose_groups(self) -> None:
-        """Leaves out a group whose rate has reached zero, and so its part of the backward pass. No bit changes."""
-        trains = [self.done < group.share * self.steps + 1 for group in self.groups]
-        repays = backend.is_cpu(self.devices[0]) and (self.steps - self.done) * self.recipe.batch_size >= RETRACE_IMAGES
-        if not self._active or (sum(trains) < len(self._active) and repays):
+    def _part(self) -> tuple[tuple[int, ...], int]:
+        """The sides of the images in this part of the run, and the step at which the part ends."""
+        scales, sides, least = self.recipe.scales, self.inputs.preparation.shape[1:], contract(self.model).smallest_side
+        if least is None:
+            return sides, self.steps
+        part = min(self.done * len(scales) // self.steps, len(scales) - 1)
+        end = next((later for later in range(part, len(scales)) if scales[later] != scales[part]), len(scales))
+        shrunk = tuple(min(side, max(least, round(side * scales[part]))) for side in sides)
+        return shrunk, math.ceil(end * self.steps / len(scales))
+
+    def _trace_if_due(self) -> None:
+        """Traces the step anew for other sides, and to leave out a group whose rate has reached zero.
+
+        Leaving one out saves its part of the backward pass, and changes no bit.
+        """
+        trains, (sides, end) = [self.done < group.share * self.steps + 1 for group in self.groups], self._part()
+        repays = backend.is_cpu(self.devices[0]) and (end - self.done) * self.recipe.batch_size >= RETRACE_IMAGES
+        if sides != self._sides or (sum(trains) < len(self._active) and repays):
+            self._sides = sides
             self._active = list(itertools.compress(self.groups, trains))
             if not self.hooks.optimizers:
                 contract(self.model).train_only(trains)
@@ -122,7 +139,7 @@ class Step:
 
     def __call__(self, *arguments: Tensor, stop: int = 0) -> int:
         """Returns `stop`; with several ranks, the mean of their nonzero ones, so that they all stop together."""
-        self._choose_groups()
+        self._trace_if_due()
         self._rates.prepare(self.done)
         with Context(TRAINING=1), tensor_cores(self.precision), self._random.in_use(), accelerate():
             flat = self._jits[0](*arguments)
@@ -153,6 +170,7 @@ class Step:
         x, y, rows = self.feed.batch(self.count, *arguments)
         draws, epoch = Draws(rows, self.count, self.plan[2:3]), self.count // self.plan[1:2]
         x, targets = training_batch(x, y, draws, epoch, self.recipe, self.inputs, self.hooks)
+        x = x if self._sides == self.inputs.preparation.shape[1:] else resized(x, *self._sides)
         x, y, targets = (tensor.shard(self.devices, 0) for tensor in (x.half() if self.half else x, y, targets))
         with products(bfloat16=self.precision == "bfloat16"):
             logits = class_logits(self.model, x, len(self.inputs.classes))

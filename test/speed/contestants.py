@@ -30,7 +30,10 @@ def ours(net, mode, data, precision):
     from extra.trainer.model import ready_model
     from extra.trainer.step import Step
 
-    recipe, inputs = replace(recipe_of(net), precision=precision or "float32"), gather_inputs(data, None, None, None)
+    recipe, inputs = (
+        replace(recipe_of(net), precision=precision or ("float32" if backend.default_device() == "CPU" else "auto")),
+        gather_inputs(data, None, None, None),
+    )
     model = ready_model(None, inputs, recipe, 0)
     if mode == "infer":
         evaluator = Evaluator(model, inputs.preparation, len(data.classes))

@@ -1,19 +1,16 @@
-"""A whole run in PyTorch: python -m test.speed.pytorch_run DATA 94|narrow EPOCHS. Prints JSON."""
+"""A whole run in PyTorch: python -m test.speed.pytorch_run DATA PRESET float32|bfloat16. Prints JSON."""
 
 import json
 import sys
 import time
-from dataclasses import replace
 
 import torch
 
 from datasets import load
 from extra.system.limits import usable_cores
-from extra.trainer import Recipe
+from extra.trainer.presets import PRESETS
 from test import reference
 from test.speed.harness import torch_device
-
-RECIPES = {"94": Recipe(), "narrow": Recipe(widths=(32, 64, 128), batch_size=500, muon_lr=0.12)}
 
 
 def train(data, recipe, device, autocast=False):
@@ -37,5 +34,5 @@ def train(data, recipe, device, autocast=False):
 
 
 if __name__ == "__main__":
-    source, name, epochs = sys.argv[1:]
-    print(json.dumps(train(load(source), replace(RECIPES[name], epochs=float(epochs)), torch_device())))
+    source, name, precision = sys.argv[1:]
+    print(json.dumps(train(load(source), PRESETS[name], torch_device(), autocast=precision != "float32")))

@@ -28,6 +28,9 @@ def races(cifar, mnist):
     full = {"net": "94", "data": cifar}
     modes = ["float32", "compile", *["autocast", "autocast compile"] * has_fast_autocast()]
     found = {"94": against_pytorch(2, **full), "94-fastest-mode": against_pytorch(1, modes, **full)}
+    if backend.default_device() == "CPU" and has_fast_autocast():
+        target, ours, rivals = against_pytorch(2, ["autocast"], **full)
+        found["94-bfloat16"] = target, ours | {"variant": "bfloat16"}, rivals
     found["quick"] = against_pytorch(1.5, net="quick", data=cifar)
     found["mnist"] = against_pytorch(1.5, net="mnist", data=mnist)
     for net, data in (("94", cifar), ("quick", cifar), ("mnist", mnist)):

@@ -11,7 +11,7 @@ from datasets import load
 from test.processes import CLI, MPIEXEC, start, wait_for
 from test.runs import result
 from test.sources import picture
-from test.speed.harness import KEEP_MEMORY, parser, run_measured, run_parts, verdict
+from test.speed.harness import parser, run_measured, run_parts, verdict
 
 SEEDS = 0, 1, 2
 
@@ -24,12 +24,10 @@ def train(flags, command, *arguments, launcher=(), env=None, cli=CLI):
     return found
 
 
-def pytorch(flags, preset, epochs, env):
-    measured = run_measured(sys.executable, "-m", "test.speed.pytorch_run", flags.cifar, preset, epochs, env=env)
+def pytorch(flags, preset, precision, env):
+    measured = run_measured(sys.executable, "-m", "test.speed.pytorch_run", flags.cifar, preset, precision, env=env)
     found = json.loads(measured.output) | {"resident": measured.resident}
-    print(
-        f"  PyTorch, {preset}, {epochs} epochs: {found['accuracy']:.2%} in {found['train_seconds']:.0f} s", flush=True
-    )
+    print(f"  PyTorch, {preset}, {precision}: {found['accuracy']:.2%} in {found['train_seconds']:.0f} s", flush=True)
     return found
 
 
@@ -38,14 +36,11 @@ def mean(runs, key):
 
 
 def quick(flags):
-    """Beside PyTorch's three epochs of a narrower net, and then on two ranks and from a folder of pictures."""
+    """Its checkpoints and memory, and its accuracy on two ranks and from a folder of pictures."""
     load(flags.cifar)
-    ours, theirs, arguments = [], [], ("train-cifar", "--preset", "quick", "--data")
-    for seed in SEEDS:
-        ours.append(train(flags, *arguments, flags.cifar, "--seed", seed))
-        theirs.append(pytorch(flags, "narrow", 3, KEEP_MEMORY))
+    arguments = ("train-cifar", "--preset", "quick", "--data")
+    ours = [train(flags, *arguments, flags.cifar, "--seed", seed) for seed in SEEDS]
     verdict("quick: accuracy", 100 * mean(ours, "accuracy"), 86.5, unit="%")
-    verdict("quick: training", mean(ours, "train_seconds"), mean(theirs, "train_seconds"), at_most=True, unit=" s")
     verdict("quick: the whole command", mean(ours, "seconds"), 240, at_most=True, unit=" s")
     verdict("quick: checkpoints", 100 * mean(ours, "checkpoint_seconds") / mean(ours, "train_seconds"), 2, True, "%")
     verdict("quick: peak memory", max(max(run["resident"]) for run in ours) / 1e9, 2, at_most=True, unit=" GB")
@@ -61,14 +56,15 @@ def quick(flags):
 
 
 def release(flags):
-    """The quick preset, in turns with another checkout of tinyfeed."""
+    """The quick preset in float32, in turns with another checkout of tinyfeed."""
     if not flags.release:
         return
     sides = {"this": CLI, "release": Path(flags.release, "examples/cli.py")}
     runs = {side: [] for side in sides}
     for seed in SEEDS[: flags.seeds]:
         for side, cli in sides.items():
-            runs[side].append(train(flags, "train-cifar", "--data", flags.cifar, "--seed", seed, cli=cli))
+            arguments = "--data", flags.cifar, "--seed", seed, *("--precision", "float32") * (side == "this")
+            runs[side].append(train(flags, "train-cifar", *arguments, cli=cli))
     verdict("quick: accuracy", 100 * mean(runs["this"], "accuracy"), 90.5, unit="%")
     for key in ("images_per_second", "train_seconds"):
         verdict(f"quick: {key}", mean(runs["this"], key), mean(runs["release"], key), at_most=key == "train_seconds")
@@ -77,8 +73,8 @@ def release(flags):
 def full(flags):
     """PyTorch runs with the usual allocator, with which it needs the least memory."""
     ours = train(flags, "train-cifar", "--preset", "94", "--data", flags.cifar)
-    theirs = pytorch(flags, "94", 1 if flags.known_score else 8, None)
-    verdict("94: accuracy", 100 * ours["accuracy"], (flags.known_score or 100 * theirs["accuracy"]) - 0.5, unit="%")
+    theirs = pytorch(flags, "94", "float32", None)
+    verdict("94: accuracy", 100 * ours["accuracy"], 100 * theirs["accuracy"] - 0.5, unit="%")
     verdict("94: peak memory", max(ours["resident"]) / 1e9, max(theirs["resident"]) / 1e9, at_most=True, unit=" GB")
 
 
@@ -98,11 +94,11 @@ def starts(flags):
     cold = {"XDG_CACHE_HOME": flags.scratch, "TINYFEED_CACHE": flags.scratch, "CACHEDB": f"{flags.scratch}/cache.db"}
     verdict("sample, cold caches", train(flags, "train-mnist", "--data", "sample", env=cold)["seconds"], 30, True, " s")
 
-    def first_step(preset):
+    def first_step(preset, cli=CLI):
         log = Path(tempfile.mkdtemp(dir=flags.scratch), "metrics.jsonl")
         started = time.perf_counter()
         process = start(
-            sys.executable, CLI, "train-cifar", "--data", flags.cifar, "--preset", preset, "--out", log.parent
+            sys.executable, cli, "train-cifar", "--data", flags.cifar, "--preset", preset, "--out", log.parent
         )
         wait_for(lambda: log.exists() and log.stat().st_size, process)
         seconds = time.perf_counter() - started
@@ -110,9 +106,11 @@ def starts(flags):
         process.communicate()
         return seconds
 
-    for preset, target in (("quick", 5), ("94", None)):
-        seconds = statistics.median([first_step(preset) for _ in range(6)][1:])
-        verdict(f"{preset}: from the start to the end of the first step, warm", seconds, target, True, " s")
+    sides = CLI, *[Path(flags.release or "", "examples/cli.py")] * bool(flags.release)
+    turns = [[first_step("quick", cli) for cli in sides] for _ in range(6)][1:]
+    ours, *released = map(statistics.median, zip(*turns, strict=True))
+    target = released[0] / 2 if released else None  # half of the release's
+    verdict("quick: from the start to the end of the first step, warm", ours, target, True, " s")
     run = train(flags, "train-cifar", "--data", flags.cifar, "--steps", 3)
     picture(load(flags.cifar).test.x[0]).save(image := f"{flags.scratch}/image.png")
     times = [run_measured(sys.executable, CLI, "predict", run["out"], image).seconds for _ in range(6)]
@@ -122,9 +120,6 @@ def starts(flags):
 if __name__ == "__main__":
     options = parser(__doc__, "cifar", "mnist", "fashion")
     options.add_argument("--folder", help="the same CIFAR-10 as a folder of pictures")
-    options.add_argument(
-        "--known-score", type=float, help="PyTorch's %% for 94: it then runs one epoch, for its memory"
-    )
     options.add_argument("--release", help="a checkout of the release, to run beside this one")
     options.add_argument("--seeds", type=int, default=3, help="how many to run beside the release")
     run_parts(options, starts, mnist, fashion, quick, release, full)

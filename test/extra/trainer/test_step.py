@@ -17,7 +17,7 @@ from test.sources import arrays
 
 SPLITS = arrays((3, 13, 11), (96, 8))
 INPUTS = gather_inputs(SPLITS["train"], SPLITS["test"], None, None)
-TWO_BLOCKS = replace(RECIPE, widths=(16, 32), steps=8, shift=0)
+TWO_BLOCKS = replace(RECIPE, widths=(16, 32), steps=8, shift=0, precision="float32")
 
 
 def new_step(recipe):
@@ -46,6 +46,15 @@ def test_whole_steps_agree_with_pytorch_in_float64():
     np.testing.assert_allclose(ours.read()[:, 0], expected, 1e-5)
     for name, values in state(ours.model).items():
         np.testing.assert_allclose(values, net.state_dict()[name], atol=1e-4, err_msg=name)
+
+
+def test_early_parts_of_a_run_see_shrunken_images(monkeypatch):
+    seen, usual = [], Net.__call__
+    monkeypatch.setattr(Net, "__call__", lambda net, x: seen.append((ours.done, x.shape[2:])) or usual(net, x))
+    arguments = (ours := new_step(replace(TWO_BLOCKS, scales=(0.1, 0.7, 0.7, 1)))).feed.arguments(0)
+    for _ in range(8):
+        ours(*next(arguments))
+    assert seen == [(0, (5, 5)), (2, (9, 8)), (6, (13, 11))]  # 5 is the least that two blocks take
 
 
 def test_the_whitening_layer_decorrelates_patches():

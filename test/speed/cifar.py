@@ -1,0 +1,98 @@
+"""Accuracy against training time on CIFAR-10, for each preset and precision, beside PyTorch.
+
+Each run is added to --log as a line of JSON. The part `summary` prints the figures of all the runs there, and draws them.
+"""
+
+import json
+import statistics
+from collections import defaultdict
+from pathlib import Path
+
+from datasets import load
+from extra.trainer.summary import summarize
+from test.speed.harness import KEEP_MEMORY, contestant, parser, run_parts, verdict
+from test.speed.training import pytorch, train
+
+PLAIN_IMAGES = 400_000  # that the `94` recipe trains on
+TARGETS = {"float32": 3.5, "bfloat16": 5}
+
+
+def record(flags, side, preset, precision, run, **more):
+    kept = {key: run[key] for key in ("accuracy", "train_seconds")} | {"memory": max(run["resident"])}
+    with open(flags.log, "a") as log:
+        print(json.dumps({"side": side, "preset": preset, "precision": precision} | kept | more), file=log)
+
+
+def ours(flags):
+    """PyTorch's float32 rate on the `94` net is taken just before and just after each run."""
+    load(flags.cifar)
+    with contestant(side="pytorch", net="94", data=flags.cifar, variant="float32", env=KEEP_MEMORY) as rate:
+        for preset in flags.presets:
+            for seed in flags.seeds:
+                for precision in flags.precisions:
+                    rates, arguments = [rate(), rate()], ("--preset", preset, "--precision", precision, "--seed", seed)
+                    run = train(flags, "train-cifar", "--data", flags.cifar, *arguments)
+                    theirs = PLAIN_IMAGES / statistics.median([*rates, rate(), rate()])
+                    record(flags, "tinyfeed", preset, precision, run, seed=seed, pytorch_seconds=theirs)
+
+
+def theirs(flags):
+    for preset in (name for name in flags.presets if name != "94-cpu"):
+        for precision in flags.precisions:
+            record(flags, "PyTorch", preset, precision, pytorch(flags, preset, precision, KEEP_MEMORY), seed=0)
+
+
+def summary(flags):
+    groups = defaultdict(list)
+    for run in map(json.loads, Path(flags.log).read_text().splitlines()):
+        groups[run["side"], run["preset"], run["precision"]].append(run)
+
+    def mean(group, key):
+        return statistics.mean(run[key] for run in groups[group])
+
+    for group, runs in groups.items():
+        spread = "{:.2%} to {:.2%}".format(*summarize(runs)["interval_95"]) if len(runs) > 1 else "one run"
+        each, memory = ", ".join(f"{run['accuracy']:.2%}" for run in runs), max(run["memory"] for run in runs) / 1e9
+        print(
+            *group,
+            f"{mean(group, 'accuracy'):.2%} ({each}; {spread}) in {mean(group, 'train_seconds'):.0f} s, {memory:.2f} GB",
+        )
+        if group[:2] == ("tinyfeed", "94-cpu"):
+            other = mean(group, "pytorch_seconds")
+            verdict("  accuracy", 100 * mean(group, "accuracy"), 93.95, unit="%")
+            verdict(
+                f"  PyTorch float32 needs {other:.0f} s; ratio", other / mean(group, "train_seconds"), TARGETS[group[2]]
+            )
+            verdict("  peak memory", memory, 1, at_most=True, unit=" GB")
+    if all(group in groups for group in (pair := [("tinyfeed", "quick", precision) for precision in TARGETS])):
+        gap = abs(mean(pair[0], "accuracy") - mean(pair[1], "accuracy"))
+        verdict("quick: bfloat16 against float32", 100 * gap, 0.2, at_most=True, unit=" points")
+    if flags.plot:
+        draw({group: (mean(group, "train_seconds"), 100 * mean(group, "accuracy")) for group in groups}, flags.plot)
+
+
+def draw(points, path):
+    from matplotlib.figure import Figure
+
+    axes = (figure := Figure((7, 3.8), layout="constrained")).subplots()
+    for side, colour in (("tinyfeed", "C0"), ("PyTorch", "C1")):
+        for precision, style in (("bfloat16", "o-"), ("float32", "s--")):
+            line = sorted((*at, group[1]) for group, at in points.items() if group[::2] == (side, precision))
+            if line:
+                axes.plot(*list(zip(*line, strict=True))[:2], style, color=colour, label=f"{side}, {precision}")
+            for seconds, accuracy, preset in line:
+                offset = 7 if accuracy > 93 else -13
+                axes.annotate(preset, (seconds, accuracy), (0, offset), textcoords="offset points", ha="center", size=8)
+    axes.set(xlabel="Seconds of training", ylabel="Accuracy on CIFAR-10, %", xlim=(0, None), ylim=(90, 94.6))
+    axes.grid(alpha=0.3), axes.legend(loc="lower right")
+    figure.savefig(path, dpi=110)
+
+
+if __name__ == "__main__":
+    options = parser(__doc__, "cifar")
+    options.add_argument("--presets", nargs="+", default=["quick", "94-cpu", "94"])
+    options.add_argument("--precisions", nargs="+", default=list(TARGETS))
+    options.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    options.add_argument("--log", default="cifar-runs.jsonl")
+    options.add_argument("--plot", help="a PNG to draw")
+    run_parts(options, ours, theirs, summary)
