@@ -49,7 +49,7 @@ def _open_slice(file: IO[bytes], start: int, size: int) -> IO[bytes]:
 
 
 def _add(listing: Listing, archive: Member, name: str, size: int | None, opener: Callable[[], IO[bytes]]) -> None:
-    """A `size` of None is a folder."""
+    """Adds an archive's member to the listing. A `size` of None stands for a folder."""
     inside = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".", "..")]
     if not inside or any(map(is_clutter, inside)):
         return
@@ -103,7 +103,7 @@ def _list_zip(listing: Listing, archive: Member, file: IO[bytes]) -> None:
 
 
 def _list_tar(listing: Listing, archive: Member, spool: Spool, stack: contextlib.ExitStack) -> None:
-    """One pass, in which a compressed archive's members are copied to a spool, since they may be in any order."""
+    """Lists a tar in one pass. A compressed one is copied to a temporary file, to be read in any order."""
     in_place = archive.archive is None and not archive.is_gzipped and not archive.head.startswith((_BZIP2, _XZ))
     extents: dict[str, tuple[int, int] | None] = {}  # start and size in the file that holds them; None for a folder
 
@@ -144,7 +144,7 @@ def _list_tar(listing: Listing, archive: Member, spool: Spool, stack: contextlib
 
 
 def list_archives(where: str, archives: Iterable[Member], spool: Spool, stack: contextlib.ExitStack) -> Listing:
-    """Their members, each under its archive's name. They can be read until `stack` closes."""
+    """Lists their members, each under its archive's name. They can be read until `stack` closes."""
     listing = Listing(where)
     for archive in archives:
         with reading(archive):

@@ -18,7 +18,7 @@ class Entry:
     mirrors: tuple[str, ...] = ()  # best first
     bundled: Path | None = None  # in place of files and mirrors
     classes: tuple[str, ...] | None = None  # in place of the names, or numbers, that the files give
-    mirror: bool = True  # whether a mirror image keeps its label
+    mirror: bool = True  # whether a flipped image keeps its label
     places: tuple[str, ...] = ()  # where other tools keep it, below one of `copies.roots()`
     # Other ways to know a copy as this set:
     fingerprint: str | None = None  # `Dataset.fingerprint`, which holds for every format

@@ -57,7 +57,9 @@ def _fetch_digits(name: str, tensors: bool, source: StrPath | None, **options: A
 def fetch_mnist(
     tensors: bool = False, *, source: StrPath | None = None, cache_dir: StrPath | None = None, download: bool = True
 ) -> Columns:
-    """`X_train, Y_train, X_test, Y_test` as numpy arrays of your own: X float32 (N, 784) in 0..255, Y uint8 (N,).
+    """Returns MNIST as new numpy arrays: X is float32 (N, 784) in 0..255, and Y is uint8 (N,).
+
+        X_train, Y_train, X_test, Y_test = fetch_mnist()
 
     With `tensors=True` they are Tensors on the default device, and X is (N, 1, 28, 28). `source` is a copy that you
     already have, in any form that `load` reads.
@@ -68,19 +70,25 @@ def fetch_mnist(
 def fetch_fashion_mnist(
     tensors: bool = False, *, source: StrPath | None = None, cache_dir: StrPath | None = None, download: bool = True
 ) -> Columns:
-    """Fashion-MNIST, in the form of `fetch_mnist`."""
+    """Returns Fashion-MNIST in the form of `fetch_mnist`.
+
+    X_train, Y_train, X_test, Y_test = fetch_fashion_mnist()
+    """
     return _fetch_digits("fashion-mnist", tensors, source, cache_dir=cache_dir, download=download)
 
 
 def fetch_kmnist(
     tensors: bool = False, *, source: StrPath | None = None, cache_dir: StrPath | None = None, download: bool = True
 ) -> Columns:
-    """Kuzushiji-MNIST, in the form of `fetch_mnist`."""
+    """Returns Kuzushiji-MNIST in the form of `fetch_mnist`.
+
+    X_train, Y_train, X_test, Y_test = fetch_kmnist()
+    """
     return _fetch_digits("kmnist", tensors, source, cache_dir=cache_dir, download=download)
 
 
 def _disk_tensor(column: Array, order: Array | None, cache_dir: StrPath | None) -> Tensor:
-    """A column of the store, flattened: its own file, or with an `order` a nameless copy that goes with the Tensor."""
+    """Opens a stored column as a flat disk Tensor. With an `order`, it is a shuffled copy in a temporary file."""
     shape, dtype = ((len(column), column[0].size), dtypes.uint8) if column.ndim > 1 else (column.shape, dtypes.int64)
     if order is None:
         assert isinstance(column, np.memmap) and column.filename
@@ -113,7 +121,10 @@ def fetch_cifar(
     cache_dir: StrPath | None = None,
     download: bool = True,
 ) -> Tensors:
-    """CIFAR-10's `X_train, Y_train, X_test, Y_test` as disk Tensors: X uint8 (N, 3072) in planar RGB, Y int64 (N,).
+    """Returns CIFAR-10 as disk Tensors: X is uint8 (N, 3072) in planar RGB, and Y is int64 (N,).
+
+        X_train, Y_train, X_test, Y_test = fetch_cifar()
+        batch = X_train[:64].to(None).reshape(-1, 3, 32, 32)
 
     `shuffle=True` permutes the training rows, by `seed` or else anew each call. Writing to a Tensor changes only it.
     """
@@ -129,5 +140,8 @@ def fetch_cifar100(
     download: bool = True,
     coarse: bool = False,
 ) -> Tensors:
-    """CIFAR-100, in the form of `fetch_cifar`. `coarse=True` gives the 20 superclasses as labels."""
+    """Returns CIFAR-100 in the form of `fetch_cifar`. With `coarse`, the labels are the 20 superclasses.
+
+    X_train, Y_train, X_test, Y_test = fetch_cifar100(coarse=True)
+    """
     return _fetch_photos("cifar100", 100, shuffle, seed, source, cache_dir=cache_dir, download=download, coarse=coarse)

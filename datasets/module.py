@@ -81,7 +81,10 @@ def loaders(
     transform: Transform | None = None,
     **load_options: Any,
 ) -> Loaders:
-    """Loaders of `(x, y)` Tensors, x float32 NCHW: in 0..1, or normalised by the set's statistics or by `(mean, std)`.
+    """Makes a loader for each split. They yield `(x, y)` Tensors, with x as float32 NCHW in 0..1, or normalised.
+
+        module = loaders("sample", batch_size=64, normalize=True)  # or normalize=(mean, std)
+        x, y = next(iter(module.train))
 
     `val_size=None` is the set's own validation split, or else 5,000 training rows or a tenth, whichever is fewer; 0 is
     no validation. `shuffle`, `last`, `limit` and `transform` are for training alone, so evaluation sees every row.

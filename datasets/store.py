@@ -42,7 +42,7 @@ def folder_name(name: str, identity: object) -> str:
 
 
 def read_manifest(folder: Path) -> Manifest | None:
-    """None if it is absent or damaged."""
+    """Reads a set's manifest. Returns None if it is absent or damaged."""
     try:
         manifest: Manifest = json.loads((folder / MANIFEST).read_bytes())
         if manifest.pop("checksum") != _checksum(manifest):
@@ -95,7 +95,7 @@ class _Paths(Mapping[str, Sequence[str]]):
 
 
 def open_set(folder: Path, manifest: Manifest) -> Dataset | None:
-    """None if an array is absent or cut."""
+    """Maps a stored set. Returns None if one of its arrays is absent or cut short."""
     try:
         splits = {name: Split(_map(folder, s["x"]), _map(folder, s["y"])) for name, s in manifest["splits"].items()}
         paths = _Paths({name: _map(folder, array) for name, array in manifest.get("paths", {}).items()})
@@ -113,7 +113,7 @@ def open_set(folder: Path, manifest: Manifest) -> Dataset | None:
 
 
 def damaged_files(folder: Path) -> list[Path]:
-    """Reads every byte."""
+    """Hashes a set's arrays in full, and returns the files that do not match the manifest."""
     if (manifest := read_manifest(folder)) is None:
         return [folder / MANIFEST]
     expected = {_path(folder, array): array["sha256"] for array in _arrays(manifest)}
@@ -162,7 +162,7 @@ class Writer:
             self.append(_PATHS, split, np.frombuffer(text.encode(errors="surrogatepass"), np.uint8))
 
     def spool(self, blocks: Iterable[bytes]) -> IO[bytes]:
-        """The blocks in a nameless file, which goes with the writer, or with the process if that is killed."""
+        """Writes the blocks to a temporary file, which is deleted with the writer, or when the process is killed."""
         with writing(self._folder):
             file = self._stack.enter_context(tempfile.TemporaryFile(dir=self._folder, buffering=0))  # noqa: SIM115
             for block in blocks:

@@ -27,7 +27,7 @@ class Item(NamedTuple):
 
 
 def items(roots: list[Path], sources: Sequence[str] = ()) -> Iterator[Item]:
-    """All that is ours in the caches, or what belongs to some names and paths."""
+    """Lists what tinyfeed keeps in the caches, or only what belongs to some names and paths."""
     wanted = {
         source if source in CATALOG or source.startswith("hf://") else os.path.realpath(os.path.expanduser(source))
         for source in sources
@@ -43,7 +43,7 @@ def items(roots: list[Path], sources: Sequence[str] = ()) -> Iterator[Item]:
 
 
 def damaged_files(item: Item) -> list[Path] | None:
-    """None if there is nothing finished in it to check."""
+    """Returns the files that fail their hash, or None if the item has no finished file to check."""
     if item.kind == cache.SETS:
         return store.damaged_files(item.folder) if (item.folder / store.MANIFEST).exists() else None
     if item.kind == cache.STATISTICS:
@@ -57,7 +57,7 @@ def damaged_files(item: Item) -> list[Path] | None:
 
 
 def remove(item: Item) -> None:
-    """Our files, and then the folders that this leaves empty. Arrays that are in use stay readable to their users."""
+    """Deletes our files, and the folders that this leaves empty. Arrays that are in use stay readable."""
     try:
         with locked(item.folder / "lock", None) if item.kind == cache.SETS else contextlib.nullcontext():
             for path in cache.own_files(item.folder):

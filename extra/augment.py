@@ -42,7 +42,10 @@ def _counter(value: Tensor, name: str) -> Tensor:
 
 
 class Draws:
-    """A batch's random numbers, from its `rows` (see `batches(indices=True)`), a `step` and a `seed`.
+    """Gives a batch its random numbers, from its `rows` (see `batches(indices=True)`), a `step` and a `seed`.
+
+        draws = Draws(rows, Tensor([step]))
+        angles = draws.uniform("angle", -15, 15)
 
     `step` is a Tensor of one integer, since TinyJit would freeze a Python number and repeat its draws.
     """
@@ -70,7 +73,10 @@ def _per_image(values: Tensor) -> Tensor:
 
 
 def normalize(x: Tensor, mean: Sequence[float], std: Sequence[float]) -> Tensor:
-    """float32 `(x - mean) / std` for each channel, with uint8 first brought to 0..1."""
+    """Returns `(x - mean) / std` for each channel, as float32. uint8 is first brought to 0..1.
+
+    x = normalize(x, data.mean, data.std)
+    """
     if not len(mean) == len(std) == x.shape[1]:
         raise UsageError(
             f"There are {len(mean)} means and {len(std)} deviations for {x.shape[1]} channels. Give one each."
@@ -83,12 +89,18 @@ def flip(x: Tensor, which: Tensor) -> Tensor:
 
 
 def random_flip(x: Tensor, draws: Draws) -> Tensor:
-    """Flips each image left to right with probability one half."""
+    """Flips each image left to right with probability one half.
+
+    x = random_flip(x, draws)
+    """
     return flip(x, draws.bits("random flip") >> 31 == 1)
 
 
 def alternating_flip(x: Tensor, draws: Draws, epoch: Tensor) -> Tensor:
-    """Flips a random half of the images in even epochs and the other half in odd ones, so both views are seen."""
+    """Flips a random half of the images in even epochs and the other half in odd ones, so both views are seen.
+
+    x = alternating_flip(x, draws, Tensor([epoch]))
+    """
     return flip(x, ((draws.bits("flip", each_step=False) >> 31).cast(dtypes.int32) + _counter(epoch, "epoch")) % 2 == 1)
 
 
@@ -109,7 +121,10 @@ def shift(x: Tensor, rows: Tensor, columns: Tensor, size: tuple[int, int] | None
 
 
 def random_shift(x: Tensor, draws: Draws, pixels: int, size: int | tuple[int, int] | None = None) -> Tensor:
-    """A random crop, of `size` or else the image's own, from each image padded with `pixels` of its reflection."""
+    """Pads each image with `pixels` of its reflection, and takes a random crop of `size` or else of its own size.
+
+    x = random_shift(x, draws, 2)
+    """
     h, w = map(int, x.shape[2:])
     height, width = (size, size) if isinstance(size, int) else (size or (h, w))
     if pixels < 0 or not (0 < height <= h + 2 * pixels and 0 < width <= w + 2 * pixels):
@@ -138,6 +153,8 @@ def _stretched(x: Tensor, axis: int, first: Tensor, share: Tensor) -> Tensor:
 def random_resized_crop(x: Tensor, draws: Draws, scale: float = 0.35, ratio: float = 4 / 3) -> Tensor:
     """Cuts a random box out of each image, and resizes it to the image's size by bilinear interpolation.
 
+        x = random_resized_crop(x, draws, scale=0.5)
+
     The box has from `scale` to all of the area, and its proportions differ from the image's by up to `ratio`.
     """
     if not 0 < scale <= 1 <= ratio:
@@ -161,7 +178,10 @@ def _boxes(x: Tensor, draws: Draws, purpose: str, heights: Tensor | int, widths:
 
 
 def cutout(x: Tensor, draws: Draws, size: int, fill: float = 0) -> Tensor:
-    """Sets a random square of `size` pixels in each image to `fill`."""
+    """Sets a random square of `size` pixels in each image to `fill`.
+
+    x = cutout(x, draws, 8)
+    """
     heights, widths = (min(size, int(side)) for side in x.shape[2:])
     return _boxes(x, draws, "cutout", heights, widths).where(x.full_like(fill), x)
 
@@ -169,7 +189,10 @@ def cutout(x: Tensor, draws: Draws, size: int, fill: float = 0) -> Tensor:
 def color_jitter(
     x: Tensor, draws: Draws, brightness: float = 0.2, contrast: float = 0.2, saturation: float = 0.2
 ) -> Tensor:
-    """Scales each of the three by a random factor within that much of 1. For uint8, or floats before normalisation."""
+    """Scales brightness, contrast and saturation by random factors within so much of 1. Use it before `normalize`.
+
+    x = color_jitter(x, draws, brightness=0.1, contrast=0.1, saturation=0)
+    """
 
     def factor(purpose: str, spread: float) -> Tensor:
         return _per_image(draws.uniform(purpose, 1 - spread, 1 + spread))
@@ -186,13 +209,19 @@ def _mixed_targets(y: Tensor, classes: int, own_share: Tensor) -> Tensor:
 
 
 def mixup(x: Tensor, y: Tensor, draws: Draws, classes: int) -> tuple[Tensor, Tensor]:
-    """Blends each image with the one before it, by a uniform share. Returns float32 images and (N, classes) targets."""
+    """Blends each image with the one before it, by a uniform share. Returns float32 images and (N, classes) targets.
+
+    x, targets = mixup(x, y, draws, 10)
+    """
     share = draws.uniform("mixup")
     return x.float().roll(1, 0).lerp(x.float(), _per_image(share)), _mixed_targets(y, classes, share)
 
 
 def cutmix(x: Tensor, y: Tensor, draws: Draws, classes: int) -> tuple[Tensor, Tensor]:
-    """Pastes a box of uniform area from the image before. Returns images, and (N, classes) targets mixed by area."""
+    """Pastes a box from the batch's previous image. Returns images, and (N, classes) targets mixed by area.
+
+    x, targets = cutmix(x, y, draws, 10)
+    """
     side = draws.uniform("cutmix").sqrt()
     heights, widths = ((side * size).round().cast(dtypes.int32) for size in map(int, x.shape[2:]))
     own_share = 1 - (heights * widths).float() / int(x.shape[2] * x.shape[3])

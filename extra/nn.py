@@ -46,7 +46,10 @@ def accelerate(precision: str = "float32") -> contextlib.AbstractContextManager[
 
 
 class Conv2d(nn.Conv2d):
-    """`tinygrad.nn.Conv2d`."""
+    """Computes what `tinygrad.nn.Conv2d` does, on our kernels.
+
+    y = Conv2d(3, 32, 3, padding=1)(x)
+    """
 
     _then_pool = False
 
@@ -60,6 +63,8 @@ class Conv2d(nn.Conv2d):
 class Conv2dMaxPool(Conv2d):
     """Conv2d and then a 2x2 max-pool in one kernel, with Conv2d's arguments and state dict.
 
+        y = Conv2dMaxPool(3, 32, 3, padding=1)(x)
+
     Where pixels tie for a maximum, one of them may get all the gradient, as in PyTorch. tinygrad shares it.
     """
 
@@ -67,7 +72,10 @@ class Conv2dMaxPool(Conv2d):
 
 
 class Linear(nn.Linear):
-    """`tinygrad.nn.Linear`."""
+    """Computes what `tinygrad.nn.Linear` does, on our kernel.
+
+    logits = Linear(256, 10)(x)
+    """
 
     def __call__(self, x: Tensor) -> Tensor:
         y = product(x, self.weight.transpose(), self.bias)
@@ -75,7 +83,10 @@ class Linear(nn.Linear):
 
 
 class BatchNorm(nn.BatchNorm):
-    """`tinygrad.nn.BatchNorm`."""
+    """Computes what `tinygrad.nn.BatchNorm` does, on our kernel.
+
+    y = BatchNorm(32)(x)
+    """
 
     _activation = activate.NONE
 
@@ -85,13 +96,21 @@ class BatchNorm(nn.BatchNorm):
 
 
 class BatchNormGELU(BatchNorm):
-    """BatchNorm and then GELU in one pass over memory, with BatchNorm's arguments and state dict."""
+    """BatchNorm and then GELU in one pass over memory, with BatchNorm's arguments and state dict.
+
+    y = BatchNormGELU(32)(x)
+    """
 
     _activation = activate.GELU
 
 
 def gelu(x: Tensor, approximate: str = "tanh") -> Tensor:
-    """`Tensor.gelu`. Half-precision values are taken in float32, since the cube's gradient overflows from 256 on."""
+    """Computes what `Tensor.gelu` does, on our kernel.
+
+        y = gelu(x)
+
+    Half-precision values are taken in float32, since the gradient of the cube overflows from 256 on.
+    """
     if x.dtype == dtypes.half:
         return x.float().gelu(approximate).half()
     if approximate not in ("tanh", "none") or x.ndim == 0 or not supported(x):
@@ -108,7 +127,10 @@ def max_pool2d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Tensor:
-    """`Tensor.max_pool2d`; like it, this gives a pair under `return_indices`."""
+    """Computes what `Tensor.max_pool2d` does, on our kernel. Like it, this gives a pair under `return_indices`.
+
+    y = max_pool2d(x, 3, stride=2, padding=1)
+    """
     if not ceil_mode and not return_indices:
         y = max_pool.max_pool2d(x, kernel_size, kernel_size if stride is None else stride, dilation, padding)
         if y is not None:

@@ -47,7 +47,12 @@ def orthogonalize(matrix: Tensor, steps: int) -> Tensor:
 
 
 class Muon(Optimizer):
-    """Nesterov momentum, orthogonalised. In place of weight decay, a weight's norm is reset to sqrt(rows) each step."""
+    """An optimizer for filters and matrices that orthogonalises the step of Nesterov momentum.
+
+        optimizer = Muon([conv.weight], lr=0.1)
+
+    In place of weight decay, each step resets a weight's norm to the root of its number of rows.
+    """
 
     def __init__(self, params: list[Tensor], lr: float, momentum: float = 0.6, steps: int = 3) -> None:
         super().__init__(params, lr, fused=False)

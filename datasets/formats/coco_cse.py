@@ -25,7 +25,7 @@ STATISTICS_VERSION = 1
 
 
 def _read_npy(path: Path) -> Array:
-    """Mapping it first checks the header against the file's length, and refuses pickles."""
+    """Reads an .npy file. Mapping it first checks its header against its length, and refuses pickles."""
     with reading(path):
         try:
             return np.array(np.lib.format.open_memmap(path, "r"))
@@ -116,5 +116,9 @@ def fetch_coco_cse(
     normalize: bool = True,
     cache_dir: StrPath | None = None,
 ) -> CocoCSE:
-    """One split of COCO CSE as a sequence of dicts, in the order of the sorted image names. See docs/data.md."""
+    """Opens one split of COCO CSE as a sequence of dicts, in the order of the image names. See docs/data.md.
+
+    people = fetch_coco_cse("coco_cse/val")
+    print(people[0]["img"].shape)
+    """
     return CocoCSE(Path(path).expanduser(), transform, normalize, cache_roots(cache_dir))

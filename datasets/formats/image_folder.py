@@ -14,7 +14,7 @@ OPTIONS = "labels", "label_column", "class_level"
 
 
 def claims(member: Member) -> bool:
-    """For a picture that lacks its extension; the others are known by theirs."""
+    """Knows a picture by its first bytes. That is needed only where it lacks an extension."""
     return images.looks_like_image(member.head)
 
 

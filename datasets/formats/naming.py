@@ -31,7 +31,7 @@ def words(name: str) -> list[str]:
 
 
 def other_words(name: str) -> set[str]:
-    """Those that speak of no split, without an archive's suffix."""
+    """The words of a name that speak of no split, without an archive's suffix."""
     return set(words(name)) - {*_SPLIT_WORDS, *_HUB_WORDS, "zip", "tar", "gz", "tgz", "xz", "bz"}
 
 
@@ -44,7 +44,7 @@ def split_named(name: str, hub: bool = False) -> str | None:
 
 
 def split_of(member: Member) -> str:
-    """From its own name or its nearest folder's. A file that names no split is for training."""
+    """Takes a file's split from its name, or its nearest folder's. A file that names none is for training."""
     return next(filter(None, map(split_named, reversed(member.parts))), "train")
 
 
@@ -117,6 +117,6 @@ def normal(name: str) -> str:
 
 
 def sorted_classes(names: Iterable[str]) -> Sequence[str]:
-    """As numbers if every name is one, else as text."""
+    """Sorts class names as numbers if every name is one, and else as text."""
     found = sorted(set(names))
     return sorted(found, key=float) if all(re.fullmatch(r"-?\d+(\.\d+)?", name) for name in found) else found

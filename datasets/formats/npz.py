@@ -28,7 +28,7 @@ def claims(member: Member) -> bool:
 
 
 def _role(member: Member) -> str | None:
-    """From the array's name, or where that is numpy's `arr_0`, from the archive's."""
+    """Tells what an array holds from its name, or where that is numpy's `arr_0`, from the archive's."""
     for name in member.parts[::-1][: 2 if member.name.startswith("arr_") else 1]:
         if role := next((role for role, known in _ROLES.items() if known & set(words(name))), None):
             return role

@@ -74,7 +74,9 @@ def _map(path: StrPath, dtype: DTypeLike, row: tuple[int, ...], count: int, offs
 def fetch_raw(
     input_file: StrPath, labels_file: StrPath, shape: str | Sequence[int], *, count: int = -1, offset: int = 0
 ) -> tuple[Array, Array]:
-    """`count` rows from row `offset` on: x as a read-only float32 memory map, y as int64.
+    """Reads `count` rows of a raw dump from row `offset` on: x as a read-only float32 memory map, and y as int64.
+
+        x, y = fetch_raw("test_input.bin", "test_labels.bin", "cifar", count=10)
 
     `shape` is one image's, or "mnist", "cifar" or "imagenet".
     """
@@ -98,7 +100,10 @@ def read_tensor_from_file(
     count: int = -1,
     offset: int = 0,
 ) -> Tensor:
-    """`count` elements of `read_dtype` from element `offset` on, as a Tensor of `dtype` and `shape`."""
+    """Reads `count` elements of `read_dtype` from element `offset` on, as a Tensor of `dtype` and `shape`.
+
+    labels = read_tensor_from_file("test_labels.bin", 2, 5, read_dtype=np.int32, count=10)
+    """
     values = _map(path, read_dtype, (), count, offset)
     try:
         shaped = values.reshape(*shape) if shape else values

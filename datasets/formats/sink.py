@@ -52,7 +52,7 @@ class Sink:
         self._counts = np.zeros(0, np.int64)
 
     def note(self, text: str) -> None:
-        """Something that the user should know. It is kept, and said at each load."""
+        """Keeps a note for the user with the set. It is printed at each load."""
         self.notes.append(f"{self.listing.where}: {text}.")
 
     def describe(self, what: str, source: str) -> None:
@@ -63,7 +63,7 @@ class Sink:
         return self._writer.spool(blocks)
 
     def add_images(self, split: str, x: Array, origin: object) -> None:
-        """More NCHW rows of a split, from the file `origin`."""
+        """Appends NCHW rows to a split, from the file `origin`."""
         if not len(x):
             return
         if x.dtype.kind not in "uif" or not x.size:

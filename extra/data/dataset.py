@@ -24,12 +24,16 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Dataset:
-    """A set's splits, as read-only memory maps, and what is known of it.
+    """What `load` returns: a set's splits as read-only memory maps, and what is known about them.
+
+        data = load("sample")
+        x, y = data.train
+        print(data.classes[y[0]], data.mean)
 
     `mean` and `std` are per channel, of the first split there is, and on the 0..1 scale for uint8 images.
     `fingerprint` is a hash of the images and labels: it is the same wherever and in whichever format they lay.
     `official` is the name of the published set that has this very content, or None. `mirror` says whether
-    a mirror image is likely to keep its label, as it does not for digits and characters.
+    a flipped image is likely to keep its label. It is False for digits and characters.
     `rule` is how pictures became these pixels, and `paths` gives each row's file, relative to the source, for each
     split that came from picture files: `data.paths["test"][7]`. `layout` says where the labels and the splits
     came from, and `notes` what was left out or changed.

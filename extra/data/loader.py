@@ -21,7 +21,7 @@ from extra.runtime import backend  # noqa: F401  (chooses the device)
 STATE_VERSION = 1
 _LAST = ("keep", "drop", "pad")
 _AHEAD = 2  # batches that are read while the caller has one
-_ORDER_ROWS = 1 << 13  # the order is worked out for about so many rows at a time, since a numpy call has its price
+_ORDER_ROWS = 1 << 13  # the order is worked out for about so many rows at a time, to spread the cost of numpy's calls
 
 Transform = Callable[[Any], Any]
 
@@ -153,12 +153,18 @@ class Batches:
         return data | {"batch_size": int(o.batch_size), "shuffle": int(o.shuffle), "batches": len(self)}
 
     def state_dict(self) -> dict[str, int]:
-        """The place after the last batch that was handed out, as a few numbers that JSON can hold."""
+        """Returns the place after the last batch that you took, as a few numbers that JSON can hold.
+
+        saved = json.dumps(loader.state_dict())
+        """
         epoch, batch = self._consumed
         return {"version": STATE_VERSION, **self._identity, "seed": self._seed, "epoch": epoch, "batch": batch}
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
-        """The next pass goes on from that place, with that seed. The number of ranks may have changed."""
+        """Makes the next pass go on from a saved place, with its seed. The number of ranks may have changed.
+
+        loader.load_state_dict(json.loads(saved))
+        """
         if not isinstance(state, Mapping):
             raise UsageError(
                 f"`state` is a {type(state).__name__}. Give the dict that state_dict() returned; "
@@ -195,8 +201,12 @@ def batches(
     indices: bool = False,
     tensors: bool = True,
 ) -> Batches:
-    """Batches of `data`: a tuple of columns (arrays or Tensors of one length), or any other sequence of samples.
+    """Iterates over `data` in batches of Tensors. Each pass is the next epoch.
 
+        for x, y in batches((images, labels), 128, shuffle=True, last="drop"):
+            step(x, y)
+
+    `data` is a tuple of columns (arrays or Tensors of one length), or any other sequence of samples.
     `start` skips batches in the first pass, and `limit` ends each pass after so many, counted from batch 0.
     `batch_size` is the global batch, of which `rank` gets its contiguous slice. A short last batch is kept, dropped, or
     padded with zeros and the label -100. `transform` takes and returns a numpy batch. `indices` adds the source's row

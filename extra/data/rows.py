@@ -151,7 +151,7 @@ class View:
         return positions if self._rows is None else self._rows[positions]
 
     def checksum(self) -> int:
-        """Of the choice of rows, and of the content of a few of them."""
+        """A checksum of which rows were chosen, and of the content of a few of them."""
         probes = self.source_rows(np.linspace(0, len(self) - 1, min(_PROBES, len(self)), dtype=np.int64))
         return _checksum([] if self._rows is None else self._rows, self.source.checksum(probes))
 
@@ -172,7 +172,10 @@ def as_view(data: Any, threads: int = 4) -> View:
 
 
 def subset(data: Any, rows: Any) -> View:
-    """A view of the given `rows` of `data`: numbers, a slice or a mask. No image is copied."""
+    """Returns a view of some `rows` of `data`, given as numbers, a slice or a mask. No image is copied.
+
+    ones = subset(data.train, data.train.y == 1)
+    """
     view = as_view(data)
     chosen = np.arange(*rows.indices(len(view))) if isinstance(rows, slice) else np.array(rows)
     if chosen.dtype == bool and chosen.shape == (len(view),):
@@ -187,7 +190,10 @@ def subset(data: Any, rows: Any) -> View:
 
 
 def random_split(data: Any, val_size: float, *, seed: int = 42) -> tuple[View, View]:
-    """`(train, val)` views of `data`, each in the source's order. `val_size` is rows, or a share below 1."""
+    """Splits `data` at random into two views, each in the source's order. `val_size` is rows, or a share below 1.
+
+    train, val = random_split(data.train, 0.1, seed=42)
+    """
     view = as_view(data)
     size = math.ceil(round(val_size * len(view), 6)) if 0 < val_size < 1 else val_size
     if not 0 <= size < len(view) or size != int(size):

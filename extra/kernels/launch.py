@@ -67,7 +67,7 @@ def round_up(number: int, unit: int) -> int:
 
 
 def channels_last(x: Tensor) -> Tensor:
-    """Costs no copy when `x` came from `channels_first`: the scheduler cancels the two."""
+    """Moves the channels to the last axis. That costs no copy when `x` came from `channels_first`."""
     return x.permute(0, *range(2, x.ndim), 1)
 
 

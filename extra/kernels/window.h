@@ -1,4 +1,4 @@
-// A window that slides over channels-last images, as in a convolution or a pooling. Mirrors window.py.
+// A window that slides over channels-last images, as in a convolution or a pooling. Must match window.py.
 #include "vector.h"
 
 typedef struct {

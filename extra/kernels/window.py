@@ -1,4 +1,4 @@
-"""The geometry of a convolution or a pooling. Mirrors window.h."""
+"""The geometry of a convolution or a pooling. Must match window.h."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -60,6 +60,8 @@ def _convolve(conv: nn.Conv2d, x: Tensor) -> Tensor:
 class Whiten:
     """A frozen 2x2 convolution that decorrelates the patches of the training images, a trained bias, and GELU.
 
+        Whiten(3)(x)  # from (N, 3, 32, 32) to (N, 24, 31, 31)
+
     It has each of the 4 x `channels` directions with both signs, since GELU passes only one.
     """
 
@@ -95,7 +97,10 @@ class Whiten:
 
 
 class Block:
-    """3x3 convolution, 2x2 max-pool, BatchNorm, GELU, and then the same without the pool."""
+    """A 3x3 convolution, a 2x2 max-pool, BatchNorm and GELU, and then the same without the pool.
+
+    Block(24, 64)(x)  # from (N, 24, 31, 31) to (N, 64, 15, 15)
+    """
 
     def __init__(self, channels: int, width: int) -> None:
         self.arguments = (channels, width)
@@ -128,7 +133,10 @@ class Block:
 
 
 class Head:
-    """Each channel's maximum over the map, then a linear layer whose logits are divided by the width."""
+    """Takes each channel's maximum over the map, and then a linear layer whose logits are divided by the width.
+
+    Head(256, 10)(x)  # from (N, 256, 3, 3) to (N, 10)
+    """
 
     def __init__(self, width: int, classes: int) -> None:
         self.arguments = (width, classes)
@@ -148,7 +156,10 @@ class Head:
 
 
 class Net(Trainable):
-    """A `Whiten`, some `Block`s and a `Head`, one after the other. A saved run rebuilds it from its architecture."""
+    """A `Whiten`, some `Block`s and a `Head`, one after the other. A saved run rebuilds it from its architecture.
+
+    fit(data, model=Net.of(3, (48, 96, 128), 10))
+    """
 
     family, main_rate = "airbench", "muon_lr"
     recipe_fields = ("muon_lr", "bias_lr", "head_lr", "whiten_share", "weight_decay")

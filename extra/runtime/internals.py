@@ -159,7 +159,7 @@ def has_half(device: str) -> bool:
 
 @parts.or_else(parts.nothing)
 def release_cached_buffers(device: str) -> None:
-    """tinygrad keeps a freed buffer for the next one of the very same size."""
+    """Releases the freed buffers that tinygrad keeps for later ones of the same size."""
     allocator: Any = Device[device].allocator
     if hasattr(allocator, "free_cache"):
         allocator.free_cache()

@@ -80,6 +80,8 @@ def download_file(
 ) -> Path:
     """Downloads `url`, or the first of a list of mirrors that works, to `path`, and returns the path.
 
+        download_file("https://example.org/set.zip", "set.zip", sha256=digest)
+
     A file that is already there is kept unless its hash is wrong. A cut transfer is resumed, by a later call too.
     `size`, the published length, stops a server that never ends.
     """

@@ -6,7 +6,11 @@ from typing import Self
 
 
 class Timer(contextlib.ContextDecorator):
-    """Times a `with` block, or each call of a function that it decorates. Prints the time and keeps it as `elapsed`."""
+    """Times a `with` block, or each call of a function that it decorates. Prints the time and keeps it as `elapsed`.
+
+    with Timer("loading") as timer:
+        load("sample")
+    """
 
     def __init__(self, desc: str = "") -> None:
         self.desc, self.elapsed = desc, 0.0

@@ -22,7 +22,7 @@ BATCH_LOGITS = 1 << 21
 
 class View(NamedTuple):
     shift: int  # pixels, along the diagonal
-    mirror: bool
+    mirror: bool  # whether it is flipped. Saved runs have this name
     weight: float
 
 

@@ -55,3 +55,11 @@ def surface():
 
 def test_the_public_names_and_signatures():
     assert list(surface()) == Path(__file__).with_name("api.txt").read_text().splitlines()
+
+
+def test_each_public_call_shows_its_use():
+    for module in map(importlib.import_module, MODULES):
+        for name in module.__all__:
+            value = getattr(module, name)
+            if callable(value) and not (inspect.isclass(value) and issubclass(value, BaseException)):
+                assert "(" in value.__doc__.partition("\n\n")[2], name

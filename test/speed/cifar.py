@@ -1,6 +1,6 @@
 """Accuracy against training time on CIFAR-10, for each preset and precision, beside PyTorch.
 
-Each run is added to --log as a line of JSON. The part `summary` prints the figures of all the runs there, and draws them.
+Each run is added to --log as a line of JSON. The part `summary` prints and draws all the runs there.
 """
 
 import json
@@ -53,10 +53,8 @@ def summary(flags):
     for group, runs in groups.items():
         spread = "{:.2%} to {:.2%}".format(*summarize(runs)["interval_95"]) if len(runs) > 1 else "one run"
         each, memory = ", ".join(f"{run['accuracy']:.2%}" for run in runs), max(run["memory"] for run in runs) / 1e9
-        print(
-            *group,
-            f"{mean(group, 'accuracy'):.2%} ({each}; {spread}) in {mean(group, 'train_seconds'):.0f} s, {memory:.2f} GB",
-        )
+        cost = f"{mean(group, 'train_seconds'):.0f} s, {memory:.2f} GB"
+        print(*group, f"{mean(group, 'accuracy'):.2%} ({each}; {spread}) in {cost}")
         if group[:2] == ("tinyfeed", "94-cpu"):
             other = mean(group, "pytorch_seconds")
             verdict("  accuracy", 100 * mean(group, "accuracy"), 93.95, unit="%")
@@ -64,7 +62,8 @@ def summary(flags):
                 f"  PyTorch float32 needs {other:.0f} s; ratio", other / mean(group, "train_seconds"), TARGETS[group[2]]
             )
             verdict("  peak memory", memory, 1, at_most=True, unit=" GB")
-    if all(group in groups for group in (pair := [("tinyfeed", "quick", precision) for precision in TARGETS])):
+    pair = [("tinyfeed", "quick", precision) for precision in TARGETS]
+    if all(group in groups for group in pair):
         gap = abs(mean(pair[0], "accuracy") - mean(pair[1], "accuracy"))
         verdict("quick: bfloat16 against float32", 100 * gap, 0.2, at_most=True, unit=" points")
     if flags.plot:

@@ -4,7 +4,7 @@
 #include "softmax.h"
 #include "threads.h"
 
-// Mirrors attention.py.
+// Must match attention.py.
 typedef struct {
   pool *pool;
   long batch[BATCH_AXES], queries, keys, depth, width;  // depth is that of a query, and width that of a value

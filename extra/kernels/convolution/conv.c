@@ -1,4 +1,4 @@
-// A convolution, or its gradient with respect to the input: the same sum, with the filters mirrored and transposed.
+// A convolution, or its gradient with respect to the input: the same sum, with the filters flipped and transposed.
 //
 // A tile's rows are one pixel of ROWS different images. They share their borders, so taps on the padding are skipped.
 #include "threads.h"

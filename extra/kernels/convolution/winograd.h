@@ -7,7 +7,7 @@
 #include "tile.h"
 #include "window.h"
 
-// Mirrors winograd.py.
+// Must match winograd.py.
 typedef struct {
   pool *pool;
   window w;

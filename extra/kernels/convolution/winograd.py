@@ -21,7 +21,7 @@ CACHED_FLOATS = 1 << 20
 
 
 class Settings(NamedTuple):
-    """Mirrors `arguments` in winograd.h."""
+    """Must match `arguments` in winograd.h."""
 
     window: Window
     filters: int

@@ -2,7 +2,7 @@
 #include "threads.h"
 #include "vector.h"
 
-// Mirrors layer_norm.py.
+// Must match layer_norm.py.
 typedef struct {
   pool *pool;
   long rows, columns, chunk, affine;

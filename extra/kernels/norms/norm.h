@@ -2,7 +2,7 @@
 #include "threads.h"
 #include "vector.h"
 
-// Mirrors norm.py.
+// Must match norm.py.
 typedef struct {
   pool *pool;
   long rows, channels, chunk;

@@ -22,7 +22,7 @@ class Settings(NamedTuple):
     eps: float
 
     def scratch(self, fixed: int, per_chunk: int) -> int:
-        """Floats for so many per-channel arrays."""
+        """How many floats of scratch hold so many per-channel arrays."""
         return (fixed + per_chunk * math.ceil(self.rows / self.chunk)) * self.padded
 
 

@@ -1,4 +1,4 @@
-// A batch of matrices with any strides. Mirrored in batch.py.
+// A batch of matrices with any strides. Must match batch.py.
 enum { BATCH_AXES = 3 };
 
 typedef struct {

@@ -2,7 +2,7 @@
 // takes after its buffers, but runs the parts one after the other.
 #include "threads.h"
 
-enum { PLACES = 16 };  // mirrored in program.py
+enum { PLACES = 16 };  // as in program.py
 // A kernel with fewer parameters ignores the rest, since on x86-64 and ARM64 it is the caller that clears the stack.
 typedef void (*kernel)(long, long, long, long, long, long, long, long, long, long, long, long, long, long, long, long);
 
