@@ -97,7 +97,7 @@ def preset_94(scratch, source, small):
             raise
         data = None
     shape, counts = ((3, 9, 9), (64, 20)) if small else ((3, 32, 32), (50_000, 1000))
-    real, data = data is not None, data or load(npz(f"{scratch}/noise.npz", arrays(shape, counts)), cache=scratch)
+    real, data = data is not None, data or load(npz(f"{scratch}/noise.npz", arrays(shape, counts)), cache_dir=scratch)
     run = fit(data, recipe=recipe, out=f"{scratch}/94")
     found = {key: run.result[key] for key in ("precision", "train_seconds", "images_per_second")}
     found |= {"data": source if real else "noise", "accuracy": run.result["accuracy"] if real else None}

@@ -1,5 +1,6 @@
-"""Compiles a net's training and prediction steps for the GPU that DEV names, with no card: python -m test.compiled NET.
+"""Compiles a net's steps for the GPU that DEV names, with no card: python -m test.compiled NET STEP...
 
+A step is "train", or a precision in which to predict.
 It prints, for each step, how many kernels it has and what share of its arithmetic is on tensor cores.
 """
 
@@ -41,21 +42,23 @@ def measured(call):
     return {"kernels": len(programs), "on tensor cores": on_cores, "half sums": half_sums}
 
 
-def main(name):
+def main(name, *steps):
     sys.modules["tinygrad.runtime.ops_metal"] = type("", (), {"MetalCompiler": Compiler})
     x, y = np.random.default_rng(0).integers(0, 256, (4000, 3, 32, 32), np.uint8), np.arange(4000) % 10
     data = inputs.gather_inputs((x, y), (x[:9], y[:9]), None, None)
     recipe = presets.PRESETS.get(name) or presets.FINETUNING[name]
     net = model.ready_model(None if name in presets.PRESETS else tiny(name), data, recipe, 0)
-    train = step.Step(net, recipe, data, 0, ("NULL",), World())
-    assert train.half and next(train.feed.arguments(0)) == ()  # a step takes nothing from the host
-    found = {"train": measured(train)}
-    for precision in ("half", "float32"):
-        predict = evaluate.Evaluator(net, data.preparation, 10, precision)._run
+    found = {}
+    for kind in steps:
+        if kind == "train":
+            call = step.Step(net, recipe, data, 0, ("NULL",), World())
+            assert call.half and next(call.feed.arguments(0)) == ()  # a step takes nothing from the host
+        else:
+            call = functools.partial(evaluate.Evaluator(net, data.preparation, 10, kind)._run, x[:64])
         with mock.patch.object(Tensor, "numpy"):  # which NULL cannot give
-            found[f"predict {precision}"] = measured(functools.partial(predict, x[:64]))
+            found[kind] = measured(call)
     print(json.dumps(found))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -17,25 +17,26 @@ from extra.runtime import compiler, program
 
 # There is no C library. One thread runs all of a kernel's tasks.
 DRIVER = """
-static long ask(long number, long file, char *at, long size) {
+static long system_call(long number, long file, char *at, long size) {
   register long x8 asm("x8") = number, x0 asm("x0") = file, x1 asm("x1") = (long)at, x2 asm("x2") = size;
   asm volatile("svc 0" : "+r"(x0) : "r"(x8), "r"(x1), "r"(x2) : "memory");
   return x0;
 }
-static void move(long out, void *any, long size) {
+static void exchange(long out, void *any, long size) {
   for (long done = 0, now; done < size; done += now)
-    if ((now = ask(63 + out, out, (char *)any + done, size - done)) <= 0) ask(93, 0, 0, 0);
+    if ((now = system_call(63 + out, out, (char *)any + done, size - done)) <= 0) system_call(93, 0, 0, 0);
 }
 static char heap[1l << 29] __attribute__((aligned(64)));
 static long state[14], sizes[13];
 void _start(void) {
   for (char *at[13];;) {
     long n;
-    move(0, &n, 8), move(0, sizes, 8 * n), at[0] = heap, state[1] = 3;
-    for (long i = 0; i < n; i++) move(0, at[i], sizes[i]), at[i + 1] = at[i] + (sizes[i] + 63) / 64 * 64;
+    exchange(0, &n, 8), exchange(0, sizes, 8 * n), at[0] = heap, state[1] = 3;
+    for (long i = 0; i < n; i++) exchange(0, at[i], sizes[i]), at[i + 1] = at[i] + (sizes[i] + 63) / 64 * 64;
     *(long **)at[n - 1] = state;
-    ((void (*)(ARGUMENTS))KERNEL)(at[0], at[1], at[2], at[3], at[4], at[5], at[6], at[7], at[8], at[9], at[10], at[11]);
-    for (long i = 0; i < n - 1; i++) move(1, at[i], sizes[i]);
+    void (*volatile kernel)(ARGUMENTS) = (void *)KERNEL;
+    kernel(at[0], at[1], at[2], at[3], at[4], at[5], at[6], at[7], at[8], at[9], at[10], at[11]);
+    for (long i = 0; i < n - 1; i++) exchange(1, at[i], sizes[i]);
   }
 }
 """.replace("ARGUMENTS", ", ".join(["char *"] * 12))

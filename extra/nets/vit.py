@@ -3,7 +3,6 @@
 from typing import Any
 
 from tinygrad import Tensor, dtypes, nn
-from tinygrad.dtype import DType
 
 from extra.nets import half
 from extra.nets.backbone import Backbone
@@ -20,7 +19,7 @@ class Layer:
         self.mix, self.up, self.down = Linear(width, width), Linear(width, hidden * (1 + gated)), Linear(hidden, width)
         self.scale1, self.scale2 = (Tensor.empty(width) if scaled else None for _ in range(2))
 
-    def __call__(self, x: Tensor, kind: DType, first_only: bool = False) -> Tensor:
+    def __call__(self, x: Tensor, kind: Any, first_only: bool = False) -> Tensor:
         """`x` is float32, and `kind` is the type of the products' operands.
 
         With `first_only`, it gives the first token alone, which saves five sixths of the layer's work.

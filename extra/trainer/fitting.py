@@ -103,7 +103,7 @@ def fit(
         if start:
             inputs, first_weights = _as_it_began(start, inputs, first_weights)
 
-        precision = choose_precision(recipe, net, used[0], _earlier_precision(start, recipe))
+        precision = choose_precision(recipe, net, used[0], _earlier_precision(start, recipe), devices)
         about = {"identity": identity, "input": inputs.preparation.to_json(), "first_weights": first_weights}
         with contextlib.closing(Step(net, recipe, inputs, seed, used, ranks, hooks, precision)) as step:
             loop = Loop(step, path, about | {"precision": precision}, checkpoint_every, overwrite)

@@ -57,7 +57,7 @@ class Step:
     ) -> None:
         self.model, self.recipe, self.inputs, self.devices, self.world = model, recipe, inputs, devices, world
         device, self.steps, self.hooks = devices[0], recipe.total_steps(len(inputs.train)), hooks
-        self.precision = precision or choose_precision(recipe, model, device)
+        self.precision = precision or choose_precision(recipe, model, device, devices=len(devices))
         self.half = self.precision == "half"
         self.weights = get_state_dict(model)
         place([*self.weights.values(), *own_state(hooks.optimizers, model).values()], devices)

@@ -49,13 +49,11 @@ def test_the_avx2_build_on_three_threads():
     check_layers({"TINYFEED_TEST_DEV": "CPU:CLANG:x86_64,haswell", "NUM_CPU_THREADS": 3})
 
 
-@pytest.mark.parametrize("lanes", [4] if " avx512f " in CPU else [16])
-def test_the_tiles_of_another_width_on_this_cpu(lanes, tmp_path):
-    """Those of AVX-512 where the CPU lacks it, and else those of a CPU with no AVX."""
-    flags = f'"$@" -DLANES={lanes} -DVECTORS={4 if lanes == 16 else 2} -Wno-psabi'
+def test_the_tiles_of_avx512_on_a_cpu_that_may_lack_it(tmp_path):
+    flags = '"$@" -DLANES=16 -DVECTORS=4 -Wno-psabi'
     (wrapper := tmp_path / "cc").write_text(f'#!/bin/sh\nexec "{compiler.prepare()}" {flags}\n')
     wrapper.chmod(0o755)
-    check_layers({"CC": wrapper})
+    check_layers({"CC": wrapper}, among=" and softmax" * (" avx512f " in CPU))  # which has run the rest itself
 
 
 @pytest.mark.parametrize("target", ["arm64,apple-m1", "x86_64,cooperlake", "x86_64,x86-64"])

@@ -63,7 +63,7 @@ def test_jit_at_once_traces_once():
 def test_a_kernel_is_lowered_once_for_all_processes(tmp_path):
     code = """
         from tinygrad import Tensor, codegen
-        from extra.runtime import backend, internals
+        from extra.runtime import backend, keeping
         x, lower = Tensor([1.0, 2.0]).realize(), codegen.do_to_program
         codegen.do_to_program = lambda *arguments: print("lowered") or lower(*arguments)
         with keeping.keeping_kernels():

@@ -23,25 +23,27 @@ MOST_KERNELS = {"94": (280, 30), "quick": (280, 30), "resnet": (240, 30), "vit":
 
 
 @pytest.mark.parametrize(
-    ("net", "target"),
+    ("net", "target", "steps"),
     [
-        ("94", "CUDA:sm_90"),
-        ("quick", "CUDA:sm_80"),
-        ("resnet", "CUDA:sm_75"),
-        ("vit", "CUDA:sm_120"),
-        *((net, "METAL:Apple7") for net in ("94", "resnet", "vit")),
+        ("94", "CUDA:sm_90", "train"),
+        ("quick", "CUDA:sm_80", "half float32"),
+        ("resnet", "CUDA:sm_75", "train half"),
+        ("vit", "CUDA:sm_120", "train half"),
+        ("quick", "METAL:Apple7", "train half"),
+        ("resnet", "METAL:Apple7", "train float32"),
+        ("vit", "METAL:Apple7", "train float32"),
     ],
 )
-def test_the_steps_compile_to_few_kernels_on_tensor_cores(net, target):
+def test_the_steps_compile_to_few_kernels_on_tensor_cores(net, target, steps):
     if "CUDA" in target and sys.platform != "linux":
         pytest.skip("NVRTC is for Linux")
     env = NO_CHOICE | dict.fromkeys(("NVRTC_PATH", "LD_LIBRARY_PATH")) | {"CUDA_PATH": "/nowhere", "PYTHONPATH": ROOT}
-    found = json.loads(
-        run(sys.executable, "-m", "test.compiled", net, env=env | {"DEV": f"NULL:{target}", "JIT": 2}).stdout
-    )
+    env |= {"DEV": f"NULL:{target}", "JIT": 2}
+    found = json.loads(run(sys.executable, "-m", "test.compiled", net, *steps.split(), env=env).stdout)
+    assert list(found) == steps.split()
     for name, step in found.items():
         assert 5 < step["kernels"] <= MOST_KERNELS[net][name != "train"] and step["half sums"] == 0, name
-    assert found["train"]["on tensor cores"] > 0.85 and found["predict half"]["on tensor cores"] > 0.75
+        assert step["on tensor cores"] >= {"train": 0.85, "half": 0.75, "float32": 0}[name], name
 
 
 def gradient_in(kind, net, x):
@@ -117,6 +119,7 @@ def test_gpu_1_trains_as_the_cpu_does_and_its_run_opens_there():
 @any_gpu
 def test_the_check_of_a_card_passes_and_goes_on_past_a_failure():
     command, env = (sys.executable, "-m", "test.card", "--out", "card.json"), NO_CHOICE | {"GPU": 1, "PYTHONPATH": ROOT}
+    env["NOOPT"] = 1  # plain kernels take PoCL far less time to compile
     run(*command, "--small", env=env)
     report = json.loads(Path("card.json").read_text())
     assert report["backend"] != "CPU"

@@ -20,7 +20,7 @@ from test.runs import RECIPE, assert_same_run, interrupted, metrics, weights
 from test.sources import arrays
 
 SPLITS = arrays((1, 8, 8), (96, 40))
-PLAIN = replace(RECIPE, shift=0, steps=7)
+PLAIN = replace(RECIPE, shift=0, steps=7, precision="float32")
 
 
 class Flat:

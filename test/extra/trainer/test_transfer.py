@@ -95,12 +95,21 @@ def test_a_killed_pass_goes_on_where_it_stopped(models, photos, monkeypatch):
     monkeypatch.setattr("extra.trainer.evaluate.BATCH_PIXELS", 16 * 32 * 32)
     monkeypatch.setattr(Evaluator, "logits", counted)
     with pytest.raises(KeyboardInterrupt):
-        finetune(data, models["resnet"], out="run")
-    assert finetune(data, models["resnet"], out="run", resume=True).result["accuracy"] == 1 and seen == [16] * 4
+        finetune(data, models["resnet"], out="run", precision="float32")
+    run = finetune(data, models["resnet"], out="run", resume=True, precision="float32")
+    assert run.result["accuracy"] == 1 and seen == [16] * 4
+
+
+def test_a_head_in_bfloat16_is_scored_in_float32_and_has_features_of_its_own(models, photos, capsys):
+    data = load(photos, size=32)
+    runs = [finetune(data, models["dinov2"], out=kind, precision=kind) for kind in ("float32", "bfloat16")]
+    assert capsys.readouterr().err.count("in the cache") == 1  # the test split's
+    assert runs[1].result["precision"] == "bfloat16"
+    assert 0 < np.abs(runs[0].logits(data.test.x) - runs[1].logits(data.test.x)).max() < 0.3
 
 
 def test_the_commands_with_two_ranks(models, photos):
-    arguments = "finetune", photos, "--model", models["dinov2"], "--epochs", 2, "--out"
+    arguments = "finetune", photos, "--model", models["dinov2"], "--epochs", 2, "--precision", "float32", "--out"
     said = command(MPIEXEC, "-n", 2, sys.executable, CLI, *arguments, "two", env=NO_CHOICE | {"CPU": 1}).stderr
     assert "features: 24/24" in said and "--epochs: no effect on a head" in said and result("two")["accuracy"] == 1
     assert "48 of 48 images are in the cache" in tinyfeed(*arguments, "one").stderr
