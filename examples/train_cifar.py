@@ -16,6 +16,7 @@ The presets (extra/trainer/presets.py) adapt to other data:
 
     quick    widths 48, 96, 128    4 epochs   batches of 500    the default on a CPU and a Mac
     94       widths 64, 256, 256   8 epochs   batches of 2000   the default on NVIDIA and AMD cards
+    94-cpu   widths 64, 256, 256  10 epochs   batches of 500    on images of 20, 24 and then 32 pixels
 """
 
 import sys

@@ -12,6 +12,10 @@ PRESETS = {
         _FULL, name="quick", widths=(48, 96, 128), epochs=4, batch_size=500, muon_lr=0.12, whiten_share=1 / 8
     ),
     "94": _FULL,
+    # A CPU pays for arithmetic alone, so this takes many small steps, and two thirds of them on shrunken images.
+    "94-cpu": replace(
+        _FULL, name="94-cpu", epochs=10, batch_size=500, muon_lr=0.18, whiten_share=0.3, scales=(0.625, 0.75, 1)
+    ),
 }
 
 _DIGITS = Recipe(
