@@ -49,7 +49,7 @@ _TUNING = Recipe(
     adapt=("flip",),
 )
 # For `finetune` in full, by the model's family. A transformer forgets what it knows at rates that a ResNet needs.
-FINETUNING = {"resnet": replace(_TUNING, body_share=0.25), "vit": replace(_TUNING, body_share=0.005)}
+FINETUNING = {"resnet": replace(_TUNING, adam_lr=4e-3, body_share=0.5), "vit": replace(_TUNING, body_share=0.005)}
 
 
 def preset(name: str, presets: dict[str, Recipe] = PRESETS) -> Recipe:

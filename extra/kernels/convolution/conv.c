@@ -1,6 +1,8 @@
 // A convolution, or its gradient with respect to the input: the same sum, with the filters flipped and transposed.
 //
 // A tile's rows are one pixel of ROWS different images. They share their borders, so taps on the padding are skipped.
+// Away from the borders, a forward tile takes neighbouring pixels of one image instead: they overlap in the cache, and
+// fill the tile at any batch size. The sums have the same order either way.
 #include "threads.h"
 #include "tile.h"
 #include "window.h"
@@ -65,7 +67,14 @@ FUNCTION void convolve(const void *any, long task) {
         t.a = j->source + image * t.a_row + (sy.pixel * j->source_width + sx.pixel) * depth;
         t.b = panel + (sy.tap * ax->taps + sx.tap) * depth * panel_width(t.columns);
         t.c = j->result + image * t.c_row + (y * j->width + x) * j->columns + column;
-        multiply(&t);
+        if (backward || x + ROWS > j->width || sx.count < ax->taps || reads(ax, x + ROWS - 1).count < ax->taps) {
+          multiply(&t);
+          continue;
+        }
+        tile along = t;
+        along.rows = ROWS, along.a_row = ax->stride * depth, along.c_row = j->columns;
+        for (long i = 0; i < min(t.rows, ROWS); i++, along.a += t.a_row, along.c += t.c_row) multiply(&along);
+        x += ROWS - 1;
       }
     }
   }
