@@ -114,7 +114,9 @@ def parquet(path, contents, labels, names=None, **others):
     import pyarrow.parquet
 
     features = {"img": {"_type": "Image"}} | ({"kind": {"_type": "ClassLabel", "names": list(names)}} if names else {})
-    columns = {"img": [{"bytes": content, "path": None} for content in contents], "kind" if names else "label": labels}
+    kind = pyarrow.struct({"bytes": pyarrow.binary(), "path": pyarrow.string()})
+    images = pyarrow.array([{"bytes": content, "path": None} for content in contents], kind)
+    columns = {"img": images, "kind" if names else "label": labels}
     table = pyarrow.table(columns | others, metadata={"huggingface": json.dumps({"info": {"features": features}})})
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     pyarrow.parquet.write_table(table, path, row_group_size=1000)

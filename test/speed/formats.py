@@ -17,6 +17,7 @@ kind, folder, image, label = sys.argv[1:]
 found = datasets.load_dataset(kind, data_dir=folder).with_format("numpy")
 for split in found.values():
     x, y = map(np.concatenate, zip(*((batch[image], batch[label]) for batch in split.iter(1000))))
+    assert (x.dtype, x.ndim) == (np.uint8, 4), "the pictures were not decoded"
 """
 
 
