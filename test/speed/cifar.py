@@ -67,10 +67,12 @@ def summary(flags):
         gap = abs(mean(pair[0], "accuracy") - mean(pair[1], "accuracy"))
         verdict("quick: bfloat16 against float32", 100 * gap, 0.2, at_most=True, unit=" points")
     if flags.plot:
-        draw({group: (mean(group, "train_seconds"), 100 * mean(group, "accuracy")) for group in groups}, flags.plot)
+        points = {group: (mean(group, "train_seconds"), 100 * mean(group, "accuracy")) for group in groups}
+        beside = [run["pytorch_seconds"] for group in groups if group[0] == "tinyfeed" for run in groups[group]]
+        draw(points, statistics.mean(beside), flags.plot)
 
 
-def draw(points, path):
+def draw(points, pytorch_seconds, path):
     from matplotlib.figure import Figure
 
     axes = (figure := Figure((7, 3.8), layout="constrained")).subplots()
@@ -82,8 +84,9 @@ def draw(points, path):
             for seconds, accuracy, preset in line:
                 offset = 7 if accuracy > 93 else -13
                 axes.annotate(preset, (seconds, accuracy), (0, offset), textcoords="offset points", ha="center", size=8)
+    axes.axvline(pytorch_seconds, color="C1", linestyle=":", label="PyTorch's float32 time for 94, from its rate")
     axes.set(xlabel="Seconds of training", ylabel="Accuracy on CIFAR-10, %", xlim=(0, None), ylim=(90, 94.6))
-    axes.grid(alpha=0.3), axes.legend(loc="lower right")
+    axes.grid(alpha=0.3), axes.legend(loc="lower center")
     figure.savefig(path, dpi=110)
 
 
