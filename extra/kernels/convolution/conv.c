@@ -47,10 +47,9 @@ FUNCTION void convolve(const void *any, long task) {
   const axis *ay = &j->is->w.y, *ax = &j->is->w.x;
   const long backward = j->is->backward, image = task / j->bands * ROWS, band = task % j->bands, depth = j->depth;
   const long tap_y = backward ? ay->stride : 1, tap_x = backward ? ax->stride : 1;
+  const long images = min(ROWS, j->is->w.images - image);
+  const long source_size = j->source_height * j->source_width * depth, size = j->height * j->width * j->columns;
   tile t;
-  t.rows = j->is->w.images - image;
-  t.a_row = j->source_height * j->source_width * depth;
-  t.c_row = j->height * j->width * j->columns;
   t.add_row = 0;
   for (long column = 0; column < j->columns; column += COLUMNS) {
     const float *panel = j->packed + column * ay->taps * ax->taps * depth;
@@ -64,17 +63,17 @@ FUNCTION void convolve(const void *any, long task) {
         // Neighbouring taps follow each other in both operands, and then make one longer run.
         t.middle = (loop){tap_x == 1 ? 1 : sx.count, depth, tap_x * depth};
         t.inner = (loop){tap_x == 1 ? sx.count * depth : depth, 1, 1};
-        t.a = j->source + image * t.a_row + (sy.pixel * j->source_width + sx.pixel) * depth;
+        t.a = j->source + image * source_size + (sy.pixel * j->source_width + sx.pixel) * depth;
         t.b = panel + (sy.tap * ax->taps + sx.tap) * depth * panel_width(t.columns);
-        t.c = j->result + image * t.c_row + (y * j->width + x) * j->columns + column;
+        t.c = j->result + image * size + (y * j->width + x) * j->columns + column;
         if (backward || x + ROWS > j->width || sx.count < ax->taps || reads(ax, x + ROWS - 1).count < ax->taps) {
+          t.rows = images, t.a_row = source_size, t.c_row = size;
           multiply(&t);
-          continue;
+        } else {
+          t.rows = ROWS, t.a_row = ax->stride * depth, t.c_row = j->columns;
+          for (long i = 0; i < images; i++, t.a += source_size, t.c += size) multiply(&t);
+          x += ROWS - 1;
         }
-        tile along = t;
-        along.rows = ROWS, along.a_row = ax->stride * depth, along.c_row = j->columns;
-        for (long i = 0; i < min(t.rows, ROWS); i++, along.a += t.a_row, along.c += t.c_row) multiply(&along);
-        x += ROWS - 1;
       }
     }
   }
