@@ -35,6 +35,11 @@ def _in_float32(dtype: Any) -> None:
         raise Declined(f"it sums in {dtype}")
 
 
+def _promoted(x: Tensor) -> Tensor:
+    """tinygrad turns raw pixels into float32 when they meet float32 weights, and its examples rely on that."""
+    return x.float() if x.dtype == dtypes.uint8 else x
+
+
 def _conv2d(
     self: Tensor,
     weight: Tensor,
@@ -45,23 +50,23 @@ def _conv2d(
     padding: Sizes = 0,
     dtype: Any = None,
 ) -> Tensor:
-    require(self, weight, bias)
+    require(x := _promoted(self), weight, bias)
     _in_float32(dtype)
-    return _found(conv2d(self, weight, bias, groups, stride, dilation, padding))
+    return _found(conv2d(x, weight, bias, groups, stride, dilation, padding))
 
 
 def _dot(self: Tensor, w: Tensor, dtype: Any = None) -> Tensor:
-    require(self, w)
+    require(x := _promoted(self), w)
     _in_float32(dtype)
-    return _found(product(self, w))
+    return _found(product(x, w))
 
 
 def _linear(self: Tensor, weight: Tensor, bias: Tensor | None = None, dtype: Any = None) -> Tensor:
-    require(self, weight, bias)
+    require(x := _promoted(self), weight, bias)
     _in_float32(dtype)
     if weight.ndim == 1:
         raise Declined("it is a scale and a shift")
-    return _found(product(self, weight, bias))
+    return _found(product(x, weight, bias))
 
 
 def _max_pool2d(

@@ -57,7 +57,8 @@ class Recipe:
     cutmix: bool = False
     precision: str = "auto"  # one of `PRECISIONS`. Weights, statistics and optimizers are always float32
     # The run is cut into equal parts, and each trains on images that are shrunk to this share of their sides.
-    # On held-out CIFAR-10 images, (0.625, 0.75, 1) for nine epochs scored as eight full ones did, in 72% of the time.
+    # On held-out CIFAR-10 images, (0.625, 0.75, 1) for nine epochs took 72% of the time of eight full ones,
+    # with the same accuracy and a loss of 0.200 against 0.195.
     scales: tuple[float, ...] = (1,)
 
     def __post_init__(self) -> None:

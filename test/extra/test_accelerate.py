@@ -141,6 +141,19 @@ def test_errors_are_stocks(call):
     assert messages[0] == messages[1]
 
 
+@pytest.mark.parametrize(("name", "shape"), [("conv2d", (4, 1, 5, 5)), ("dot", (12, 7)), ("linear", (12, 7))])
+def test_raw_pixels_reach_the_kernels(name, shape, launched):
+    rng, found = np.random.default_rng(0), []
+    pixels, weights = rng.integers(0, 256, (3, 1, 12, 12), np.uint8), rng.integers(-3, 4, shape).astype(np.float32)
+    for block in (contextlib.nullcontext, accelerate):
+        assert not launched
+        with block():
+            y = getattr(Tensor(pixels), name)(weight := Tensor(weights))
+            found.append([y.numpy(), y.sum().gradient(weight)[0].numpy()])
+    assert launched and found[1][0].dtype == np.float32
+    np.testing.assert_equal(*found)
+
+
 def test_leaving_the_block_restores_everything(launched, monkeypatch):
     def state():
         return [(f := inspect.unwrap(getattr(*place)), f.__code__, f.__kwdefaults__) for place in REPLACEMENTS]

@@ -68,6 +68,11 @@ def check_conv(shape, filters, taps, *, pool=False, bias=False, **options):
     check(holding(layer), theirs, shape, layer.weight.shape, *[(filters,)] * bias)
 
 
+@pytest.mark.parametrize(("images", "taps", "stride"), [(1, 7, 2), (7, 3, 2), (2, 4, 1)])
+def test_direct_convolutions_with_rows_of_several_tiles(images, taps, stride):
+    check_conv((images, 3, 8, 39), 17, (taps, taps), stride=stride, padding=taps // 2, bias=True)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_direct_convolutions_of_random_shapes(seed, launched):
     rng = random.Random(seed)

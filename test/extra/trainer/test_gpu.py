@@ -19,6 +19,7 @@ from test.needs import any_gpu
 from test.processes import NO_CHOICE, ROOT, run, tinyfeed
 from test.runs import losses, noise, result
 
+pytestmark = pytest.mark.xdist_group("gpu")  # groups start first, so no worker is left alone with these at the end
 MOST_KERNELS = {"94": (280, 30), "quick": (280, 30), "resnet": (240, 30), "vit": (400, 80)}  # to train, and to predict
 
 
