@@ -8,6 +8,7 @@ from test.server import Server
 
 os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))  # compiled kernels are shared by all the tests
 os.environ["TINYFEED_OFFLINE"] = "1"
+os.environ["POCL_EXTRA_BUILD_FLAGS"] = "-w"  # or, with a cold cache, PoCL counts its compiler's warnings on stderr
 for _flag in ("GPU", "METAL", "CUDA", "NV", "AMD", "CL", "CPU", "CLANG"):
     os.environ.pop(_flag, None)
 os.environ["DEV"] = os.environ.get("TINYFEED_TEST_DEV", "CPU")  # a test of another backend names it
