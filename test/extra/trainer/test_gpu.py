@@ -44,7 +44,7 @@ def test_the_steps_compile_to_few_kernels_on_tensor_cores(net, target, steps):
     assert list(found) == steps.split()
     for name, step in found.items():
         assert 5 < step["kernels"] <= MOST_KERNELS[net][name != "train"] and step["half sums"] == 0, name
-        assert step["on tensor cores"] >= {"train": 0.85, "half": 0.75, "float32": 0}[name], name
+        assert name == "float32" or step["on tensor cores"] > {"train": 0.85, "half": 0.75}[name], name
 
 
 def gradient_in(kind, net, x):
