@@ -23,6 +23,7 @@ class BuildWithPath(build_py):
         if not self.editable_mode:
             Path(self.build_lib, "tinyfeed.pth").write_text("tinyfeed\n")
             self.copy_file("tinyfeed.py", str(Path(self.build_lib, "tinyfeed/__init__.py")))
+            Path(self.build_lib, "tinyfeed/__main__.py").write_text("from .examples.cli import main\n\nmain()\n")
 
 
 class EditableByPath(editable_wheel):

@@ -20,7 +20,7 @@ from typing import Any
 __path__ = [str(_ROOT := Path(__file__).resolve().parent)]
 
 _EXTRA = "nn", "errors", "trainer", "nets", "augment", "optim", "utils"
-_MODULES = "datasets", "datasets.photos", *(f"extra.{name}" for name in _EXTRA)
+_MODULES = "datasets", "datasets.photos", "datasets.flags", *(f"extra.{name}" for name in _EXTRA)
 
 
 @functools.cache
@@ -58,3 +58,7 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return [*__getattr__("__all__"), *_EXTRA, "datasets", "__version__"]
+
+
+if __name__ == "__main__":  # python -m tinyfeed, in a clone or an editable install
+    importlib.import_module("tinyfeed.examples.cli").main()

@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import functools
 import operator
 import os
 import re
@@ -11,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from extra.data.dataset import Dataset, look_like_glyphs
-from extra.data.images import DEFAULT_RULE, Rule
+from extra.data.dataset import Dataset, Files, look_like_glyphs
+from extra.data.images import DEFAULT_RULE, Rule, Shape
 from extra.errors import DatasetError, UsageError
 from extra.system import hub
 from extra.system.cache import cache_roots, writable
@@ -23,11 +24,13 @@ from extra.system.progress import note
 from . import cache, copies, store
 from .catalog import CATALOG, File
 from .formats import decode
+from .formats.pictures import DEFAULT_SIZE
 from .formats.sink import Options
 from .members import Listing, is_loop, link_loop, list_path, reading
 
 DECODER = 3  # raise it when a reader would make something else of the same files, so that they are decoded anew
 Build = Callable[[Path], store.Manifest]  # decodes a set into a folder of the store
+Read = Callable[[Options], Dataset | None]  # loads a source again, unless it has changed
 
 
 _PLAIN = Options(None, False, False)
@@ -154,7 +157,7 @@ def _from_hub(address: str, download: bool) -> Path:
         raise UsageError(f"{address} is no set on the hub. Write hf://datasets/OWNER/NAME, or add /FOLDER for a part.")
     repository, revision, inside = found.groups("")
     patterns = [inside, f"{inside}/*"] if inside else None
-    return hub.snapshot(repository, "dataset", patterns, revision or None, download) / inside
+    return hub.dataset_folder(repository, patterns, revision or None, download) / inside
 
 
 def _label_file(labels: StrPath | None) -> tuple[str | None, str]:
@@ -172,6 +175,44 @@ def _size(size: int | tuple[int, int] | None) -> tuple[int, int] | None:
         if min(height, width) >= 1:
             return height, width
     raise UsageError(f"The size is {size!r}. Give a number of pixels, 1 or more, or (height, width).")
+
+
+def _named(name: str, options: Options, roots: list[Path], download: bool) -> Dataset:
+    return _cached(roots, _named_folder(name, options), None, _named_builder(name, options, roots, download))
+
+
+def _listed(path: Path, labels: str | None, roots: list[Path]) -> tuple[Listing, str]:
+    """The files of a source, and a signature that changes when they or the label file do."""
+    listing, signature = list_path(
+        path, skip=[root / kind for root in roots for kind in (cache.SETS, cache.STATISTICS)]
+    )
+    return listing, signature + _label_file(labels)[1]
+
+
+def _own(source: str, listing: Listing, signature: str, options: Options, roots: list[Path]) -> Dataset:
+    folder = store.folder_name(Path(source).name, [source, DECODER, options.key()])
+    return _cached(roots, folder, signature, lambda into: _decode_into(into, listing, options, source, signature))
+
+
+def _unchanged(source: str, path: Path, signature: str, options: Options, roots: list[Path]) -> Dataset | None:
+    listing, now = _listed(path, options.labels, roots)
+    return _own(source, listing, signature, options, roots) if now == signature else None
+
+
+def _read_again(read: Read, options: Options, colour: bool, shape: Shape | None, rule: Rule) -> Dataset | None:
+    """Pictures for a grey model lose their colour before they are resized, as they do in a prediction."""
+    size, channels = (None, None) if shape is None else ((shape[1], shape[2]), 1 if colour and shape[0] == 1 else None)
+    try:
+        return read(replace(options, size=size, channels=channels, resize=None if rule == DEFAULT_RULE else rule))
+    except (DatasetError, OSError):  # the files are gone, or can no longer be read
+        return None
+
+
+def _with_files(data: Dataset, options: Options, read: Read) -> Dataset:
+    pixels = {name: split.x for name, split in data.splits.items()}
+    _, channels, *sides = next(iter(pixels.values())).shape
+    resized = bool(options.size or (data.paths and tuple(sides) == DEFAULT_SIZE))
+    return replace(data, files=Files(pixels, resized, functools.partial(_read_again, read, options, channels == 3)))
 
 
 def load(
@@ -198,14 +239,15 @@ def load(
     """
     if class_level is not None and not isinstance(class_level, int):
         raise UsageError(f"{option('class_level')} is {class_level!r}. Give a whole number, such as 2 or -1.")
-    (given, stamp), rule = _label_file(labels), None if resize == DEFAULT_RULE else resize
+    given, rule = _label_file(labels)[0], None if resize == DEFAULT_RULE else resize
     options = Options(_size(size), skip_unreadable, coarse, rule, given, label_column, class_level)
     roots = cache_roots(cache_dir)
     if isinstance(name_or_path, str) and name_or_path in CATALOG:
         name = name_or_path
         if unused := [key for key in ("labels", "label_column", "class_level") if getattr(options, key) is not None]:
             raise UsageError(f"{name} has its own labels. Leave {option(unused[0])} out, or give the path of a copy.")
-        return _cached(roots, _named_folder(name, options), None, _named_builder(name, options, roots, download))
+        again: Read = functools.partial(_named, name, roots=roots, download=False)
+        return _with_files(_named(name, options, roots, download), options, again)
     address = name_or_path if isinstance(name_or_path, str) and name_or_path.startswith("hf://") else None
     path = _from_hub(address, download) if address else Path(os.path.expanduser(name_or_path))
     if is_loop(path):
@@ -216,8 +258,7 @@ def load(
         close = difflib.get_close_matches(path.name.lower(), CATALOG, 1) if len(path.parts) == 1 else []
         advice = f"Did you mean {close[0]}?" if close else f"Check the path, or give one of {', '.join(CATALOG)}."
         raise DatasetError(f"{name_or_path} does not exist, and is not the name of a set. {advice}")
-    ours = [root / kind for root in roots for kind in (cache.SETS, cache.STATISTICS)]
-    listing, signature = list_path(path, skip=ours)
-    source, listing.where, signature = address or str(path.resolve()), address or listing.where, signature + stamp
-    folder = store.folder_name(Path(source).name, [source, DECODER, options.key()])
-    return _cached(roots, folder, signature, lambda into: _decode_into(into, listing, options, source, signature))
+    listing, signature = _listed(path, given, roots)
+    source, listing.where = address or str(path.resolve()), address or listing.where
+    again = functools.partial(_unchanged, source, path.absolute(), signature, roots=roots)
+    return _with_files(_own(source, listing, signature, options, roots), options, again)

@@ -47,7 +47,7 @@ def read_manifest(folder: Path) -> Manifest | None:
         manifest: Manifest = json.loads((folder / MANIFEST).read_bytes())
         if manifest.pop("checksum") != _checksum(manifest):
             return None
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         return None
     if manifest["version"] > VERSION:
         raise DatasetError(

@@ -11,12 +11,12 @@ from datasets.flags import add_loading_flags, loading_options
 from datasets.photos import with_model
 from extra.errors import UsageError
 from extra.system.command import Parser, run_command, say
-from extra.system.files import can_write, write_whole
+from extra.system.files import can_write, remove_partials, write_whole
 from extra.system.progress import note
 from extra.system.world import world
 from extra.trainer import audit
-from extra.trainer.report import findings as page
-from extra.trainer.transfer.backbones import DEFAULT_MODEL
+from extra.trainer.presets import DEFAULT_MODEL
+from extra.trainer.report import pages
 
 
 def command() -> None:
@@ -33,18 +33,19 @@ def command() -> None:
             f"{out} cannot be the page. Give --out a name that ends in .html, in a folder that can be written."
         )
     data, net = with_model(flags.data, flags.model, **loading_options(flags))
-    findings = audit(data, net)
+    findings = audit(data, net, size=flags.size)
     if world().rank:
         return
     if out:
-        write_whole(out, page.render(findings, data).encode(errors="replace"))
+        remove_partials(out)
+        write_whole(out, pages.audit_page(findings, data).encode(errors="replace"))
     for found in findings:
         if flags.json:
             print(json.dumps(found))
         else:
             what = found.get("other") or f"is labelled {found['label']}, and looks like {found['suggested']}"
             say(found["issue"], found["path"], what, between="\t")
-    note(f"{page.count_in_words(findings)}. " + (f"The page is {out}." if out else "--out PAGE.html shows them."))
+    note(f"{pages.count_in_words(findings)}. " + (f"The page is {out}." if out else "--out PAGE.html shows them."))
 
 
 def main() -> None:

@@ -12,8 +12,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))  # so that a clone 
 from datasets import load
 from datasets.flags import add_loading_flags, loading_options
 from extra.system.command import Parser, run_command, say
+from extra.system.progress import note
 from extra.trainer import load_run
-from extra.trainer.scoring import in_words
 
 
 def evaluate() -> None:
@@ -24,16 +24,18 @@ def evaluate() -> None:
     add_loading_flags(parser)
     flags = parser.parse_args()
     run = load_run(flags.run)
+    if flags.size:
+        note("--size has no effect: the images are loaded as the run's were.")
     as_trained: dict[str, Any] = {
-        "size": flags.size or run._preparation.shape[1:],
+        "size": run._preparation.shape[1:],
         "resize": replace(run._preparation.rule, settled=True),
     }
-    found = run.evaluate(load(flags.data, **loading_options(flags) | as_trained))
+    scores = run.evaluate(load(flags.data, **loading_options(flags) | as_trained))
     if flags.json:
-        print(json.dumps(found))
+        print(json.dumps(scores))
         return
-    say(in_words(found, found["images"], found["split"]))
-    for name, accuracy in sorted(found["per_class"].items(), key=lambda item: item[1]):
+    say(run._in_words(scores))
+    for name, accuracy in sorted(scores["per_class"].items(), key=lambda item: item[1]):
         say(f"{accuracy:8.1%}  {name}")
 
 

@@ -12,9 +12,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))  # so that a clone 
 from extra.data.images import SUFFIXES, is_clutter, looks_like_image
 from extra.errors import DatasetError
 from extra.system.command import Parser, run_command, say
+from extra.system.options import check_whole
 from extra.system.progress import note
-from extra.trainer.new_images import check_top
-from extra.trainer.run import Prediction
+from extra.trainer.tasks.classes import Prediction
 from extra.trainer.transfer.backbones import open_classifier
 
 AT_A_TIME = 1008  # images that are decoded, and then classified together
@@ -48,7 +48,7 @@ def predict() -> int:
     parser.add_argument("--json", action="store_true", help='print {"path", "class", "probability"} a line')
     parser.add_argument("--top", type=int, default=1, metavar="K", help="give the K likeliest classes (default: 1)")
     flags = parser.parse_intermixed_args()
-    check_top(flags.top)
+    check_whole("top", flags.top, 1)
     run, paths, failed = open_classifier(flags.run), [], False
     for given in (path.expanduser() for path in flags.images):
         paths += (found := list(images_in(given)) if given.is_dir() else [given])

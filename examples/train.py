@@ -8,15 +8,16 @@ The default preset is 94 on NVIDIA and AMD cards, and quick elsewhere.
 import sys
 from pathlib import Path
 
-sys.path[:0] = map(str, Path(__file__).resolve().parents[:2])  # so that a clone works without being installed
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))  # so that a clone works without being installed
 
-from flags import train
-
-from extra.trainer.presets import PRESETS
+from tinyfeed import PRESETS, fit, load, training_command
 
 
 def main() -> None:
-    train(__doc__, data=None, presets=PRESETS, on_cards="94")
+    with training_command(__doc__, data=None, presets=PRESETS, on_cards="94") as command:
+        data = load(command.data, **command.load_options)
+        for options in command.runs(data):
+            command.report(fit(data, recipe=command.recipe, **options))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Train a small convolutional net on CIFAR-10, or with --data on any other images.
+"""Train a small convolutional net on CIFAR-10, or with --data on any other images. Copy this file and edit it.
 
-The net (extra/nets/airbench.py) and its recipe follow Keller Jordan's airbench:
+The net and its recipe follow Keller Jordan's airbench:
 
     Whiten   frozen 2x2 convolution that decorrelates patches, GELU     24 x 31 x 31
     Block    3x3 conv, 2x2 max-pool, norm, GELU, 3x3 conv, norm, GELU   widths[0] x 15 x 15
@@ -12,27 +12,31 @@ The net (extra/nets/airbench.py) and its recipe follow Keller Jordan's airbench:
 Muon trains the filters and Nesterov SGD the rest, and all rates fall linearly to zero. Images are
 flipped and shifted by up to 2 pixels, and six views of each test image are scored.
 
-The presets (extra/trainer/presets.py) adapt to other data:
-
-    quick    widths 48, 96, 128    4 epochs   batches of 500    the default on a CPU and a Mac
-    94       widths 64, 256, 256   8 epochs   batches of 2000   the default on NVIDIA and AMD cards
-    94-cpu   widths 64, 256, 256  10 epochs   batches of 500    on images of 20, 24 and then 32 pixels
+    quick    a few minutes on a CPU, and the default there and on a Mac
+    94       airbench's own recipe, and the default on NVIDIA and AMD cards
+    94-cpu   the same net for less arithmetic: it begins on shrunken images
 """
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
-sys.path[:0] = map(str, Path(__file__).resolve().parents[:2])  # so that a clone works without being installed
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))  # so that a clone works without being installed
 
-from flags import train
+from tinyfeed import PRESETS, fit, load, training_command
 
-from extra.trainer.presets import PRESETS
-
-QUICK, FULL = PRESETS["quick"], PRESETS["94"]
+# Any field of Recipe may be added here. One that you change is kept as it is, and the others adapt to the data.
+QUICK = replace(PRESETS["quick"], widths=(48, 96, 128), epochs=4, batch_size=500)
+FULL = replace(PRESETS["94"], widths=(64, 256, 256), epochs=8, batch_size=2000)
 
 
 def main() -> None:
-    train(__doc__, data="cifar10", presets=PRESETS, on_cards="94")
+    presets = PRESETS | {"quick": QUICK, "94": FULL}
+    with training_command(__doc__, data="cifar10", presets=presets, on_cards="94") as command:
+        data = load(command.data, **command.load_options)  # memory-mapped arrays: x, y = data.train
+        for options in command.runs(data):  # one for each seed, with the flags as keywords
+            run = fit(data, recipe=command.recipe, **options)  # model= takes a tinygrad model of your own
+            command.report(run)
 
 
 if __name__ == "__main__":

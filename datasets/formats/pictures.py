@@ -20,7 +20,7 @@ from extra.system.progress import progress
 
 from ..members import Member
 from .naming import Tally, both_ways
-from .sink import Sink
+from .sink import Options, Sink
 
 LARGEST_KEPT, DEFAULT_SIZE = 128, (64, 64)
 GROUP_FILES, GROUP_BYTES = 256, 1 << 22  # what a worker is given at a time
@@ -61,10 +61,12 @@ def _groups(pictures: Iterable[Picture], shape: images.Shape, failures: Tally) -
     yield from [group] if group else []
 
 
-def _shape_for(seen: set[images.Shape], size: tuple[int, int] | None) -> images.Shape:
+def _shape_for(seen: set[images.Shape], options: Options) -> images.Shape:
     sides = {shape[1:] for shape in seen}
     kept = len(sides) == 1 and max(max(sides)) <= LARGEST_KEPT
-    return max(shape[0] for shape in seen), *(size or (min(sides) if kept else DEFAULT_SIZE))
+    return options.channels or max(shape[0] for shape in seen), *(
+        options.size or (min(sides) if kept else DEFAULT_SIZE)
+    )
 
 
 class _Pass:
@@ -101,7 +103,7 @@ class _Pass:
                 seen |= (
                     decoded.natural if len(seen) < 8 else {max(decoded.natural | seen)}
                 )  # only colour can still matter
-                if seen and _shape_for(seen, sink.options.size) != self.shape:
+                if seen and _shape_for(seen, sink.options) != self.shape:
                     return False
                 bar.update(len(group))
                 for position, reason in decoded.unreadable.items():
@@ -144,7 +146,7 @@ def add_pictures(
     few = few or [picture.content for picture, _ in zip(pictures(), range(8), strict=False)]
     seen = decode([content for content in few if isinstance(content, bytes)], (1, 1, 1), images.DEFAULT_RULE).natural
     while True:
-        done = _Pass(_shape_for(seen or {(1, 1, 1)}, sink.options.size), sink)
+        done = _Pass(_shape_for(seen or {(1, 1, 1)}, sink.options), sink)
         if done.run(pictures(), count, workers if workers > 1 else 0, seen) and not _better_rule(done.survey, sink):
             break
         sink.reset()

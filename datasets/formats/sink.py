@@ -26,6 +26,7 @@ class Options:
     labels: str | None = None
     label_column: str | int | None = None
     class_level: int | None = None
+    channels: int | None = None  # of pictures, for a run that reads them again. None takes colour if any has it
 
     def key(self) -> dict[str, object]:
         """What names a set's folder in the cache. A default is left out, so that a new option keeps the old names."""

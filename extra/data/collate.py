@@ -1,5 +1,6 @@
 """A batch is an array, or tuples and dicts of arrays. This joins samples into one, pads it and moves it."""
 
+import functools
 import math
 import mmap
 import weakref
@@ -95,10 +96,9 @@ def collate(samples: list[Any], rows: Array, first_row: int, first: Any, where: 
     return stacked.astype(np.float32) if stacked.dtype == np.float64 and not hasattr(first, "dtype") else stacked
 
 
-def pad(value: Any, keep: int, size: int) -> Array:
-    """The first `keep` rows, filled up to `size`. A column of single numbers is taken for labels."""
+def _pad_column(value: Any, keep: int, size: int, is_y: bool = False) -> Array:
     array = to_numpy(value)
-    labels = array.dtype.kind in "iuf" and array.shape[1:] in ((), (1,))
+    labels = (array.dtype.kind in "iuf" and array.shape[1:] in ((), (1,))) or (is_y and array.dtype.kind == "i")
     dtype = np.int64 if labels and array.dtype.kind == "u" else array.dtype
     if keep == size:
         return array.astype(dtype, copy=False)
@@ -107,6 +107,17 @@ def pad(value: Any, keep: int, size: int) -> Array:
     if labels:
         padded[keep:] = IGNORED_LABEL
     return padded
+
+
+def pad(batch: Any, keep: int, size: int) -> Any:
+    """The first `keep` rows, filled up to `size`: labels with `IGNORED_LABEL`, and all else with zeros.
+
+    Labels are any column of single numbers, and the `y` of a pair `(x, y)` if it holds signed integers.
+    """
+    column = functools.partial(_pad_column, keep=keep, size=size)
+    if isinstance(batch, tuple | list) and len(batch) == 2 and not isinstance(batch[1], Mapping | tuple | list):
+        return map_leaves(batch[0], column), column(batch[1], is_y=True)
+    return map_leaves(batch, column)
 
 
 def to_tensor(value: Any, *, ours: bool) -> Any:

@@ -1,14 +1,14 @@
 """The record that `load` returns and `fit` takes."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from extra.data.images import DEFAULT_RULE, Rule
+from extra.data.images import DEFAULT_RULE, Rule, Shape
 
 Array = NDArray[Any]
 SPLITS = ("train", "val", "test")
@@ -20,6 +20,17 @@ class Split(NamedTuple):
 
     x: Array
     y: Array
+
+
+class Files(NamedTuple):
+    """The way back from a Dataset to its source, which `load` provides."""
+
+    pixels: Mapping[
+        str, Array
+    ]  # of each split as it was loaded, since a copy of the Dataset may have been given others
+    resized: bool  # whether those may differ in size from the source's own
+    # Loads the source at a shape and by a rule, or as it is for None. It gives None if the files have changed.
+    read: Callable[[Shape | None, Rule], "Dataset | None"]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -36,7 +47,7 @@ class Dataset:
     a flipped image is likely to keep its label. It is False for digits and characters.
     `rule` is how pictures became these pixels, and `paths` gives each row's file, relative to the source, for each
     split that came from picture files: `data.paths["test"][7]`. `layout` says where the labels and the splits
-    came from, and `notes` what was left out or changed.
+    came from, and `notes` what was left out or changed. Through `files`, a run reads the source again at its own size.
     """
 
     name: str
@@ -53,6 +64,7 @@ class Dataset:
     paths: Mapping[str, Sequence[str]] = field(default_factory=dict)
     layout: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    files: Files | None = None
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -66,7 +78,7 @@ class Dataset:
     def _repr_html_(self) -> str:
         from extra.data.summary import as_html
 
-        return as_html(self)
+        return as_html(self.name, self.classes, self.splits)
 
 
 def look_like_glyphs(classes: Sequence[str]) -> bool:

@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from extra.data.order import shuffled_rows
 from extra.data.rows import View, as_view
 from extra.errors import UsageError
 from extra.runtime import backend  # noqa: F401  (chooses the device)
+from extra.system.options import check_whole
 
 STATE_VERSION = 1
 _LAST = ("keep", "drop", "pad")
@@ -39,15 +39,11 @@ class _Options:
     tensors: bool
 
 
-def _check_whole(least: int, **values: object) -> None:
-    for name, value in values.items():
-        if not isinstance(value, Integral) or int(value) < least:
-            raise UsageError(f"{name} is {value!r}. Give a whole number, {least} or more.")
-
-
 def _count_batches(rows: int, o: _Options) -> int:
     """Checks that the options can work, and give something."""
-    _check_whole(1, batch_size=o.batch_size, world_size=o.world_size, limit=1 if o.limit is None else o.limit)
+    check_whole("batch_size", o.batch_size, 1)
+    check_whole("world_size", o.world_size, 1)
+    check_whole("limit", 1 if o.limit is None else o.limit, 1)
     if o.rank not in range(o.world_size):
         raise UsageError(f"rank is {o.rank}, and world_size {o.world_size}. Give a rank from 0 to {o.world_size - 1}.")
     if o.last not in _LAST:
@@ -80,13 +76,17 @@ class Batches:
         self._seek(seed, epoch, start)
 
     def _seek(self, seed: int, epoch: int, start: int) -> None:
-        _check_whole(0, seed=seed, epoch=epoch, start=start)
+        seed, epoch, start = (
+            check_whole("seed", seed, 0),
+            check_whole("epoch", epoch, 0),
+            check_whole("start", start, 0),
+        )
         if start >= len(self):
             raise UsageError(
                 f"start is {start}, but a pass has {len(self)} batches, so none is left. Give the next epoch."
             )
-        self._seed = int(seed)
-        self._next_pass = self._consumed = int(epoch), int(start)
+        self._seed = seed
+        self._next_pass = self._consumed = epoch, start
 
     def __len__(self) -> int:
         return self._length
@@ -131,12 +131,13 @@ class Batches:
         o = self._options
         if o.transform and (batch := o.transform(map_leaves(batch, to_numpy))) is None:
             raise UsageError("transform returned None. Have it return the batch.")
-        if o.indices and isinstance(batch, Mapping):
-            batch = {**batch, "index": rows.copy()}
-        elif o.indices:
-            batch = (*batch, rows.copy()) if isinstance(batch, tuple | list) else (batch, rows.copy())
+        numbers = rows.copy()
         if o.last == "pad":
-            batch = map_leaves(batch, lambda value: pad(value, len(rows), o.batch_size // o.world_size))
+            batch, numbers = (pad(part, len(rows), o.batch_size // o.world_size) for part in (batch, numbers))
+        if o.indices and isinstance(batch, Mapping):
+            batch = {**batch, "index": numbers}
+        elif o.indices:
+            batch = (*batch, numbers) if isinstance(batch, tuple | list) else (batch, numbers)
         if not o.tensors:
             return map_leaves(batch, to_numpy)
         return map_leaves(batch, lambda value: to_tensor(value, ours=o.transform is None), self._shared_tensor)

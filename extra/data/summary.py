@@ -2,20 +2,22 @@
 
 import base64
 import io
+from collections.abc import Mapping, Sequence
 from html import escape
 
 import numpy as np
+from numpy.typing import NDArray
 
-from extra.data.dataset import Dataset, Split
 from extra.data.images import to_picture
 
+Split = tuple[NDArray[np.generic], NDArray[np.int64]]  # images and labels
 MOST_CLASSES, EXAMPLES = 20, 6
 
 
-def _examples(split: Split, label: int) -> str:
+def _examples(x: NDArray[np.generic], y: NDArray[np.int64], label: int) -> str:
     tags = []
-    for row in np.flatnonzero(split.y == label)[:EXAMPLES]:
-        picture, content = to_picture(split.x[row]), io.BytesIO()
+    for row in np.flatnonzero(y == label)[:EXAMPLES]:
+        picture, content = to_picture(x[row]), io.BytesIO()
         picture.thumbnail((48, 48))
         picture.save(content, "PNG")
         source = f"data:image/png;base64,{base64.b64encode(content.getvalue()).decode()}"
@@ -23,21 +25,21 @@ def _examples(split: Split, label: int) -> str:
     return "".join(tags)
 
 
-def as_html(data: Dataset) -> str:
+def as_html(title: str, classes: Sequence[str], splits: Mapping[str, Split]) -> str:
     """A table of the classes, with their counts in each split and a few of their images."""
-    first = next(iter(data.splits.values()))
-    counts = [np.bincount(split.y, minlength=len(data.classes)) for split in data.splits.values()]
+    first, first_labels = next(iter(splits.values()))
+    counts = [np.bincount(y, minlength=len(classes)) for _, y in splits.values()]
     rows = [
         f"<td>{escape(name)}</td>{''.join(f'<td>{count[label]:,}</td>' for count in counts)}"
-        f'<td style="text-align:left">{_examples(first, label)}</td>'
-        for label, name in enumerate(data.classes[:MOST_CLASSES])
+        f'<td style="text-align:left">{_examples(first, first_labels, label)}</td>'
+        for label, name in enumerate(classes[:MOST_CLASSES])
     ]
-    rows.insert(0, "".join(f"<th>{name}</th>" for name in ("class", *data.splits, "")))
-    sizes = ", ".join(f"{len(split.y):,} {name}" for name, split in data.splits.items())
-    more = len(data.classes) - MOST_CLASSES
+    rows.insert(0, "".join(f"<th>{name}</th>" for name in ("class", *splits, "")))
+    sizes = ", ".join(f"{len(y):,} {name}" for name, (_, y) in splits.items())
+    more = len(classes) - MOST_CLASSES
     return (
-        f"<div><p><b>Dataset {escape(data.name)}</b>: {sizes} images of {first.x.dtype}, "
-        f"{' x '.join(map(str, first.x.shape[1:]))}, in {len(data.classes):,} classes</p>"
+        f"<div><p><b>Dataset {escape(title)}</b>: {sizes} images of {first.dtype}, "
+        f"{' x '.join(map(str, first.shape[1:]))}, in {len(classes):,} classes</p>"
         f"<table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>"
         f"{f'<p>and {more:,} more classes</p>' * (more > 0)}</div>"
     )

@@ -14,7 +14,8 @@ from extra.data.dataset import Array
 from extra.data.images import Rule
 from extra.errors import UsageError
 from extra.nets.contract import Group, Trainable
-from extra.nets.layers import Linear, fill, resized
+from extra.nets.layers import Linear, resized
+from extra.nets.weights import set_values, values_of
 
 
 class Backbone(Trainable):
@@ -50,7 +51,8 @@ class Backbone(Trainable):
         self._shape, self.width, self.origin, self.resizes = shape, width, origin, resizes
         self.size, self.mean, self.std, self.rule = size, tuple(mean), tuple(std), Rule(**rule)
         self.head = Linear(width, classes) if classes else None
-        self.classes: tuple[str, ...] | None = None  # the names that the repository gives to its own head's outputs
+        self.classes: tuple[str, ...] | None = None  # the names of the head's outputs, where they are known
+        self.trained = False  # whether a run gave it this head, and not its repository
 
     @property
     def outputs(self) -> int | None:
@@ -64,7 +66,7 @@ class Backbone(Trainable):
     def describe(self) -> str:
         return str(self.origin["name"])
 
-    def misfit(self, shape: tuple[int, ...], classes: int) -> str | None:
+    def misfit(self, shape: tuple[int, ...], classes: int | None) -> str | None:
         if self.outputs != classes:
             head = f"a head for {self.outputs} classes" if self.outputs else "no head"
             return f"{self.describe()} has {head} (pretrained(name, classes={classes}) gives it a new one)"
@@ -85,13 +87,35 @@ class Backbone(Trainable):
 
     def set_head(self, weight: Array, bias: Array) -> None:
         """Replaces the head by one with this (classes, width) weight and this bias."""
-        self.head, self.classes = Linear(self.width, len(bias)), None
-        fill(vars(self.head), {"weight": weight, "bias": bias})
+        self.head, self.classes, self.trained = Linear(self.width, len(bias)), None, False
+        set_values(self.head, {"weight": weight, "bias": bias})
 
     def new_head(self, classes: int) -> None:
         """Replaces the head by an untrained one, which is the same on every backend and rank."""
         weight = np.random.default_rng(0).uniform(-0.1, 0.1, (classes, self.width)) / math.sqrt(self.width)
         self.set_head(weight, np.zeros(classes))
+
+    def keep_or_renew_head(self, names: Sequence[str]) -> int:
+        """Gives it a head with these outputs, and returns how many of them keep their weights.
+
+        A head that a run has trained keeps those that it knows by name. A published one is kept only if it has just
+        these names, since one name may mean different things in two sets.
+        """
+        known, old, trained = self.classes or (), values_of(self.head), self.trained
+        if self.outputs == len(names) and known in ((), tuple(names)):
+            return len(known)
+        self.new_head(len(names))
+        if not (trained or set(known) == set(names)):
+            return 0
+        rows = {at: known.index(name) for at, name in enumerate(names) if name in known}
+        new = {key: array.copy() for key, array in values_of(self.head).items()}
+        for key in old:
+            new[key][list(rows)] = old[key][list(rows.values())]
+        self.set_head(**new)
+        return len(rows)
+
+    def trained_for(self, names: tuple[str, ...]) -> None:
+        self.classes, self.trained = names, True
 
     def body(self, x: Tensor) -> Tensor:
         raise NotImplementedError

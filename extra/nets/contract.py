@@ -31,11 +31,11 @@ class Trainable:
     """
 
     family: ClassVar[str | None] = None  # its key in `extra.nets.families`, by which a saved run rebuilds it
-    recipe_fields: ClassVar[tuple[str, ...]] = ("adam_lr", "adam_decay")  # the rates and decays that it trains by
+    recipe_fields: tuple[str, ...] = ("adam_lr", "adam_decay")  # the rates and decays that it trains by
     main_rate: ClassVar[str] = "adam_lr"  # the one of them that the option `lr` sets
     sums_loss: ClassVar[bool] = False  # whether the rates of `groups` are for a batch's summed loss, and not its mean
-    takes_half: ClassVar[bool] = False  # whether it accepts half-precision images while its weights stay float32
-    stateless: ClassVar[bool] = False  # whether its first call makes no Tensor that later calls need
+    takes_half: bool = False  # whether it accepts half-precision images while its weights stay float32
+    stateless: bool = False  # whether its first call makes no Tensor that later calls need
 
     size: int | None = None  # the side of the pictures that it was made for
     mean: tuple[float, ...] | None = None  # of each channel, on the 0..1 scale; None takes the training images'
@@ -58,6 +58,11 @@ class Trainable:
         """Whether `fit` must call `initialize` before it trains."""
         return False
 
+    @property
+    def has_given_weights(self) -> bool:
+        """Whether it brings weights that `initialize` will not replace, and that a run's seed so does not choose."""
+        return not self.needs_first_weights
+
     def describe(self) -> str:
         """A few words for the line in which a run states its plan."""
         return "your model"
@@ -69,12 +74,19 @@ class Trainable:
     def initialize(self, seed: int, images: Array) -> None:
         """Sets the first weights from a seed and some normalised training images."""
 
+    def rate_factors(self, widths: Sequence[int]) -> dict[str, float]:
+        """For each rate of a preset that was tuned at these `widths`, the factor that suits it to this model."""
+        return {}
+
     def groups(self, recipe: Any) -> list[Group] | None:
         """Its optimizers, at the rates of a `Recipe`. None has AdamW train every weight."""
         return None
 
     def train_only(self, active: Sequence[bool]) -> None:
         """Tells it which of its groups still train, so that it may leave the others out of the backward pass."""
+
+    def trained_for(self, names: tuple[str, ...]) -> None:
+        """Tells it the names of its outputs, once a run has trained or loaded it."""
 
 
 def contract(model: Model) -> Trainable:

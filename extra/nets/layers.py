@@ -37,13 +37,6 @@ class Conv2d(nn.Conv2d):
         return half.conv2d(x, self.weight, None, self.stride, self.kernel_size[0] // 2).float()
 
 
-def fill(tensors: dict[str, Tensor], values: dict[str, Array]) -> None:
-    """Gives each of the named tensors its value, as float32."""
-    for name, value in values.items():
-        tensors[name].replace(Tensor(np.ascontiguousarray(value, np.float32), tensors[name].device))
-    Tensor.realize(*(tensors[name] for name in values))
-
-
 def bicubic(old: int, new: int) -> Array:
     """The (old, new) matrix that resizes a row as PyTorch's bicubic interpolation does."""
     centres = (np.arange(new) + 0.5) * old / new - 0.5

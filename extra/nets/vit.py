@@ -70,8 +70,8 @@ class ViT(Backbone):
         down, across = int(x.shape[2]) // patch, int(x.shape[3]) // patch
         x = x[..., : down * patch, : across * patch].reshape(images, channels, down, patch, across, patch)
         x = linear(x.permute(0, 2, 4, 1, 3, 5).reshape(images, down * across, -1), self.filters.flatten(1), self.bias)
-        first = (self.token + self.positions[:, :1]).expand(images, 1, -1)
-        return first.cat(x + self.patch_positions(down, across), dim=1).contiguous()
+        positions = (self.token + self.positions[:, :1]).cat(self.patch_positions(down, across), dim=1)
+        return (x.pad((None, (1, 0), None)) + positions).contiguous()
 
     def body(self, x: Tensor) -> Tensor:
         x, kind = self.tokens(x), x.dtype

@@ -1,10 +1,11 @@
 """What all the commands share: a user's mistake is a line or two on stderr and a non-zero exit, with no traceback."""
 
 import argparse
+import contextlib
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NoReturn
 
 from extra.errors import TinyfeedError, UsageError, printable
@@ -22,20 +23,30 @@ def say(*columns: object, between: str = " ", flush: bool = False) -> None:
     print(*map(printable, columns), sep=between, flush=flush)
 
 
-def run_command(command: Callable[[], int | None], *, ranks: bool = False) -> NoReturn:
-    """Runs it and exits. With `ranks` it joins the launcher's job first, so that one rank's error ends them all."""
-    job, status = World(), 1
+@contextlib.contextmanager
+def as_command(*, ranks: bool = False) -> Iterator[None]:
+    """An error in the block ends the process. With `ranks` it joins the launcher's job, so that it ends all ranks."""
+    job = World()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # names may be in any encoding
     try:
         job = world() if ranks else job
         with named_as_flags():
-            status = command() or 0
+            yield
         sys.stdout.flush()
+        return
     except BrokenPipeError:  # the reader has had enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 1
     except KeyboardInterrupt as stop:
         job.fail(printable(stop, keep="\n") or "Stopped.", status := 128 + getattr(stop, "signal", signal.SIGINT))
     except (TinyfeedError, OSError) as error:
         job.fail(printable(f"error: {error}", keep="\n"), status := 2 if isinstance(error, UsageError) else 1)
     sys.exit(status)
+
+
+def run_command(command: Callable[[], int | None], *, ranks: bool = False) -> NoReturn:
+    """Runs it, and exits with the status that it returns."""
+    with as_command(ranks=ranks):
+        status = command()
+    sys.exit(status or 0)

@@ -1,6 +1,7 @@
 """Writing files so that a reader sees all of one or none of it, and finding a folder to write in."""
 
 import contextlib
+import glob
 import hashlib
 import os
 import secrets
@@ -28,6 +29,12 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         os.replace(partial, path)
     finally:
+        partial.unlink(missing_ok=True)
+
+
+def remove_partials(path: Path) -> None:
+    """Removes what a process left that was killed while it was `replacing` this file."""
+    for partial in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.part"):
         partial.unlink(missing_ok=True)
 
 

@@ -1,49 +1,66 @@
 """Files from the Hugging Face hub, through huggingface_hub, with its own cache, tokens and variables."""
 
+import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from extra.errors import DatasetError
+from extra.errors import DatasetError, TrainingError
 
 
 def is_offline() -> bool:
     return os.environ.get("TINYFEED_OFFLINE", "").lower() not in ("", "0", "false", "no", "off")
 
 
-def snapshot(
-    repository: str, kind: str, patterns: Sequence[str] | None, revision: str | None = None, download: bool = True
-) -> Path:
-    """The folder with those files of a "model" or "dataset" that match `patterns`. It is named by its commit."""
-    import huggingface_hub
-    from huggingface_hub import errors
+@contextlib.contextmanager
+def _explained(repository: str, kind: str, revision: str | None, download: bool = True) -> Iterator[None]:
+    """Turns the library's errors into ours, each with its cause and its remedy."""
+    from huggingface_hub import constants, errors  # which takes a while to import
 
-    what = f"the {kind} {repository}"
     try:
+        yield
+    except Exception as error:  # the library passes on the errors of the disk, and of whichever HTTP client it uses
+        what, folder = f"the {kind} {repository}{f'@{revision}' * bool(revision)}", "give a folder that holds the files"
+        bans = {"download=False": not download, "TINYFEED_OFFLINE=1": is_offline()}
+        bans["HF_HUB_OFFLINE=1"] = constants.HF_HUB_OFFLINE
+        status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
+        if isinstance(error, errors.HFValidationError):
+            message = f"{repository!r} is not the name of a {kind} on the hub. Give it as OWNER/NAME."
+        elif isinstance(error, errors.GatedRepoError):
+            message = f"Access to {what} is gated. Accept its terms on huggingface.co, and set HF_TOKEN."
+        elif status in (401, 403, 404):
+            message = f"The hub does not give {what} (HTTP {status}). Check the name, or set HF_TOKEN if it is private."
+        elif ban := next((name for name, applies in bans.items() if applies), None):
+            message = f"{ban} forbids a download, and {what} is not in the hub's cache. Allow it once, or {folder}."
+        else:
+            cause = (str(error.__cause__ or error).strip() or type(error).__name__).splitlines()[0][:160]
+            message = f"Could not download {what} ({cause}).\nCheck the name, the network and the disk, or {folder}."
+        raise (DatasetError if kind == "dataset" else TrainingError)(message) from None
+
+
+def dataset_folder(repository: str, patterns: Sequence[str] | None, revision: str | None, download: bool) -> Path:
+    """The folder with those files of a set that match `patterns`. It is named by its commit."""
+    import huggingface_hub as hub
+
+    with _explained(repository, "dataset", revision, download):
+        wanted, local = list(patterns) if patterns else None, is_offline() or not download
         return Path(
-            huggingface_hub.snapshot_download(
-                repository,
-                repo_type=kind,
-                revision=revision,
-                allow_patterns=list(patterns) if patterns else None,
-                local_files_only=is_offline() or not download,
+            hub.snapshot_download(
+                repository, repo_type="dataset", revision=revision, allow_patterns=wanted, local_files_only=local
             )
         )
-    except errors.HFValidationError:
-        raise DatasetError(f"{repository!r} is not the name of a {kind} on the hub. Give it as OWNER/NAME.") from None
-    except errors.GatedRepoError:
-        raise DatasetError(
-            f"Access to {what} is gated. Accept its terms on huggingface.co, and set HF_TOKEN."
-        ) from None
-    except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError):
-        raise DatasetError(f"The hub does not have {what}. Check its name, or set HF_TOKEN if it is private.") from None
-    except Exception as error:  # the library passes on the errors of whichever HTTP client it uses
-        if is_offline() or not download:
-            raise DatasetError(
-                f"{'TINYFEED_OFFLINE=1' if download else 'download=False'} forbids a download, and {what} is not in "
-                "the hub's cache. Allow it once, or give a folder that holds the files."
-            ) from None
-        cause = (str(error.__cause__ or error).strip() or type(error).__name__).splitlines()[0][:160]
-        raise DatasetError(
-            f"Could not download {what} ({cause}).\nCheck the network, or give a folder that holds the files."
-        ) from None
+
+
+def model_file(repository: str, file: str, revision: str | None) -> Path | None:
+    """One file of a model, in a folder that is named by its commit, or None if the repository has no such file."""
+    import huggingface_hub as hub
+
+    with _explained(repository, "model", revision):
+        try:
+            return Path(hub.hf_hub_download(repository, file, revision=revision, local_files_only=is_offline()))
+        except hub.errors.LocalEntryNotFoundError:
+            if not hub.try_to_load_from_cache(repository, file, revision=revision):  # which remembers absent files
+                raise
+        except hub.errors.EntryNotFoundError:
+            pass
+    return None

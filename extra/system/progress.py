@@ -65,7 +65,7 @@ def progress(
         unit_scale=unit == "B",
         bar_format=layout,
         miniters=1,
-        disable=_muted,
+        disable=_muted or total == 0,
         leave=leave,
         delay=max(delay, 1e-9),  # nothing is drawn until there is something to show
         **style,

@@ -4,15 +4,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from extra.trainer.fitting import fit
+    from extra.trainer.fitting import finetune, fit
+    from extra.trainer.presets import MNIST_PRESETS, PRESETS
     from extra.trainer.recipe import Recipe
     from extra.trainer.run import Run, load_run
     from extra.trainer.transfer.auditing import audit
-    from extra.trainer.transfer.finetuning import finetune
 
-__all__ = ["Recipe", "Run", "audit", "finetune", "fit", "load_run"]
+__all__ = ["MNIST_PRESETS", "PRESETS", "Recipe", "Run", "audit", "finetune", "fit", "load_run"]
 _HOMES = {"Recipe": "recipe", "Run": "run", "fit": "fitting", "load_run": "run"}
-_HOMES |= {"audit": "transfer.auditing", "finetune": "transfer.finetuning"}
+_HOMES |= {"audit": "transfer.auditing", "finetune": "fitting", "PRESETS": "presets", "MNIST_PRESETS": "presets"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,40 +1,137 @@
-"""`fit`: from images and a recipe to a scored, saved run."""
+"""The life of a run: plan, claim the folder, solve, calibrate, score, save. `fit` and `finetune` are two ways in."""
 
-import contextlib
+import inspect
+import platform
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
+from importlib import metadata
 from typing import Any
 
+import numpy as np
 from tinygrad.nn.optim import Optimizer
 
-from extra.nets.contract import Model, Trainable, contract
-from extra.runtime import backend, keeping, parts
+from extra.data.dataset import Array
+from extra.errors import UsageError
+from extra.nets.backbone import Backbone
+from extra.nets.contract import Model, contract
+from extra.runtime import keeping, parts
 from extra.runtime.turns import turn
 from extra.system.files import StrPath
+from extra.system.options import check_whole, option
 from extra.system.progress import note
-from extra.system.world import world
-from extra.trainer import finishing, weights
-from extra.trainer.adapt import adapted
-from extra.trainer.choices import choose_recipe, note_unused, refuse_unknown
-from extra.trainer.evaluate import PLAIN, make_views
-from extra.trainer.hooks import Augment, Callback, Loss, Schedule, check_whole, gather_hooks
-from extra.trainer.inputs import Inputs, gather_inputs, normalised_for
-from extra.trainer.loop import Loop
-from extra.trainer.memory import memory_errors
-from extra.trainer.model import ready_model
-from extra.trainer.objective import check_augment
-from extra.trainer.optimizers import check_optimizers
-from extra.trainer.plan import check_batch, say_plan
-from extra.trainer.precision import choose_precision
-from extra.trainer.preparation import Preparation
+from extra.system.version import VERSION
+from extra.trainer.hooks import Augment, Callback, Loss, Schedule, gather_hooks
+from extra.trainer.inputs import gather_inputs
+from extra.trainer.loop import solve_by_steps
+from extra.trainer.plan import Plan, Solution, plan_head, plan_steps
+from extra.trainer.presets import DEFAULT_MODEL, FINETUNING, refuse_unknown
 from extra.trainer.recipe import Recipe
-from extra.trainer.run import Run, rebuild
-from extra.trainer.runs import folder
-from extra.trainer.runs.checkpoint import Checkpoint
-from extra.trainer.runs.identity import identity_of
-from extra.trainer.step import Step
+from extra.trainer.report import pages
+from extra.trainer.run import NotFiniteError, Run, rebuild
+from extra.trainer.runs.files import FORMAT
+from extra.trainer.runs.folder import Folder
+from extra.trainer.runs.identity import predates_0_3
+from extra.trainer.transfer import backbones
+from extra.trainer.transfer.head import solve_head
+
+MODES = "head", "full"
+_HOOKS = "optimizer", "schedule", "loss", "augment", "callbacks", "patience"
+_FOR_HEAD = "test", "val", "classes", "seed", "out", "resume", "overwrite", "callbacks"
+_HEAD_FIELDS = "mean", "std", "precision", "balance"
+MOST_CALIBRATED = 5000  # images. Few numbers are fitted, and so many are plenty for that
+
+
+def _live(
+    folder: Folder, make_plan: Callable[[dict[str, Any]], Plan], solve: Callable[[Plan, Folder], Solution]
+) -> Run:
+    """`make_plan` is given what the run began with, if it is resumed."""
+    started = time.perf_counter()
+    parts.require_for_models("Training")
+    with turn(), keeping.keeping_kernels(), folder:
+        earlier = folder.earlier()
+        plan = make_plan(earlier)
+        folder.claim(plan.identity, earlier)
+        if folder.finished:
+            note(f"The run in {folder.path} is finished.")
+            return rebuild(folder.path, folder.finished, plan.model)
+        with plan.memory_errors():
+            solution = solve(plan, folder)
+            run = Run(plan.model, plan.inputs.task, plan.preparation, plan.views, folder.path)
+            run._trained_on = np.unique(run._hashes(plan.inputs.train))
+            contract(plan.model).trained_for(plan.inputs.task.names)
+            try:
+                answers = _calibrate_and_answer(run, plan, solution, folder)
+            except NotFiniteError:
+                folder.discard_model()
+                raise plan.diverged("the trained model gives NaN or infinite logits", folder.saved_step) from None
+        _conclude(run, plan, solution, answers, folder, started)
+    return run
+
+
+def _calibrate_and_answer(run: Run, plan: Plan, solution: Solution, folder: Folder) -> Array:
+    """Calibration never looks at `test`. The model is saved before it is run, so that nothing can then lose it."""
+    task, val, scored, ranks = plan.inputs.task, solution.inputs.val, solution.inputs.scored, plan.world
+    if solution.held_out:
+        task.calibrate(*solution.held_out)
+    folder.write_model(run._contents)
+    if solution.scored is not None:
+        return task.answers(solution.scored, solution.scored)
+    pieces: Any = run._scoring(scored.share(ranks))
+    if val:
+        count = min(len(val), MOST_CALIBRATED, max(200, (1 << 24) // len(task.names)))
+        sample = val.take(np.unique(np.linspace(0, len(val) - 1, count).astype(np.int64)))
+        mine = list(run._scoring(sample.share(ranks)))
+        blended = [part for parts in ranks.gather([outputs.blended for outputs in mine]) for part in parts]
+        task.calibrate(np.concatenate(blended), sample.targets)
+        folder.write_model(run._contents)
+        pieces = mine if val is scored and len(sample) == len(val) else pieces
+    return np.concatenate([part for parts in ranks.gather([task.answers(*each) for each in pieces]) for part in parts])
+
+
+def _conclude(run: Run, plan: Plan, solution: Solution, answers: Array, folder: Folder, started: float) -> None:
+    """Scores the run, says if it has learnt nothing, and writes its report and its result."""
+    inputs, task, scored, history = solution.inputs, plan.inputs.task, solution.inputs.scored, solution.history
+    run._history, val = history.rows(), f"val_{task.metric}"
+    run.result = plan.world.first(
+        {
+            "format": FORMAT,
+            "dataset": inputs.name,
+            "scored_on": inputs.scored_on,
+            "test_images": len(scored),
+            **task.result(answers, scored.targets),
+            "seen_in_training": 0 if inputs.scored_on == "cross-validation" else run._count_seen(scored),
+            "temperature": task.temperature,
+            "model": contract(plan.model).origin,
+            "preset": plan.recipe.name,
+            "seed": plan.seed,
+            "steps": len(history),
+            val: run._history[solution.facts.get("kept_step", len(history)) - 1].get(val),
+            **solution.facts,
+            "wall_seconds": time.perf_counter() - started + solution.earlier_seconds,
+            "backend": plan.devices[0],
+            "devices": list(plan.devices),
+            "world_size": plan.world.size,
+            "precision": plan.precision,
+            "identity": folder.identity,
+            "versions": {"tinyfeed": VERSION, "python": platform.python_version()}
+            | {name: metadata.version(name) for name in ("tinygrad", "numpy")},
+        }
+    )
+    signs = task.near_chance(answers, scored.targets), None if history.loss_fell() else "its loss never fell"
+    if warning := ", and ".join(filter(None, signs)):
+        remedy = f"Check that the labels belong to the images, and try {solution.remedy}."
+        note(warning := f"This run has learnt little or nothing: {warning}. {remedy}")
+
+    def figure(row: int, caption: str) -> str:
+        return pages.figure(plan.preparation.batch(scored.images(np.array([row])))[0], caption, scored.describe(row))
+
+    if plan.world.rank == 0:
+        own_part = task.report(answers, scored.targets, figure)
+        folder.finish(
+            pages.run_report(run.result, run.history, task.metric, run._in_words(), warning, own_part), run.result
+        )
+    plan.world.gather(None)  # the other ranks wait here until the files are whole
 
 
 def fit(
@@ -68,93 +165,86 @@ def fit(
     is any tinygrad model, and by default the recipe's `Net`. Any field of `Recipe` may be a keyword, and so may `lr`.
     Under an MPI launcher every rank makes this same call. docs/training.md describes the other keywords.
     """
-    started, ranks = time.perf_counter(), world()
-    parts.require_for_models("Training")
-    refuse_unknown(recipe_fields, fit)
-    folder.check_options(out, resume, overwrite)
-    check_whole("seed", seed, 0)
-    check_whole("devices", devices, 1)
-    check_whole("checkpoint_every", 1 if checkpoint_every is None else checkpoint_every, 1)
-    hooks, seed = gather_hooks(optimizer, schedule, loss, augment, callbacks, patience), int(seed)
-    check_optimizers(hooks.optimizers, model)
-    chosen, offered = choose_recipe(recipe, recipe_fields, model), contract(model) if model else Trainable()
+    refuse_unknown(recipe_fields, "fit", _FIT_KEYWORDS)
+    seed, devices = check_whole("seed", seed, 0), check_whole("devices", devices, 1)
+    hooks, solve = gather_hooks(optimizer, schedule, loss, augment, callbacks, patience), _by_steps(checkpoint_every)
 
-    with turn(), keeping.keeping_kernels(), contextlib.ExitStack() as stack:
+    def make_plan(earlier: dict[str, Any]) -> Plan:
         inputs = gather_inputs(train, test, val, classes, needs_val=bool(patience))
-        inputs = normalised_for(inputs, chosen.recipe, offered)
-        recipe = adapted(chosen.recipe, inputs, offered.size)
-        check_batch(recipe, inputs, ranks.size * devices)
-        used = backend.devices(devices, ranks.local_size)
-        stack.enter_context(memory_errors(used[0], recipe.batch_size, ranks.size * devices))
-        if hooks.augment:
-            check_augment(hooks.augment, inputs)
+        return plan_steps(inputs, recipe, recipe_fields, model, hooks, seed, devices, earlier)
 
-        given_weights = model is not None and not offered.needs_first_weights
-        net = ready_model(model, inputs, recipe, seed)
-        first_weights = weights.digest(net) if given_weights else None
-        say_plan(inputs, recipe, net, bool(hooks.augment), devices, ranks.size)
-        note_unused(chosen, model, hooks)
-
-        identity = identity_of(inputs, recipe, net, seed, hooks)
-        path, finished, start = stack.enter_context(folder.opened(out, identity, resume, overwrite, ranks))
-        if finished:
-            note(f"The run in {path} is finished.")
-            return rebuild(path, finished, net)
-        if start:
-            inputs, first_weights = _as_it_began(start, inputs, first_weights)
-
-        precision = choose_precision(recipe, net, used[0], _earlier_precision(start, recipe), devices)
-        about = {"identity": identity, "input": inputs.preparation.to_json(), "first_weights": first_weights}
-        with contextlib.closing(Step(net, recipe, inputs, seed, used, ranks, hooks, precision)) as step:
-            loop = Loop(step, path, about | {"precision": precision}, checkpoint_every, overwrite)
-            stack.enter_context(loop.signals.installed())
-            facts = _train(loop, step, start) | {"seed": seed, "identity": identity}
-
-        views = make_views(recipe.shift > 0, recipe.flip) if recipe.tta else PLAIN
-        run = Run(net, inputs.classes, inputs.preparation, views, Path(path))
-        finishing.save_model(run, ranks)  # first, so that nothing that follows can lose it
-        answers = finishing.calibrate_and_answer(run, inputs, ranks, loop.diverged)
-        earlier = start.about["seconds"] if start else 0
-        return finishing.conclude(run, inputs, answers, loop.history, facts, started - earlier, ranks)
+    return _live(Folder(out, resume, overwrite), make_plan, solve)
 
 
-def _earlier_precision(start: Checkpoint | None, recipe: Recipe) -> str | None:
-    """A checkpoint of format 1 names none. It had float32 on a CPU, and on a GPU what `half` asks for."""
-    return None if start is None else start.about.get("precision", "half" if recipe.half else "float32")
+_FIT_KEYWORDS = [name for name in inspect.signature(fit).parameters if name not in ("train", "model", "recipe_fields")]
 
 
-def _as_it_began(start: Checkpoint, inputs: Inputs, first_weights: str | None) -> tuple[Inputs, str | None]:
-    """A resumed run keeps the normalisation and the first weights that it began with."""
-    began_with = start.about.get("first_weights", first_weights)
-    if first_weights not in (None, began_with):
-        note("The model's weights are not those that this run started from. It goes on from the checkpoint's.")
-    preparation = Preparation.from_json(start.about["input"]) if "input" in start.about else inputs.with_hold_out()
-    return replace(inputs, preparation=preparation), began_with
+def _by_steps(checkpoint_every: int | None) -> Callable[[Plan, Folder], Solution]:
+    every = None if checkpoint_every is None else check_whole("checkpoint_every", checkpoint_every, 1)
+    return lambda plan, folder: solve_by_steps(plan, folder, every)
 
 
-def _train(loop: Loop, step: Step, start: Checkpoint | None) -> dict[str, Any]:
-    """Runs the loop, and returns what result.json says of it."""
-    if start:
-        loop.resume(start)
-        note(f"Resuming from step {step.done}.")
-    elif step.world.size > 1:
-        step.restore(step.world.first(step.values()))
-    resumed_from, rate, history = step.done, loop.run(), loop.history
-    kept = history.best_step if step.hooks.patience else step.done
-    if step.hooks.patience:
-        early = f"Stopped after step {step.done} of {step.steps}, with no gain in {step.hooks.patience} epochs. "
-        note(early * (step.done < step.steps) + f"The weights of step {kept} are kept, which scored best on val.")
-    return {
-        "preset": step.recipe.name,
-        "steps": step.done,
-        "kept_step": kept,
-        "val_accuracy": history.rows(kept - 1)[0].get("val_accuracy"),
-        "images_per_second": rate or step.done * step.recipe.batch_size / loop.seconds,
-        "train_seconds": loop.seconds,
-        "checkpoint_seconds": loop.checkpoint_seconds,
-        "validation_seconds": loop.validation_seconds,
-        "resumed_from_step": resumed_from,
-        "backend": step.devices[0],
-        "devices": list(step.devices),
-        "precision": step.precision,
-    }
+def check_finetune(mode: str, options: dict[str, Any]) -> Folder:
+    """Finds a mistake before any download."""
+    if mode not in MODES:
+        raise UsageError(f"{option('mode')} is {mode!r}. Give head or full.")
+    refuse_unknown(options, "finetune", [*_FIT_KEYWORDS, "mode", "size"])
+    check_whole("seed", options.get("seed", 0), 0)
+    return Folder(options.get("out"), options.get("resume", False), options.get("overwrite", False))
+
+
+def finetune(
+    data: Any,
+    model: StrPath | Backbone = DEFAULT_MODEL,
+    *,
+    mode: str = "head",
+    size: int | None = None,
+    **fit_options: Any,
+) -> Run:
+    """Teaches a pretrained model the classes of `data`, scores it, and saves the run, as `fit` does.
+
+        run = finetune(load("photos", size=224))
+        run = finetune(load("photos", size=224), "timm/resnet18.a1_in1k", mode="full", epochs=10)
+
+    "head" fits a classifier on frozen features, and "full" trains every weight. `model` is a name on the Hugging Face
+    hub or a folder, and `size` the side at which it works. A model that a run has trained keeps its head for
+    the classes that it knows. docs/photos.md says which of `fit`'s keywords apply.
+    """
+    folder, given = check_finetune(mode, fit_options), {k: v for k, v in fit_options.items() if v is not None}
+    if mode == "head":
+        if idle := [
+            key for key in given if key not in _FOR_HEAD + _HEAD_FIELDS and (key, given[key]) != ("devices", 1)
+        ]:
+            note(f"{' and '.join(map(option, idle))}: no effect on a head, but only with {option('mode', 'full')}.")
+        given = {key: value for key, value in given.items() if key not in idle}
+    seed, devices = int(given.get("seed", 0)), check_whole("devices", given.get("devices", 1), 1)
+    hooks, fields = gather_hooks(*map(given.get, _HOOKS)), {k: v for k, v in given.items() if k not in _FIT_KEYWORDS}
+    parts.require_for_models("Training")
+    net, side = backbones.open_backbone(model, size)
+
+    def make_plan(earlier: dict[str, Any]) -> Plan:
+        net.size, test, val = side, given.get("test"), given.get("val")
+        as_loaded = test is not None or val is not None or predates_0_3(earlier.get("identity"))
+        images = data if as_loaded else backbones.at_models_size(data, net, size is not None)
+        inputs = gather_inputs(
+            images, test, val, given.get("classes"), needs_val=bool(hooks.patience), hold_out=mode == "full"
+        )
+        backbones.suit(net, inputs.shape, size is not None)
+        kept, names = net.keep_or_renew_head(inputs.task.names), inputs.task.names
+        if mode == "head":
+            return plan_head(inputs, fields, net, hooks, seed)
+        if kept:
+            note(f"The head keeps its weights for {kept} of the {len(names)} {inputs.task.noun}.")
+        recipe, rows = (
+            FINETUNING[net.family or ""],
+            len(inputs.train if inputs.scored_on == "hold-out" else inputs.whole),
+        )
+        recipe = replace(recipe, batch_size=min(recipe.batch_size, rows * 3 // 4 // 2 * 2 or 1))
+        return plan_steps(inputs, given.get("recipe", recipe), fields, net, hooks, seed, devices, earlier)
+
+    before = dict(vars(net))
+    try:
+        return _live(folder, make_plan, solve_head if mode == "head" else _by_steps(given.get("checkpoint_every")))
+    except UsageError:
+        vars(net).update(before)  # a call that is refused leaves the model its head and its size
+        raise

@@ -1,142 +1,223 @@
-"""Checks the splits that `fit` is given, and decides which images train, which validate and which are scored."""
+"""Checks the splits that a run is given, and decides which images train, which validate and which are scored."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from extra.data.dataset import SPLITS, Dataset, channel_statistics, look_like_glyphs
+from extra.data.collate import to_numpy
+from extra.data.dataset import SPLITS, Array, Dataset, channel_statistics, look_like_glyphs, rows_per_chunk
 from extra.data.images import DEFAULT_RULE
-from extra.data.labels import count_classes
 from extra.data.order import shuffled_rows
+from extra.data.rows import Columns, View, as_view
 from extra.errors import DatasetError, UsageError
 from extra.nets.contract import Trainable
-from extra.trainer.labelled import Images
-from extra.trainer.preparation import Preparation, for_device
+from extra.system.options import option
+from extra.system.progress import note
+from extra.system.world import World
+from extra.trainer.preparation import Preparation, are_bytes, as_images, looks_unnormalised
 from extra.trainer.recipe import Recipe
+from extra.trainer.tasks import DEFAULT_TASK, TASKS, Task
 
-HELD_OUT = 0.1  # of each class, where there is nothing else to score or to validate on
+HELD_OUT = 0.1  # of each stratum, where there is nothing else to score or to validate on
+
+
+class Images(View):
+    """Some `rows` of NCHW images and their targets, on the host. `paths` has the file of each of the source's rows."""
+
+    def __init__(self, x: Array, y: Array, rows: Array | None = None, paths: Sequence[str] | None = None) -> None:
+        super().__init__(Columns((x, y)), rows)
+        self.x, self.y, self.rows, self.paths = x, y, rows, paths
+        self.targets: Array = y if rows is None else y[rows]
+
+    @classmethod
+    def of(cls, data: Any, name: str, task: Task | type[Task], paths: Sequence[str] | None = None) -> "Images":
+        """From a pair of images and targets, or a view of one. `name` is the keyword by which it was given."""
+        view = as_view(tuple(data) if isinstance(data, list) and len(data) == 2 else data)
+        if not isinstance(view.source, Columns) or len(view.source.columns) != 2:
+            raise UsageError(
+                f"`{name}` is not a pair of images and labels. Pass (x, y), a subset of one, or load(...)."
+            )
+        if not len(view):
+            raise UsageError(f"`{name}` has no images. Give one or more.")
+        x, y = as_images(view.source.columns[0], f"The {name} images"), to_numpy(view.source.columns[1])
+        if not isinstance(data, View):
+            return cls(x, task.targets(y, f"`{name}`"), None, paths)
+        rows = view.source_rows(np.arange(len(view)))
+        chosen = task.targets(y[rows], f"`{name}`")  # the other rows may have none
+        targets = np.zeros((len(y), *chosen.shape[1:]), chosen.dtype)
+        targets[rows] = chosen
+        return cls(x, targets, rows, paths)
+
+    def images(self, positions: Array) -> Array:
+        images: Array = self.x[self.source_rows(positions)]
+        return images
+
+    def pieces(self, size: int | None = None) -> Iterator[Array]:
+        """All the images in order, `size` at a time."""
+        size = size or rows_per_chunk(self.x)
+        return (self.images(np.arange(start, min(len(self), start + size))) for start in range(0, len(self), size))
+
+    def take(self, positions: Array) -> "Images":
+        return Images(self.x, self.y, self.source_rows(positions), self.paths)
+
+    def share(self, ranks: World) -> "Images":
+        """This rank's part of them."""
+        return self.take(np.array_split(np.arange(len(self)), ranks.size)[ranks.rank])
+
+    def describe(self, position: int) -> str:
+        """The image's file, or else its row."""
+        row = int(self.source_rows(np.array([position]))[0])
+        return f"row {row}" if self.paths is None else self.paths[row]
+
+    def digest(self) -> str:
+        digest = hashlib.sha256(f"{self.x.dtype}{self.x.shape[1:]}".encode())
+        for piece in self.pieces():
+            digest.update(piece.tobytes())
+        return hashlib.sha256(digest.digest() + self.targets.tobytes()).hexdigest()
+
+
+def image_hashes(pieces: Iterable[Array], length: int = 8) -> list[bytes]:
+    """The first bytes of a hash of each image's pixels."""
+    return [hashlib.sha256(image.tobytes()).digest()[:length] for piece in pieces for image in piece]
+
+
+def fingerprint_of(digests: Sequence[str], task: Task) -> str:
+    return hashlib.sha256(ascii([list(digests), task.names]).encode()).hexdigest()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Inputs:
     name: str
+    dataset: Dataset | None
+    task: Task
+    whole: Images  # the training images, with those that are held out
     train: Images
     val: Images | None  # scored after each epoch
-    held_out: bool  # whether `val` was taken from the training images
     scored: Images  # scored at the end
-    scored_on: str  # "test", "val" or "hold-out"
-    classes: tuple[str, ...]
-    mirror: bool
-    preparation: Preparation
-    with_hold_out: Callable[[], Preparation]  # as in format 1, whose statistics counted the held-out images too
+    scored_on: str  # "test", "val", "hold-out" or "cross-validation"
+    flips: bool  # whether a flipped image is likely to keep its target
+    are_bytes: bool  # whether all their pixels are integers within 0..255
     fingerprint: str
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.train.x.shape[1:]
 
-def _hold_out(images: Images, name: str) -> tuple[Images, Images]:
-    """The same rows for every run's seed, so that runs can be compared. Each class keeps an image for training."""
+
+def _hold_out(images: Images, strata: Array, name: str) -> tuple[Images, Images]:
+    """The same rows for every run's seed, so that runs can be compared. Each stratum keeps an image for training."""
     order = shuffled_rows(len(images), 0, -1, 0, len(images))
-    order = order[np.argsort(images.labels[order], kind="stable")]
+    order = order[np.argsort(strata[order], kind="stable")]
     held = np.zeros(len(images), bool)
-    for rows in np.split(order, np.flatnonzero(np.diff(images.labels[order])) + 1):
+    for rows in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
         held[rows[: min(len(rows) - 1, max(1, round(HELD_OUT * len(rows))))]] = True
     if not held.any():
-        raise DatasetError(f"{name} has one image in each class, so none can be held out for scoring. Add images.")
+        raise too_few_images(name)
     return images.take(np.flatnonzero(~held)), images.take(np.flatnonzero(held))
 
 
-def _splits(train: Any, test: Any, val: Any) -> dict[str, Images]:
+def too_few_images(name: str) -> DatasetError:
+    return DatasetError(f"{name} has one image in each class, so none can be held out for scoring. Add images.")
+
+
+def _splits(train: Any, test: Any, val: Any, kind: type[Task]) -> dict[str, Images]:
     """A `val` that is given beside a Dataset is the one that is scored, so the Dataset's `test` is then left out."""
     given = {"train": train, "val": val, "test": test}
     if not isinstance(train, Dataset):
-        return {name: Images.of(data, name) for name, data in given.items() if data is not None}
+        return {name: Images.of(data, name, kind) for name, data in given.items() if data is not None}
     if train.train is None:
         raise DatasetError(f"{train.name} has no training split. Give a source that has one.")
     own = {name: split for name, split in train.splits.items() if name != "test" or val is None}
-    found = {name: Images.of(split, name, train.paths.get(name)) for name, split in own.items()}
-    return found | {name: Images.of(given[name], name) for name in SPLITS[1:] if given[name] is not None}
-
-
-def _classes(given: Sequence[str] | None, splits: dict[str, Images], source: str) -> tuple[str, ...]:
-    train = splits["train"].labels
-    names = tuple(map(str, range(count_classes({"`train`": train}, error=UsageError)) if given is None else given))
-    for split, images in splits.items():
-        if (wrong := np.flatnonzero(images.labels >= len(names))).size:
-            raise UsageError(
-                f"Row {wrong[0]} of `{split}` has the label {images.labels[wrong[0]]}, but there are {len(names)} "
-                "classes. Number the labels from 0, and name every class in `classes`."
-            )
-        if not np.isin(images.labels, train).any():
-            raise DatasetError(
-                f"The {split} split of {source} shares no class with train: it has {names[images.labels[0]]!r}, and "
-                f"train has {names[train[0]]!r}. Label both with the same classes, or leave {split} out."
-            )
-    if len(names) < 2:
-        raise DatasetError(f"{source} has only the class {names[0]!r}. Give two classes or more.")
-    return names
-
-
-def _preparation(images: Images, dataset: Dataset | None) -> Preparation:
-    """The statistics are of these very images. Floats that come in no Dataset are taken as they are."""
-    shape, dtype = images.x.shape[1:], str(for_device(images.x[:0]).dtype)
-    if not dataset and dtype != "uint8":
-        return Preparation(shape, dtype, None, None)
-    whole = dataset and images.rows is None
-    mean, std = (dataset.mean, dataset.std) if dataset and whole else channel_statistics(images.x, images.rows)
-    std = tuple(value if value > 1e-12 else 1.0 for value in std)
-    return Preparation(shape, dtype, mean, std, dataset.rule if dataset else DEFAULT_RULE)
+    splits = {name: Images.of(split, name, kind, train.paths.get(name)) for name, split in own.items()}
+    return splits | {name: Images.of(given[name], name, kind) for name in SPLITS[1:] if given[name] is not None}
 
 
 def gather_inputs(
-    train: Any, test: Any, val: Any, classes: Sequence[str] | None, *, needs_val: bool = False, hold_out: bool = True
+    train: Any, test: Any, val: Any, names: Sequence[str] | None, *, needs_val: bool = False, hold_out: bool = True
 ) -> Inputs:
     """Without `hold_out`, a set that has nothing else to score on gets all its training images as `scored`."""
-    dataset = train if isinstance(train, Dataset) else None
-    name, splits = dataset.name if dataset else "arrays", _splits(train, test, val)
-    forms = {split: f"{for_device(found.x[:0]).dtype}{list(found.x.shape[1:])}" for split, found in splits.items()}
-    if odd := [split for split, form in forms.items() if form != forms["train"]]:
-        raise UsageError(
-            f"The train images are {forms['train']} and the {odd[0]} ones {forms[odd[0]]}. Make them alike."
-        )
-    classes = dataset.classes if dataset and classes is None else classes
-    names = _classes(classes, splits, name)
+    dataset, kind = train if isinstance(train, Dataset) else None, TASKS[DEFAULT_TASK]
+    name, splits = dataset.name if dataset else "arrays", _splits(train, test, val, kind)
+    whole, validated = splits["train"], splits.get("val")
+    in_bytes = all(are_bytes(images.x) for images in splits.values())
+    for split, images in splits.items():
+        one_is_uint8 = (images.x.dtype == np.uint8) != (whole.x.dtype == np.uint8)
+        if images.x.shape[1:] != whole.x.shape[1:] or (one_is_uint8 and not in_bytes):
+            ours, theirs = (f"{x.dtype}{list(x.shape[1:])}" for x in (whole.x, images.x))
+            raise UsageError(f"The train images are {ours} and the {split} ones {theirs}. Make them alike.")
+    names = dataset.classes if dataset and names is None else names
+    task = kind.of({split: images.targets for split, images in splits.items()}, names, name)
     scored_on = next((split for split in ("test", "val") if split in splits), "hold-out")
     if dataset and test is None and val is None:
         digests = [dataset.fingerprint]
     else:
         digests = [splits[split].digest() for split in ("train", scored_on) if split in splits]
-    whole, validated = splits["train"], splits.get("val")
-    held_out = hold_out and validated is None and (needs_val or scored_on == "hold-out")
-    training, validated = _hold_out(whole, name) if held_out else (whole, validated)
+    training = whole
+    if hold_out and validated is None and (needs_val or scored_on == "hold-out"):
+        training, validated = _hold_out(whole, task.strata(whole.targets), name)
+    guessed_flips = whole.x.shape[1] == 3 if names is None else not look_like_glyphs(task.names)
     return Inputs(
         name=name,
+        dataset=dataset,
+        task=task,
+        whole=whole,
         train=training,
         val=validated,
-        held_out=held_out,
         scored=splits.get("test") or validated or whole,
         scored_on=scored_on,
-        classes=names,
-        mirror=dataset.mirror if dataset else whole.x.shape[1] == 3 if classes is None else not look_like_glyphs(names),
-        preparation=_preparation(training, dataset),
-        with_hold_out=lambda: _preparation(whole, dataset),
-        fingerprint=hashlib.sha256(ascii([digests, names]).encode()).hexdigest(),
+        flips=dataset.mirror if dataset else guessed_flips,
+        are_bytes=in_bytes,
+        fingerprint=fingerprint_of(digests, task),
     )
 
 
-def normalised_for(inputs: Inputs, recipe: Recipe, offered: Trainable) -> Inputs:
-    """Puts the recipe's mean and deviation, or else the model's, in the place of the data's."""
-    usual, channels = inputs.preparation, inputs.preparation.shape[0]
-    rule = usual.rule if inputs.train.paths is not None else offered.rule or usual.rule
-    if usual.mean is None and not (recipe.mean or recipe.std):
-        return inputs
-    mean, std = recipe.mean or offered.mean or usual.mean or (0.0,), recipe.std or offered.std or usual.std or (1.0,)
+def _statistics(images: Images, dataset: Dataset | None, scale: int = 1) -> list[tuple[float, ...]]:
+    """The mean and the deviation of these very images, divided by `scale`."""
+    whole = images.rows is None
+    mean, std = (dataset.mean, dataset.std) if dataset and whole else channel_statistics(images.x, images.rows)
+    return [tuple(v / scale for v in mean), tuple(v / scale if v > 1e-12 else 1.0 for v in std)]
+
+
+def preparation_of_format_1(inputs: Inputs) -> Preparation:
+    """A checkpoint of format 1 holds none. Its statistics counted the held-out images, and only uint8 was pixels."""
+    dtype = "uint8" if inputs.whole.x.dtype == np.uint8 else "float32"
+    mean, std = _statistics(inputs.whole, inputs.dataset) if inputs.dataset or dtype == "uint8" else (None, None)
+    return Preparation(inputs.shape, dtype, mean, std, inputs.dataset.rule if inputs.dataset else DEFAULT_RULE)
+
+
+def choose_preparation(inputs: Inputs, recipe: Recipe, offered: Trainable) -> Preparation:
+    """It normalises by the recipe's mean and deviation, else the model's, else the training images'.
+
+    Floats that come in no Dataset are taken as they are. The rule is the one that made the training images. For arrays
+    that is unknown, so it is the model's without its crop, which would change an image that has the right size.
+    """
+    x, channels, dtype = inputs.train.x, inputs.shape[0], "uint8" if inputs.are_bytes else "float32"
+    rule = inputs.dataset.rule if inputs.dataset else replace(offered.rule or DEFAULT_RULE, crop=None)
+    as_they_are, widened = not inputs.dataset and x.dtype.kind == "f", inputs.are_bytes and x.dtype != np.uint8
+    if as_they_are and not (recipe.mean or recipe.std):
+        if looks_unnormalised(inputs.train.images(np.arange(min(64, len(inputs.train))))):
+            note("The images are floats, which are not normalised, but they look like pixels. Pass x.astype('uint8').")
+        return Preparation(inputs.shape, dtype, None, None, rule)
+    own = [(0.0,), (1.0,)] if as_they_are else _statistics(inputs.train, inputs.dataset, 255 if widened else 1)
+    models = [offered.mean, offered.std]
+    if dtype != "uint8" and offered.rule and max(own[0]) > 1:  # a published model's are for pixels of 0..1
+        models = [None, None]
+    given = [recipe.mean, recipe.std]
+    if widened and max([*(recipe.mean or ()), *(recipe.std or ()), 0]) > 1:  # they are on the scale of the integers
+        given = [values and tuple(value / 255 for value in values) for values in given]
+    elif recipe.mean and dtype == "uint8" and max(recipe.mean) > 1:
+        raise UsageError(
+            f"{option('mean')} is {recipe.mean}, but uint8 images count as 0..1. Divide `mean` and `std` by 255."
+        )
+    chosen = [first or second or third for first, second, third in zip(given, models, own, strict=True)]
     count = len(offered.mean) if offered.mean and channels == 1 else channels
-    for name, values in (("mean", mean), ("std", std)):
+    for name, values in zip(("mean", "std"), chosen, strict=True):
         if len(values) not in (1, count):
-            raise UsageError(f"`{name}` has {len(values)} values for {channels} channels. Give one for each channel.")
-    if recipe.mean and usual.dtype == "uint8" and max(recipe.mean) > 1:
-        raise UsageError(f"`mean` is {recipe.mean}, but uint8 images count as 0..1. Divide `mean` and `std` by 255.")
-    mean, std = (values * (count // len(values)) for values in (mean, std))
-    return replace(inputs, preparation=replace(usual, mean=mean, std=std, rule=rule))
+            raise UsageError(
+                f"{option(name)} has {len(values)} values for {channels} channels. Give one for each channel."
+            )
+    mean, std = (values * (count // len(values)) for values in chosen)
+    return Preparation(inputs.shape, dtype, mean, std, rule)

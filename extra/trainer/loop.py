@@ -1,106 +1,110 @@
-"""The training loop: steps, their record, validation, checkpoints and interruptions."""
+"""The solver by gradient steps: the steps, their record, validation, checkpoints and interruptions."""
 
 import contextlib
 import time
-from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
+from tinygrad import Tensor
 
-from extra.errors import Interrupted, TrainingError
+from extra.data.dataset import Array
+from extra.nets.weights import set_values, values_of
 from extra.runtime import backend
-from extra.runtime.turns import lend
 from extra.system.options import option
-from extra.system.progress import progress
-from extra.trainer.interrupts import Signals
-from extra.trainer.runs import checkpoint, folder
-from extra.trainer.runs.metrics import History, write_metrics
+from extra.system.progress import note, progress
+from extra.trainer.forward import Forward
+from extra.trainer.inputs import Images
+from extra.trainer.plan import Plan, Solution
+from extra.trainer.runs.files import Checkpoint
+from extra.trainer.runs.folder import Folder
+from extra.trainer.runs.history import History
 from extra.trainer.step import LOG_LENGTH, Step
-from extra.trainer.validation import Validation
-from extra.trainer.weights import set_values
 
 CHECKPOINT_SECONDS = 30  # the default interval, unless that would spend more than 1% of the time on checkpoints
 WARM_UP = 2  # steps that trace and compile, and so do not count towards images_per_second
 
 
 class Loop:
-    """Runs `step` to the end of its schedule, or of its patience. Only rank 0 writes.
+    """Runs `step` to the end of its schedule, or of its patience."""
 
-    `about` goes into each checkpoint. With `overwrite`, what the folder holds goes once the first step has worked.
-    """
-
-    def __init__(self, step: Step, path: Path, about: dict[str, Any], every: int | None, overwrite: bool) -> None:
-        self._step, self._path, self._about, self._every, self._overwrite = step, path, about, every, overwrite
-        self._writes, self.history = step.world.rank == 0, History(step.steps, step.feed.steps_per_epoch)
-        self._validation = Validation(step, step.inputs.val) if step.inputs.val else None
-        self.signals = Signals(self._stop)
+    def __init__(self, step: Step, folder: Folder) -> None:
+        self._step, self._plan, self._folder, plan = step, step.plan, folder, step.plan
+        self.history = History(step.steps, step.feed.steps_per_epoch, plan.inputs.task.metric)
+        self._forward = Forward.of(plan.model, plan.inputs.task, plan.preparation)
+        self._best: dict[str, Array] = {}  # the model's values at its best validation score, kept only for `patience`
         self.seconds = self.checkpoint_seconds = self.validation_seconds = 0.0
-        self._saved, self._next_save = 0, time.perf_counter() + CHECKPOINT_SECONDS
+        self._next_save = time.perf_counter() + CHECKPOINT_SECONDS
+        if start := folder.start:
+            step.restore(start.values)
+            self.history.extend(start.history)
+            self.seconds, folder.saved_step, self._best = start.about["seconds"], step.done, start.best
+            note(f"Resuming from step {step.done}.")
+        elif plan.world.size > 1:
+            step.restore(plan.world.first(step.values()))
 
-    def resume(self, start: checkpoint.Checkpoint) -> None:
-        self._step.restore(start.values)
-        self.history.extend(start.history)
-        self.seconds, self._saved = start.about["seconds"], self._step.done
-        if self._validation:
-            self._validation.best = start.best
+    def _stop(self, number: int) -> NoReturn:
+        self._folder.stop(number)
 
-    def _stop(self, signal: int) -> NoReturn:
-        raise Interrupted(signal, self._path, self._saved)
-
-    def diverged(self, what: str) -> TrainingError:
-        saved = f"The checkpoint of step {self._saved} is intact." if self._saved else "No model was saved."
-        remedy = f"Check the images for NaN or huge values, and start anew with a lower {option('lr')}."
-        if self._step.precision != "float32":
-            resume = f" and {option('resume', True)}" * bool(self._saved)
-            remedy = f"Try {option('precision', 'float32')}{resume}. If that diverges too, lower {option('lr')}."
-        return TrainingError(f"Training on {self._step.inputs.name} diverged: {what}. {saved}\n{remedy}")
+    def _diverged(self, what: str) -> Exception:
+        return self._plan.diverged(what, self._folder.saved_step)
 
     def _finished(self) -> bool:
-        patience = self._step.hooks.patience
+        patience = self._plan.hooks.patience
         return self._step.done == self._step.steps or bool(patience and self.history.epochs_since_best >= patience)
+
+    def _validate(self, images: Images) -> None:
+        """The loss is the one that is trained, and the images are scored plainly, with no test-time views."""
+        plan, task, done, size = self._plan, self._plan.inputs.task, self._step.done, self._forward.batch_size
+        mine, sums = images.share(plan.world), np.zeros(2)
+        for number, piece in enumerate(mine.pieces(size)):
+            outputs, y = self._forward(piece).plain, mine.targets[number * size :][:size]
+            with np.errstate(invalid="ignore"):
+                if plan.hooks.loss:
+                    loss = plan.hooks.summed_loss(*(Tensor(a, plan.devices[0]) for a in (outputs, task.for_device(y))))
+                    sums[0] += loss.item()
+                else:
+                    sums[0] += task.losses(outputs, y, plan.recipe).sum()
+            sums[1] += task.merit(outputs, y).sum()
+        self.history.values[done - 1, 2:] = plan.world.total(sums) / len(images)
+        if not np.isfinite(mean := self.history.values[done - 1, 2]):
+            raise self._diverged(f"the validation loss was {mean} after step {done}")
+        if plan.hooks.patience and self.history.best_step == done:
+            self._best = values_of(plan.model)
 
     def _record(self, validates: bool) -> None:
         first, rows = len(self.history), self._step.read()
         if (bad := np.flatnonzero(~np.isfinite(rows[:, 0]))).size:
-            raise self.diverged(f"the loss was {rows[bad[0], 0]} at step {first + bad[0] + 1}")
+            raise self._diverged(f"the loss was {rows[bad[0], 0]} at step {first + bad[0] + 1}")
         self.history.extend(rows)
-        if validates and self._validation:
+        if validates and self._plan.inputs.val:
             started = time.perf_counter()
-            self._validation.score(self.history)
+            self._validate(self._plan.inputs.val)
             self.validation_seconds += time.perf_counter() - started
-            if not np.isfinite(loss := self.history.values[self._step.done - 1, 2]):
-                raise self.diverged(f"the validation loss was {loss} after step {self._step.done}")
-        if self._writes:
-            if self._overwrite and not first:
-                folder.clear(self._path)
-            write_metrics(self._path, self.history, first)
-        with lend():
-            for callback in self._step.hooks.callbacks:
-                for row in self.history.rows(first):
-                    callback(row)
+        self._folder.write_metrics(new := self.history.rows(first))
+        self._plan.hooks.call_back(new)
 
     def _save(self, seconds: float) -> None:
-        started, done = time.perf_counter(), self._step.done
-        if self._writes:
+        started, plan, done = time.perf_counter(), self._plan, self._step.done
+        if plan.world.rank == 0:
             values, trained = self._step.values(), self._step.trained()  # a mask of the model's may well hold -inf
             if any(np.isnan(a).any() or (name in trained and np.isinf(a).any()) for name, a in values.items()):
-                raise self.diverged(f"weights were NaN or infinite after step {done}")
-            best, about = self._validation.best if self._validation else {}, self._about | {"seconds": seconds}
-            with folder.writing(self._path):
-                checkpoint.save(self._path, checkpoint.Checkpoint(values, best, self.history.values[:done], about))
+                raise self._diverged(f"weights were NaN or infinite after step {done}")
+            about = {"identity": self._folder.identity, "input": plan.preparation.to_json(), "seconds": seconds}
+            about |= {"first_weights": plan.first_weights, "precision": plan.precision}
+            self._folder.write_checkpoint(Checkpoint(values, self._best, self.history.values[:done], about))
         spent = time.perf_counter() - started
         self.checkpoint_seconds += spent
-        self._saved, self._next_save = done, started + max(CHECKPOINT_SECONDS, 100 * spent)
+        self._folder.saved_step, self._next_save = done, started + max(CHECKPOINT_SECONDS, 100 * spent)
 
     def _clock(self) -> float:
         """Stands still during validation."""
         return time.perf_counter() - self.validation_seconds
 
-    def run(self) -> float | None:
-        """Returns the images a second of its steady steps; None if no step was left."""
+    def run(self, every: int | None) -> float | None:
+        """Returns the images a second of its steady steps; None if no step was left. It saves `every` so many steps."""
         step, first, started = self._step, self._step.done, self._clock()
-        if self._writes and not self._overwrite:
-            write_metrics(self._path, self.history, 0)
+        self._folder.write_metrics(self.history.rows(), anew=True)
+        signals = self._folder.signals
         # Reading the loss makes the host wait for a GPU, so it is done seldom there.
         reads_every = 1 if backend.is_cpu(step.devices[0]) else LOG_LENGTH
         steady = first, started
@@ -109,10 +113,10 @@ class Loop:
             contextlib.closing(step.feed.arguments(first)) as arguments,
         ):
             while not self._finished():
-                self.signals.deferring = step.done > first  # before the first step there is nothing to save
-                stop = step(*next(arguments), stop=self.signals.received)
-                stop = stop if step.world.size > 1 else self.signals.received
-                due = step.done % self._every == 0 if self._every else time.perf_counter() >= self._next_save
+                signals.deferring = step.done > first  # before the first step there is nothing to save
+                stop = step(*next(arguments), stop=signals.received)
+                stop = stop if step.world.size > 1 else signals.received
+                due = step.done % every == 0 if every else time.perf_counter() >= self._next_save
                 ends_epoch = step.done % step.feed.steps_per_epoch == 0 or step.done == step.steps
                 if due or stop or ends_epoch or step.unread >= reads_every or step.done <= first + WARM_UP:
                     self._record(ends_epoch)
@@ -127,12 +131,33 @@ class Loop:
                     self._save(self.seconds + ended - started)
                 if stop:
                     self._stop(stop)
-        self.signals.deferring = False
-        if self.signals.received:
-            self._stop(self.signals.received)
-        if self._validation and self._validation.best:
-            set_values(step.weights, self._validation.best)
+        signals.deferring = False
+        if signals.received:
+            self._stop(signals.received)
+        if self._best:
+            set_values(step.weights, self._best)
         if step.done == first:
             return None
         self.seconds += ended - started
         return (step.done - steady[0]) * step.recipe.batch_size / (ended - steady[1])
+
+
+def solve_by_steps(plan: Plan, folder: Folder, checkpoint_every: int | None) -> Solution:
+    with contextlib.closing(Step(plan)) as step:
+        loop, patience = Loop(step, folder), plan.hooks.patience
+        resumed_from, earlier_seconds = step.done, loop.seconds
+        rate = loop.run(checkpoint_every)
+    kept = loop.history.best_step if patience else step.done
+    if patience:
+        early = f"Stopped after step {step.done} of {step.steps}, with no gain in {patience} epochs. "
+        note(early * (step.done < step.steps) + f"The weights of step {kept} are kept, which scored best on val.")
+    facts = {
+        "kept_step": kept,
+        "images_per_second": rate or step.done * plan.recipe.batch_size / loop.seconds,
+        "train_seconds": loop.seconds,
+        "checkpoint_seconds": loop.checkpoint_seconds,
+        "validation_seconds": loop.validation_seconds,
+        "resumed_from_step": resumed_from,
+    }
+    remedy = f"a {option('lr')} three times lower or higher, or more {option('epochs')}"
+    return Solution(plan.inputs, loop.history, facts, remedy, earlier_seconds=earlier_seconds)

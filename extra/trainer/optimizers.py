@@ -1,28 +1,24 @@
-"""Which optimizer trains which weights, and at what rate."""
+"""Which optimizer trains which weights, and its rate at each step."""
 
+import math
 from collections.abc import Sequence
 
-from tinygrad import Tensor
+import numpy as np
+from tinygrad import Tensor, dtypes
 from tinygrad.nn.optim import AdamW, Optimizer
 from tinygrad.nn.state import get_parameters, get_state_dict
 
 from extra.errors import UsageError
 from extra.nets.contract import Group, Model, contract
+from extra.trainer.hooks import Hooks, Schedule
 from extra.trainer.recipe import Recipe
 
-
-def check_optimizers(optimizers: Sequence[Optimizer], model: Model | None) -> None:
-    """A weight of another model would be trained in vain, and one in two optimizers would be stepped twice."""
-    names = {tensor: name for name, tensor in get_state_dict(model).items()}
-    params = [param for optimizer in optimizers for param in optimizer.params]
-    if any(param not in names for param in params):
-        raise UsageError(
-            "`optimizer` holds weights that are not the model's. "
-            "Make it from get_parameters(model), and pass that very model as `model`."
-        )
-    if len(set(params)) < len(params):
-        twice = next(param for at, param in enumerate(params) if param in set(params[:at]))
-        raise UsageError(f"{names[twice]} is in two of the optimizers. Give each weight to one of them.")
+_AHEAD = 32  # steps whose rates are sent to the device at one time
+_SHAPES: dict[str, Schedule] = {
+    "linear": lambda progress: 1 - progress,
+    "cosine": lambda progress: (1 + math.cos(math.pi * progress)) / 2,
+    "constant": lambda _: 1,
+}
 
 
 def own_state(optimizers: Sequence[Optimizer], model: Model) -> dict[str, Tensor]:
@@ -41,3 +37,38 @@ def make_groups(model: Model, recipe: Recipe, given: Sequence[Optimizer]) -> tup
     if not params:
         raise UsageError("The model has no weights to train. Pass an object that keeps its layers as attributes.")
     return [Group(AdamW(params, recipe.adam_lr, weight_decay=recipe.adam_decay), recipe.adam_lr)], True
+
+
+def _schedule(recipe: Recipe, steps: int) -> Schedule | None:
+    """None for a plain linear fall. Under warm-up, the first step already has a rate above zero."""
+    if (recipe.lr_shape, recipe.warmup) == ("linear", 0):
+        return None
+    shape, warmup = _SHAPES[recipe.lr_shape], recipe.warmup
+    return lambda at: min(1, (at + 1 / steps) / warmup) if at < warmup else shape((at - warmup) / (1 - warmup))
+
+
+class Rates:
+    """Gives a traced step its rates. Linear ones are worked out on the device; others are sent there in advance."""
+
+    def __init__(self, groups: Sequence[Group], recipe: Recipe, hooks: Hooks, steps: int, device: str) -> None:
+        self._groups, self._steps, self._filled = list(groups), steps, -1
+        self._schedule = hooks.rate_factor if hooks.schedule else _schedule(recipe, steps)
+        self._table = Tensor.empty(_AHEAD, len(groups), dtype=dtypes.float32, device=device)
+
+    def prepare(self, step: int) -> None:
+        """To be called before each step."""
+        if self._schedule is None or self._filled == step // _AHEAD:
+            return
+        self._filled, table = step // _AHEAD, np.zeros(self._table.shape, np.float32)
+        for at in range(step, min(self._steps, (self._filled + 1) * _AHEAD)):
+            for column, (_, rate, share) in enumerate(self._groups):
+                if (progress := at / self._steps / share) < 1:
+                    table[at % _AHEAD, column] = rate * self._schedule(progress)
+        self._table.assign(Tensor(table, self._table.device)).realize()
+
+    def of(self, group: Group, count: Tensor, steps: Tensor, devices: tuple[str, ...]) -> Tensor:
+        """The group's rate in the step that `count` holds, of `steps` in all."""
+        if self._schedule is None:
+            return group.rate * (1 - (count.float() / steps.float()).to(devices) / group.share).maximum(0)
+        column = self._table[:, self._groups.index(group)]
+        return (Tensor.arange(_AHEAD) == count % _AHEAD).where(column, 0).sum(keepdim=True).to(devices)

@@ -1,27 +1,99 @@
-"""How images become a model's input."""
+"""The one way from a file, an array or a Dataset to a model's input. Training and every answer go through it."""
 
-from dataclasses import asdict, dataclass
-from typing import Any
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 from tinygrad import Tensor
 
+from extra.data import images as pictures
 from extra.data.collate import to_numpy
-from extra.data.dataset import Array
-from extra.data.images import DEFAULT_RULE, Rule
+from extra.data.dataset import Array, Dataset, Split, rows_per_chunk
+from extra.data.images import DEFAULT_RULE, Rule, Shape
 from extra.data.normalization import Normalization
-from extra.errors import UsageError
+from extra.errors import DatasetError, UsageError
+from extra.system.progress import note
+
+
+class View(NamedTuple):
+    """One of the test-time views, over which a model's outputs are averaged."""
+
+    shift: int  # pixels, along the diagonal
+    flip: bool
+    weight: float
+
+    def of(self, images: Any) -> Any:
+        """NCHW images, shifted with their edges reflected, and then flipped. They are an array, or being exported."""
+        for axis in (2, 3):
+            places = np.pad(np.arange(side := images.shape[axis]), 1, "reflect")[1 + self.shift :][:side]
+            if (flipped := self.flip and axis == 3) or self.shift:
+                images = images.take(places[::-1] if flipped else places, axis)
+        return images
+
+
+def make_views(shift: bool, flip: bool) -> tuple[View, ...]:
+    """The image at half the weight and two diagonal shifts at a quarter each, all shared with their flips."""
+    shifts = {0: 1 / 2, -1: 1 / 4, 1: 1 / 4} if shift else {0: 1.0}
+    flips = (False, True) if flip else (False,)
+    return tuple(View(by, flipped, weight / len(flips)) for by, weight in shifts.items() for flipped in flips)
+
+
+PLAIN = make_views(shift=False, flip=False)
+
+
+def as_images(x: Any, what: str) -> Array:
+    images = to_numpy(x)
+    if images.ndim != 4:
+        flat = {784: "1, 28, 28", 3072: "3, 32, 32"}.get(int(np.prod(images.shape[1:])), "channels, height, width")
+        raise UsageError(f"{what} have the shape {images.shape}, not NCHW. Pass x.reshape(-1, {flat}).")
+    if images.dtype.kind not in "uif":
+        raise UsageError(f"{what} are {images.dtype}. Convert them to uint8 (0..255) or to normalised float32.")
+    return images
+
+
+def are_bytes(x: Array) -> bool:
+    """Whether they are integers within 0..255, in whichever type. `np.array(rows)` and pandas give int64."""
+    step = rows_per_chunk(x)
+    chunks = (x[start : start + step] for start in range(0, len(x), step))
+    return x.dtype == np.uint8 or (x.dtype.kind in "ui" and all(c.min() >= 0 and c.max() <= 255 for c in chunks))
+
+
+def looks_unnormalised(x: Array) -> bool:
+    """Whether these floats seem to be pixels of 0..255."""
+    return bool(x.dtype.kind == "f" and x.size and x.min() >= 0 and 32 < x.max() <= 255)
+
+
+def _in_words(shape: Shape) -> str:
+    return " x ".join(map(str, shape))
+
+
+def read_again(data: Dataset, shape: Shape | None, rule: Rule) -> Dataset | None:
+    """The set with its own labels and new pixels from its files, or None if it has no files or they have changed."""
+    loaded = {id(x): name for name, x in data.files.pixels.items()} if data.files else {}
+    origins = {name: loaded.get(id(split.x), "") for name, split in data.splits.items()}
+    if not data.files or not all(origins.values()) or (new := data.files.read(shape, rule)) is None:
+        return None
+    if any(len(new.splits[name].x) != len(x) for name, x in data.files.pixels.items()):
+        return None
+    splits: dict[str, Any] = {name: Split(new.splits[origins[name]].x, y) for name, (_, y) in data.splits.items()}
+    changed = {field: getattr(new, field) for field in ("rule", "files", "mean", "std", "fingerprint")}
+    return replace(data, **splits, **changed)
 
 
 @dataclass(frozen=True)
 class Preparation:
-    """What a model expects of its images. It is saved with the weights."""
+    """What a model expects of its images, and how any others are brought to that. It is saved with the weights."""
 
     shape: tuple[int, ...]  # channels, height, width
     dtype: str  # "uint8", or "float32" for all others
     mean: tuple[float, ...] | None  # None if the images were taken as they are
     std: tuple[float, ...] | None  # with three of each, a grey image comes out with three channels
-    rule: Rule = DEFAULT_RULE
+    rule: Rule = DEFAULT_RULE  # by which the training images were made
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Preparation":
@@ -30,6 +102,105 @@ class Preparation:
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
+
+    # From anything to pixels, on the host
+
+    def cast(self, x: Array) -> Array:
+        """Gives uint8 or float32, since not every backend has the other types."""
+        if x.dtype.kind == "f" or (self.dtype != "uint8" and x.dtype != np.uint8):
+            return x.astype(np.float32, copy=False)
+        if x.dtype.kind != "b" and not are_bytes(x):
+            raise UsageError(f"The images are {x.dtype}, from {x.min()} to {x.max()}. Give pixels of 0..255.")
+        return x.astype(np.uint8, copy=False)
+
+    def image(self, image: Any, unprepared: bool = False) -> Array:
+        """A file, a Pillow image, or an array as CHW, HWC or HW. One of the model's size is taken as it is.
+
+        An `unprepared` array is put through the rule even so, which may crop it.
+        """
+        if isinstance(image, Image.Image):
+            return pictures.to_pixels(image, self.shape, rule=self.rule, shrink=False)
+        if isinstance(image, str | os.PathLike):
+            try:
+                with pictures.opened(Path(image).expanduser().read_bytes()) as opened:
+                    return pictures.to_pixels(opened, self.shape, rule=self.rule)
+            except (OSError, pictures.UnreadableError) as error:
+                reason = getattr(error, "strerror", None) or error
+                raise DatasetError(f"Cannot read {image}: {reason}. Give a whole image file.") from None
+        x, (channels, *sides) = self.cast(to_numpy(image)), self.shape
+        x = x[None] if x.ndim == 2 else x
+        if x.ndim == 3 and len(x) != channels and x.shape[2] <= 4 and list(x.shape[1:]) != sides:
+            x = x.transpose(2, 0, 1)
+        if x.ndim == 3 and channels != len(x) <= 4 and x.dtype == np.uint8:
+            picture = Image.fromarray(x[0] if len(x) == 1 else x.transpose(1, 2, 0))
+            x = pictures.to_pixels(picture, (channels, *x.shape[1:]), rule=Rule(ground=self.rule.ground))
+        if x.ndim != 3 or len(x) != channels:
+            raise UsageError(
+                f"An image is {x.dtype}{list(x.shape)}. Give uint8 as HW, HWC or CHW, or {channels} channels."
+            )
+        return x if x.shape == self.shape and not unprepared else pictures.resize(x[None], *sides, rule=self.rule)[0]
+
+    def batch(self, x: Array, unprepared: bool = False) -> Array:
+        """NCHW arrays of any size and type."""
+        if x.shape[1:] == self.shape and not unprepared:
+            return self.cast(x)
+        return np.stack([self.image(image, unprepared) for image in x])
+
+    def batches(self, images: Any, size: int) -> Iterator[Array]:
+        """All that `Run.predict` takes, `size` images at a time."""
+        images = to_numpy(images) if isinstance(images, Tensor) else images
+        alone = isinstance(images, str | os.PathLike | Image.Image) or self._is_one(images)
+        listed: Iterable[Any] = [images] if alone else images
+        prepared, kinds = map(self.image, listed), set[bool]()
+        while piece := list(itertools.islice(prepared, size)):
+            kinds |= {image.dtype == np.uint8 for image in piece}
+            if len(kinds) > 1:
+                raise UsageError("Some images are uint8 and some are floats. Give one kind in a call.")
+            yield np.stack(piece)
+
+    def _is_one(self, images: Any) -> bool:
+        """Whether it is an array of one image. With three axes it may also be several grey ones of the model's size."""
+        if not isinstance(images, np.ndarray) or images.ndim > 3 or images.dtype.kind not in "uifb":
+            return False
+        if images.shape[1:] != self.shape[1:] or images.shape == self.shape:
+            return True
+        if len(images) == 3:
+            note(
+                f"An array of {images.shape} is taken for three grey images. Pass one colour image in a list: [image]."
+            )
+        return False
+
+    def dataset(self, data: Dataset) -> tuple[Dataset, bool]:
+        """The set as it must be loaded for this model, and whether its pixels are still unprepared.
+
+        Pixels that were resized once would give other answers than their files do, so those are read again.
+        """
+        x, rule = next(iter(data.splits.values())).x, replace(self.rule, settled=True)
+        alike = x.shape[2:] == self.shape[1:] and replace(data.rule, settled=True) == rule
+        if data.paths:  # grey pictures give the same pixels whether they gain their channels before or after
+            alike &= x.shape[1] <= self.shape[0]
+        elif data.files and data.files.resized:  # which makes floats of any type but uint8
+            alike &= x.dtype == np.uint8 or self.dtype != "uint8"
+        if alike:
+            return data, False
+        loaded = f"{data.name} is loaded as {_in_words(x.shape[1:])}" + " by another rule" * (x.shape[1:] == self.shape)
+        if data.files and not data.paths and not data.files.resized:
+            note(f"{loaded}. It has no picture files, so its pixels are resized to {_in_words(self.shape)}.")
+            return data, True
+        if again := read_again(data, *((self.shape, rule) if data.paths else (None, DEFAULT_RULE))):
+            note(f"{loaded}, so its files are read again, for pixels of {_in_words(self.shape)} as in training.")
+            return again, not data.paths
+        note(
+            f"{loaded}, and the run takes {_in_words(self.shape)}. It has no files, or they have changed, so its "
+            "pixels are used. The score may differ from that of the files, and training images may not be recognised."
+        )
+        return data, False
+
+    def note_resizing(self, x: Array) -> None:
+        if x.shape[1:] != self.shape:
+            note(f"The images are {_in_words(x.shape[1:])}, so their pixels are resized to {_in_words(self.shape)}.")
+
+    # From pixels to a model's input
 
     @property
     def normalization(self) -> Normalization | None:
@@ -47,18 +218,3 @@ class Preparation:
 
     def on_host(self, x: Array) -> Array:
         return x.astype(np.float32) if self.normalization is None else self.normalization.on_host(x)
-
-
-def as_images(x: Any, what: str) -> Array:
-    images = to_numpy(x)
-    if images.ndim != 4:
-        flat = {784: "1, 28, 28", 3072: "3, 32, 32"}.get(int(np.prod(images.shape[1:])), "channels, height, width")
-        raise UsageError(f"{what} have the shape {images.shape}, not NCHW. Pass x.reshape(-1, {flat}).")
-    if images.dtype.kind not in "uif":
-        raise UsageError(f"{what} are {images.dtype}. Convert them to uint8 (0..255) or to normalised float32.")
-    return images
-
-
-def for_device(images: Array) -> Array:
-    """Gives uint8 or float32, since not every backend has the other types."""
-    return images if images.dtype == np.uint8 else images.astype(np.float32, copy=False)

@@ -1,9 +1,23 @@
-"""The named recipes. A released one never changes, so that its checkpoints resume."""
+"""The named recipes, how keywords change one, and how it adapts to a set and to a net.
 
+A released preset never changes, so that its checkpoints resume.
+"""
+
+import difflib
+import math
+from collections.abc import Collection
 from dataclasses import replace
+from numbers import Real
+from typing import Any, NamedTuple
 
 from extra.errors import UsageError
-from extra.trainer.recipe import ADAPTABLE, Recipe
+from extra.system.options import option
+from extra.trainer.recipe import ADAPTABLE, FIELDS, Recipe, with_batch_size, with_given
+
+DEFAULT_MODEL = "facebook/dinov2-small"  # of `finetune` and `audit`
+FEWEST_STEPS = 150  # in a run
+STEPS_PER_EPOCH = 25  # a small set gets a smaller batch rather than fewer than these
+SMALLEST_BATCH = 32  # below this BatchNorm's statistics are too noisy
 
 _FULL = Recipe(name="94", half=True, adapt=ADAPTABLE)  # CIFAR-10 itself changes none of the adaptable fields
 PRESETS = {
@@ -56,3 +70,75 @@ def preset(name: str, presets: dict[str, Recipe] = PRESETS) -> Recipe:
     if name not in presets:
         raise UsageError(f"There is no preset {name!r}. Choose {' or '.join(presets)}.")
     return presets[name]
+
+
+class UnknownKeywordError(UsageError, TypeError):
+    """It is a TypeError too, as for any other Python call."""
+
+
+def refuse_unknown(keywords: Collection[str], call: str, own: Collection[str]) -> None:
+    """`own` has the keywords that `call` takes besides the fields of a recipe."""
+    if unknown := [name for name in keywords if name not in (*FIELDS, "lr", *own)]:
+        close = difflib.get_close_matches(unknown[0], [*FIELDS, "lr", *own], 1, 0.7)
+        hint = f"Did you mean `{close[0]}`?" if close else "It takes its own keywords, `lr`, and the fields of Recipe."
+        raise UnknownKeywordError(f"{call}() has no keyword `{unknown[0]}`. {hint}")
+
+
+def edits(recipe: Recipe) -> tuple[Recipe, dict[str, Any]]:
+    """The preset that a recipe was made from, or else `Recipe()`, and the fields in which it differs from that."""
+    known = *PRESETS.values(), *MNIST_PRESETS.values(), *FINETUNING.values(), Recipe()
+    candidates = (
+        (base, {name: getattr(recipe, name) for name in FIELDS if getattr(recipe, name) != getattr(base, name)})
+        for base in known
+        if base.name in (recipe.name, "custom")
+    )
+    return min(candidates, key=lambda candidate: len(candidate[1]))
+
+
+class Chosen(NamedTuple):
+    recipe: Recipe
+    given: frozenset[str]  # the keywords, and the fields in which the user's recipe differs from its preset
+    preset: Recipe | None  # the one at whose widths the rates were tuned, unless the recipe is not to adapt
+
+
+def choose_recipe(recipe: Recipe | str, keywords: dict[str, Any], main_rate: str) -> Chosen:
+    """`keywords` are fields of `Recipe`, and `lr`, which stands for the model's `main_rate`."""
+    recipe = recipe if isinstance(recipe, Recipe) else preset(str(recipe))
+    (base, edited), keywords = edits(recipe), {name: value for name, value in keywords.items() if value is not None}
+    given = {*edited, *keywords}
+    if (rate := keywords.pop("lr", None)) is not None:
+        if not (isinstance(rate, Real) and 0 < float(rate) < math.inf):
+            raise UsageError(f"{option('lr')} is {rate!r}. Give a number above 0.")
+        if main_rate in keywords:
+            raise UsageError(f"{option('lr')} stands for {option(main_rate)} here, and both were given. Give one.")
+        keywords[main_rate] = rate
+    adapts = "widths" in base.adapt and len(keywords.get("adapt", recipe.adapt)) > 0
+    return Chosen(with_given(recipe, **keywords), frozenset(given), base if adapts else None)
+
+
+def widths_for(widths: tuple[int, ...], side: int) -> tuple[int, ...]:
+    """As many blocks as bring the map down to 2 or 3 pixels. Those that are added come first, and are narrower."""
+    blocks = max(1, (side - 1).bit_length() - 2)
+    added = [max(min(16, widths[0]), widths[0] >> halvings) for halvings in range(blocks - len(widths), 0, -1)]
+    return (*added, *widths[-blocks:])
+
+
+def adapted(recipe: Recipe, rows: int, shape: tuple[int, ...], flips: bool, size: int | None = None) -> Recipe:
+    """Fits the fields in `recipe.adapt` to a set. `size` is the side at which the model works, if it has its own."""
+    _, height, width = shape
+    if "widths" in recipe.adapt:
+        recipe = replace(recipe, widths=widths_for(recipe.widths, min(height, width)))
+    if "batch_size" in recipe.adapt:
+        # Memory goes with the pixels in a batch. A multiple of 8 can be shared among devices.
+        fits = recipe.batch_size * 32 * 32 // max(height * width, (size or 0) ** 2)
+        most = min(max(SMALLEST_BATCH, rows // STEPS_PER_EPOCH), max(8, fits), rows)
+        if most < recipe.batch_size:
+            recipe = with_batch_size(recipe, most // 8 * 8 or most)
+    if "epochs" in recipe.adapt and recipe.steps is None and rows >= recipe.batch_size:
+        enough = math.ceil(FEWEST_STEPS / (rows // recipe.batch_size))
+        recipe = replace(recipe, epochs=enough) if recipe.total_steps(rows) < FEWEST_STEPS else recipe
+    if "flip" in recipe.adapt:
+        recipe = replace(recipe, flip=recipe.flip and flips)
+    if "shift" in recipe.adapt:
+        recipe = replace(recipe, shift=recipe.shift * min(height, width) // 32)
+    return replace(recipe, adapt=())

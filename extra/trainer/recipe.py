@@ -23,7 +23,7 @@ class Recipe:
         fit(data, recipe=Recipe(widths=(32, 64), epochs=2, batch_size=250))
         fit(data, epochs=2)  # changes one field of the preset, whose other fields still adapt to the data
 
-    docs/training.md says which fields apply to which models.
+    docs/recipe.md lists the fields, and says which apply to which models.
     """
 
     name: str = "custom"
@@ -74,6 +74,9 @@ class Recipe:
     def total_steps(self, rows: int) -> int:
         """How many steps a run on so many images has. An epoch leaves out the rows that do not fill a batch."""
         return self.steps or math.ceil(round(self.epochs * (rows // self.batch_size), 6))
+
+
+FIELDS = tuple(field.name for field in fields(Recipe))
 
 
 def _plain(value: Any) -> Any:

@@ -9,27 +9,21 @@ import numpy as np
 from tinygrad import Context, Tensor, dtypes
 from tinygrad.nn.state import get_state_dict
 
-from extra.augment import Draws
+from extra import augment
 from extra.data.dataset import Array
 from extra.kernels.precision import products
-from extra.nets.contract import Group, Model, contract
+from extra.nets.contract import Group, contract
 from extra.nets.layers import resized
+from extra.nets.weights import place, set_values
 from extra.nn import accelerate
 from extra.runtime import backend, internals
 from extra.runtime.randomness import RandomStream
-from extra.system.world import World
-from extra.trainer.evaluate import class_logits, jit, tensor_cores
-from extra.trainer.feed import make_feed
-from extra.trainer.hooks import NO_HOOKS, Hooks
-from extra.trainer.inputs import Inputs
-from extra.trainer.objective import summed_loss, training_batch
-from extra.trainer.optimizers import make_groups, own_state
-from extra.trainer.precision import choose_precision
-from extra.trainer.recipe import Recipe
-from extra.trainer.schedule import Rates
-from extra.trainer.weights import place, set_values
+from extra.trainer.feed import feed_for
+from extra.trainer.forward import jit, tensor_cores
+from extra.trainer.optimizers import Rates, make_groups, own_state
+from extra.trainer.plan import Plan
 
-LOG_LENGTH = 32  # steps whose loss and accuracy the device keeps until they are read
+LOG_LENGTH = 32  # steps whose loss and metric the device keeps until they are read
 LOSS_SCALE = 256  # in half precision, where the gradients of a mean loss would round to zero
 LARGEST_HALF = 65504  # which stands in for a weight's gradient that overflowed
 RETRACE_IMAGES = 50_000  # with so many still to go, a step without the finished groups repays tracing it
@@ -41,35 +35,45 @@ def _spans(tensors: list[Tensor]) -> list[slice]:
     return list(itertools.starmap(slice, itertools.pairwise(ends)))
 
 
-class Step:
-    """Call it with the feed's arguments. `done` counts the steps, and `read` gives their losses and accuracies."""
+def _augmented(x: Tensor, y: Tensor, draws: augment.Draws, epoch: Tensor, plan: Plan) -> tuple[Tensor, Tensor]:
+    """A raw batch as the model's input, and its targets."""
+    recipe = plan.recipe
+    if plan.hooks.augment:
+        return plan.preparation.normalize(plan.hooks.augmented(x, draws)), y
+    if recipe.crop_scale < 1:
+        x = augment.random_resized_crop(x, draws, recipe.crop_scale)
+    if recipe.flip:
+        x = augment.alternating_flip(x, draws, epoch)
+    if recipe.shift:
+        x = augment.random_shift(x, draws, recipe.shift)
+    if recipe.color_jitter:
+        x = augment.color_jitter(x, draws, *[recipe.color_jitter] * 3)
+    x = plan.preparation.normalize(x)
+    if recipe.cutout:
+        x = augment.cutout(x, draws, recipe.cutout)
+    return (x, y) if plan.hooks.loss else plan.inputs.task.mixed(x, y, draws, recipe)
 
-    def __init__(
-        self,
-        model: Model,
-        recipe: Recipe,
-        inputs: Inputs,
-        seed: int,
-        devices: tuple[str, ...],
-        world: World,
-        hooks: Hooks = NO_HOOKS,
-        precision: str | None = None,
-    ) -> None:
-        self.model, self.recipe, self.inputs, self.devices, self.world = model, recipe, inputs, devices, world
-        device, self.steps, self.hooks = devices[0], recipe.total_steps(len(inputs.train)), hooks
-        self.precision = precision or choose_precision(recipe, model, device, devices=len(devices))
+
+class Step:
+    """Call it with the feed's arguments. `done` counts the steps, and `read` gives their losses and metrics."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.precision, inputs, seed = plan, plan.precision, plan.inputs, plan.seed
+        model, recipe, hooks = self.model, self.recipe, self.hooks = plan.model, plan.recipe, plan.hooks
+        devices, world = self.devices, self.world = plan.devices, plan.world
+        device, self.steps = devices[0], recipe.total_steps(len(inputs.train))
         self.half = self.precision == "half"
         self.weights = get_state_dict(model)
         place([*self.weights.values(), *own_state(hooks.optimizers, model).values()], devices)
         self._move_optimizers(devices if len(devices) > 1 else device)
         self.groups, self._sums_loss = make_groups(model, recipe, hooks.optimizers)
-        self._rates = Rates(self.groups, recipe, hooks.schedule, self.steps, device)
-        self.feed = make_feed(inputs.train, recipe.batch_size, seed, device, world, recipe.balance)
+        self._rates = Rates(self.groups, recipe, hooks, self.steps, device)
+        self.feed = feed_for(inputs, plan.preparation, device)(inputs, plan.preparation, recipe, seed, device, world)
         # These are on the device, so that one compiled step serves every step, seed and length of run.
         self.count, self.log = Tensor([0], device, dtypes.int32), Tensor(np.zeros((LOG_LENGTH, 2), np.float32), device)
-        self.plan = Tensor([self.steps, self.feed.steps_per_epoch, seed % 2**31], device, dtypes.int32)
+        self._sizes = Tensor([self.steps, self.feed.steps_per_epoch, seed % 2**31], device, dtypes.int32)
         self._random = RandomStream((seed + 1_000_003 * world.rank) % 2**32, devices)
-        Tensor.realize(self.plan, self.log, *self._random.tensors, *self.state().values())
+        Tensor.realize(self._sizes, self.log, *self._random.tensors, *self.state().values())
         self.done = self._read = 0
         self._sides: tuple[int, ...] = ()
         self._active: list[Group] = []
@@ -81,9 +85,9 @@ class Step:
 
     def state(self) -> dict[str, Tensor]:
         """All that a checkpoint needs: the model's Tensors, the optimizers', the step count and the random state."""
-        found = {f"model.{name}": tensor for name, tensor in self.weights.items()} | {"count": self.count}
+        own = {f"model.{name}": tensor for name, tensor in self.weights.items()} | {"count": self.count}
         counters = {f"random.{n}" if n else "random": t for n, t in enumerate(self._random.counters.values())}
-        return found | own_state([group.optimizer for group in self.groups], self.model) | counters
+        return own | own_state([group.optimizer for group in self.groups], self.model) | counters
 
     def values(self) -> dict[str, Array]:
         return {name: tensor.numpy() for name, tensor in self.state().items()}
@@ -113,7 +117,7 @@ class Step:
 
     def _part(self) -> tuple[tuple[int, ...], int]:
         """The sides of the images in this part of the run, and the step at which the part ends."""
-        scales, sides, least = self.recipe.scales, self.inputs.preparation.shape[1:], contract(self.model).smallest_side
+        scales, sides, least = self.recipe.scales, self.plan.preparation.shape[1:], contract(self.model).smallest_side
         if least is None:
             return sides, self.steps
         part = min(self.done * len(scales) // self.steps, len(scales) - 1)
@@ -153,7 +157,7 @@ class Step:
         return stop
 
     def read(self) -> Array:
-        """A row of mean loss and accuracy for each step since the last call. This waits for the device."""
+        """A row of mean loss and metric for each step since the last call. This waits for the device."""
         rows: Array = self.log.numpy()[np.arange(self._read, self.done) % LOG_LENGTH]
         self._read = self.done
         return rows
@@ -166,16 +170,16 @@ class Step:
         return [param for group in self._active for param in group.optimizer.params]
 
     def _sums(self, *arguments: Tensor) -> list[Tensor]:
-        """Over this rank's images: the loss and the right answers, and then each weight's gradient."""
-        x, y, rows = self.feed.batch(self.count, *arguments)
-        draws, epoch = Draws(rows, self.count, self.plan[2:3]), self.count // self.plan[1:2]
-        x, targets = training_batch(x, y, draws, epoch, self.recipe, self.inputs, self.hooks)
-        x = x if self._sides == self.inputs.preparation.shape[1:] else resized(x, *self._sides)
+        """Over this rank's images: the loss and the metric, and then each weight's gradient."""
+        (x, y, rows), task = self.feed.batch(self.count, *arguments), self.plan.inputs.task
+        draws, epoch = augment.Draws(rows, self.count, self._sizes[2:3]), self.count // self._sizes[1:2]
+        x, targets = _augmented(x, y, draws, epoch, self.plan)
+        x = x if self._sides == self.plan.preparation.shape[1:] else resized(x, *self._sides)
         x, y, targets = (tensor.shard(self.devices, 0) for tensor in (x.half() if self.half else x, y, targets))
         with products(bfloat16=self.precision == "bfloat16"):
-            logits = class_logits(self.model, x, len(self.inputs.classes))
-        loss = summed_loss(logits, targets, self.recipe.label_smoothing, self.hooks.loss)
-        scores = Tensor.stack(loss, (logits.argmax(1) == y).sum().float()).to(self.devices[0])
+            outputs = task.outputs(self.model(x), x)
+        loss = self.hooks.summed_loss(outputs, targets) if self.hooks.loss else task.loss(outputs, targets, self.recipe)
+        scores = Tensor.stack(loss, task.merit(outputs, y).sum().float()).to(self.devices[0])
         objective = loss if self._sums_loss else loss / self.recipe.batch_size
         if not self.half:
             return [scores.contiguous(), *objective.gradient(*self._params())]
@@ -189,7 +193,7 @@ class Step:
         slot = Tensor.arange(LOG_LENGTH).reshape(-1, 1) == self.count % LOG_LENGTH
         changed = [self.log.assign(slot.where(scores / self.recipe.batch_size, self.log))]
         for group in self._active:
-            group.optimizer.lr.assign(self._rates.of(group, self.count, self.plan[0:1], self.devices))
+            group.optimizer.lr.assign(self._rates.of(group, self.count, self._sizes[0:1], self.devices))
             changed += group.optimizer.schedule_step()
             group.optimizer.zero_grad()
         Tensor.realize(*changed, *self.weights.values(), *self._random.counters.values())

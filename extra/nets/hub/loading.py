@@ -11,7 +11,7 @@ from extra.nets.backbone import Backbone
 from extra.nets.hub import of_timm, of_transformers
 from extra.nets.hub.blueprint import KNOWN, Blueprint, UnsupportedError
 from extra.nets.hub.repository import CONFIG, WEIGHTS, Repository, open_repository
-from extra.nets.layers import fill
+from extra.nets.weights import set_values
 from extra.runtime.turns import turn
 from extra.system.files import StrPath
 from extra.system.options import option
@@ -61,7 +61,7 @@ def _load(model: Backbone, blueprint: Blueprint, repository: Repository) -> None
         values[name] = value
     if unused := sorted(name for name in stored if not _NOT_NEEDED.search(name.removeprefix(prefix))):
         raise TrainingError(f"{repository.name} has the weight {unused[0]}, for which the net has no place. {remedy}")
-    fill(tensors, values)
+    set_values(model, values)
 
 
 def pretrained(name_or_folder: StrPath, classes: int | None = None) -> Backbone:

@@ -11,8 +11,8 @@ import safetensors
 
 from extra.data.dataset import Array
 from extra.errors import TrainingError
+from extra.system import hub
 from extra.system.files import StrPath, sha256_of
-from extra.system.hub import is_offline
 
 CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
 _HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(.+))?", re.ASCII)
@@ -49,7 +49,7 @@ class Repository:
             raise TrainingError(f"{self.name} has no {file}. {remedy}")
         try:
             return dict(json.loads(path.read_bytes()))
-        except (OSError, ValueError, TypeError) as error:
+        except (OSError, ValueError, TypeError, RecursionError) as error:
             raise TrainingError(f"{path} cannot be read as a JSON object ({error}). {self.again}") from None
 
     def _weight_files(self) -> list[Path]:
@@ -90,43 +90,12 @@ class Hub(Repository):
         self._revision = revision
 
     def find(self, file: str) -> Path | None:
-        import huggingface_hub as hub  # it takes a while to import
-
-        try:
-            path = Path(hub.hf_hub_download(self.name, file, revision=self._revision, local_files_only=is_offline()))
-        except hub.errors.LocalEntryNotFoundError as error:
-            if file == WEIGHTS and hub.try_to_load_from_cache(self.name, file, revision=self._revision):
-                return None  # the cache remembers that the repository has no such file
-            why = "TINYFEED_OFFLINE=1 forbids a download. Unset it" if is_offline() else _unreachable(error)
-            raise TrainingError(
-                f"{self.name} is not a folder, its {file} is not in the cache of the Hugging Face hub, and {why}, "
-                "or give a folder that holds the model."
-            ) from None
-        except hub.errors.EntryNotFoundError:
-            return None
-        except (hub.errors.HfHubHTTPError, hub.errors.HFValidationError) as error:
-            status = f" (HTTP {error.response.status_code})" if isinstance(error, hub.errors.HfHubHTTPError) else ""
-            raise TrainingError(
-                f"{self.name}{f'@{self._revision}' * bool(self._revision)} is not a folder, and the Hugging Face hub "
-                f"does not give it{status}. Check the name; for a private or gated model, set HF_TOKEN."
-            ) from None
-        except Exception as error:  # of the disk, or of whichever HTTP library huggingface_hub uses
-            raise TrainingError(
-                f"Could not download {file} of {self.name}: {error}. Check the network and the disk, and try again."
-            ) from None
-        self._revision = path.parent.name
+        if path := hub.model_file(self.name, file, self._revision):
+            self._revision = path.parent.name
         return path
 
     def revision(self) -> str:
         return str(self._revision)
-
-
-def _unreachable(error: Exception) -> str:
-    from huggingface_hub import constants
-
-    if constants.HF_HUB_OFFLINE:
-        return "HF_HUB_OFFLINE=1 forbids a download. Unset it"
-    return f"{constants.ENDPOINT} does not give it ({str(error.__cause__).partition(chr(10))[0]}). Check the network"
 
 
 def open_repository(source: StrPath) -> Repository:

@@ -81,8 +81,8 @@ def _chart(title: str, lines: dict[str, tuple[Array, Array]], mark: tuple[str, f
     return _svg(left + width + 18, top + height + 38, title, parts + ([level(mark[1], "mark")] if mark else []))
 
 
-def curves(rows: Sequence[dict[str, Any]], final: tuple[str, float] | None = None) -> str:
-    """The loss and the accuracy against the step, from the rows of metrics.jsonl. `final` is a named percentage."""
+def curves(rows: Sequence[dict[str, Any]], metric: str, final: tuple[str, float] | None = None) -> str:
+    """The loss and the metric against the step, from the rows of metrics.jsonl. `final` is a named percentage."""
 
     def line(key: str, scale: int = 1) -> tuple[Array, Array]:
         steps, values = np.reshape([(row["step"], scale * row[key]) for row in rows if key in row], (-1, 2)).T
@@ -91,7 +91,9 @@ def curves(rows: Sequence[dict[str, Any]], final: tuple[str, float] | None = Non
     if not rows:
         return ""
     return _chart("Loss", {"train": line("loss"), "validation": line("val_loss")}, None) + _chart(
-        "Accuracy, %", {"train": line("train_accuracy", 100), "validation": line("val_accuracy", 100)}, final
+        f"{metric.capitalize()}, %",
+        {"train": line(f"train_{metric}", 100), "validation": line(f"val_{metric}", 100)},
+        final,
     )
 
 

@@ -1,12 +1,16 @@
 """What decides a run's weights. A run goes on from a checkpoint only if all of it is the same."""
 
+import dis
 import functools
 import hashlib
 import json
+import math
 import types
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+from tinygrad import Tensor
 from tinygrad.nn.optim import Optimizer
 from tinygrad.nn.state import get_state_dict
 
@@ -14,23 +18,46 @@ from extra.nets.contract import Model, contract
 from extra.trainer.hooks import Hooks
 from extra.trainer.inputs import Inputs
 from extra.trainer.recipe import Recipe
-from extra.trainer.schedule import factor
 
+MODEL_CODE = "model code"
 # The fields of format 1, which every identity has. Later ones are named only where they are not at their defaults.
 _ALWAYS = (
     "widths batch_size muon_lr bias_lr head_lr whiten_share adam_lr weight_decay label_smoothing flip shift tta half"
 )
 _NEVER = "name", "adapt", "steps", "epochs", "precision"
+_PROBES = "loss value", "augment value"
+_SINCE_0_3 = "task", MODEL_CODE, "head input", *_PROBES
+_WORDS = {
+    "data": "the data (its images, labels or classes)",
+    "model": "the model (its weights' names or shapes)",
+    MODEL_CODE: "the model (its code or settings)",
+    "val": "the validation split",
+    "head input": "`mean`, `std` or the validation split",
+} | {name: f"`{name.split()[0]}`" for name in ("schedule", "loss", "augment", *_PROBES)}
+
+
+def predates_0_3(identity: dict[str, Any] | None) -> bool:
+    """Such a run goes on under the rules that it began with."""
+    return identity is not None and "task" not in identity
+
+
+def differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """In words. A probe's value may be rounded otherwise on another backend, and counts only where both have one."""
+
+    def differs(key: str) -> bool:
+        if key in _PROBES:
+            return key in before and key in now and not math.isclose(before[key], now[key], rel_tol=2e-5)
+        return before.get(key) != now.get(key) and not (key in _SINCE_0_3 and predates_0_3(before))
+
+    words = (
+        _WORDS.get(key) or f"{key} (was {before.get(key, 'not given')}, is {now.get(key, 'not given')})"
+        for key in filter(differs, now | before)
+    )
+    return list(dict.fromkeys(words))
 
 
 def _digest(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()
-
-
-def _numbers(owner: object) -> dict[str, Any]:
-    return {
-        key: value for key, value in getattr(owner, "__dict__", {}).items() if isinstance(value, int | float | tuple)
-    }
 
 
 def _code(function: Any) -> object:
@@ -47,15 +74,59 @@ def _code(function: Any) -> object:
     return code.co_names, [_code(value) if isinstance(value, types.CodeType) else value for value in kept]
 
 
+def _is_users(thing: Any) -> bool:
+    return (getattr(thing, "__module__", None) or "").partition(".")[0] not in ("extra", "tinygrad", "builtins")
+
+
+def _own_parts(part: Any, seen: set[int]) -> Iterator[object]:
+    """The code of each layer of the user's own, and the plain attributes that it reads and does not set."""
+    if isinstance(part, list | tuple | dict):
+        for inner in part.values() if isinstance(part, dict) else part:
+            yield from _own_parts(inner, seen)
+    elif isinstance(part, types.FunctionType):
+        yield _code(part) if _is_users(part) else part.__name__
+    elif callable(part) and hasattr(part, "__dict__") and not isinstance(part, type | Tensor) and id(part) not in seen:
+        seen.add(id(part))
+        if _is_users(call := type(part).__call__) and isinstance(call, types.FunctionType):
+            used = {
+                (step.opname == "STORE_ATTR", step.argval)
+                for step in dis.get_instructions(call)
+                if "ATTR" in step.opname
+            }
+            read = sorted(name for stores, name in used if (True, name) not in used)
+            yield _code(call), [value for name in read if isinstance(value := vars(part).get(name), int | float | str)]
+        yield from _own_parts(vars(part), seen)
+
+
+def model_code(model: Model) -> str | None:
+    """A digest that tells most edits of a user's model which leave its weights' shapes alone. Our nets have none."""
+    parts = list(_own_parts(model, set()))
+    return _digest(parts)[:16] if parts else None
+
+
 def _optimizer(optimizer: Optimizer, model: Model) -> str:
-    settings = {"lr": f"{optimizer.lr.item():.6g}"} | {k: v for k, v in _numbers(optimizer).items() if k != "device"}
+    numbers = {key: value for key, value in vars(optimizer).items() if isinstance(value, int | float)}
     held = set(optimizer.params)
     names = [name for name, tensor in get_state_dict(model).items() if tensor in held]
-    listed = ", ".join(f"{key}={value}" for key, value in settings.items() if not isinstance(value, tuple))
+    listed = ", ".join(f"{key}={value}" for key, value in ({"lr": f"{optimizer.lr.item():.6g}"} | numbers).items())
     return f"{type(optimizer).__name__}({listed}) on weights {_digest(names)[:8]}"
 
 
-def identity_of(inputs: Inputs, recipe: Recipe, model: Model, seed: int, hooks: Hooks) -> dict[str, Any]:
+def _as_json(inputs: Inputs, recipe: Recipe, seed: int, fields: dict[str, Any], optional: dict[str, Any]) -> Any:
+    common = {"data": inputs.fingerprint, "task": inputs.task.name, "preset": recipe.name, "seed": seed}
+    return json.loads(json.dumps(common | fields | {key: value for key, value in optional.items() if value}))
+
+
+def identity_of_head(inputs: Inputs, recipe: Recipe, model: Model, seed: int) -> dict[str, Any]:
+    offered, val = contract(model), inputs.val and not inputs.dataset and inputs.val.digest()
+    fields = {"pretrained model": offered.origin, "size": offered.size, "balance": bool(recipe.balance)}
+    identity: dict[str, Any] = _as_json(inputs, recipe, seed, fields, {"head input": [recipe.mean, recipe.std, val]})
+    return identity
+
+
+def identity_of(
+    inputs: Inputs, recipe: Recipe, model: Model, seed: int, hooks: Hooks, probes: dict[str, float]
+) -> dict[str, Any]:
     """As JSON gives it back. The length of the run counts, however it was stated."""
     usual = asdict(Recipe())
     fields = {
@@ -63,22 +134,17 @@ def identity_of(inputs: Inputs, recipe: Recipe, model: Model, seed: int, hooks: 
         for key, value in asdict(recipe).items()
         if key in _ALWAYS.split() or (key not in _NEVER and value != usual[key])
     }
+    fields["epochs or steps"] = f"{recipe.total_steps(len(inputs.train))} steps"
+    fields["model"] = _digest([(name, tensor.shape) for name, tensor in get_state_dict(model).items()])
     optional = {
         "pretrained model": contract(model).origin,
+        MODEL_CODE: model_code(model),
         "optimizer": [_optimizer(optimizer, model) for optimizer in hooks.optimizers],
-        "schedule": hooks.schedule and _digest([f"{factor(hooks.schedule, at / 64):.6g}" for at in range(64)]),
+        "schedule": hooks.schedule and _digest([f"{hooks.rate_factor(at / 64):.6g}" for at in range(64)]),
         "loss": hooks.loss and _digest(_code(hooks.loss)),
         "augment": hooks.augment and _digest(_code(hooks.augment)),
         "patience": hooks.patience,
         "val": hooks.patience and inputs.val and inputs.val.digest(),
     }
-    found = {
-        "data": inputs.fingerprint,
-        "preset": recipe.name,
-        **fields,
-        "epochs or steps": f"{recipe.total_steps(len(inputs.train))} steps",
-        "seed": seed,
-        "model": _digest([(name, tensor.shape) for name, tensor in get_state_dict(model).items()]),
-    }
-    identity: dict[str, Any] = json.loads(json.dumps(found | {key: value for key, value in optional.items() if value}))
+    identity: dict[str, Any] = _as_json(inputs, recipe, seed, fields | probes, optional)
     return identity

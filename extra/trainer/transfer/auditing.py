@@ -1,5 +1,6 @@
 """`audit`: the likely wrong labels, the near duplicates and the leaks between the splits of a set."""
 
+import copy
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -12,43 +13,38 @@ from extra.nets.backbone import Backbone
 from extra.runtime import backend, keeping, parts
 from extra.runtime.turns import turn
 from extra.system.files import StrPath
-from extra.system.world import world
-from extra.trainer.calibration import probabilities
-from extra.trainer.inputs import gather_inputs, normalised_for
-from extra.trainer.labelled import Images
-from extra.trainer.precision import choose_precision
+from extra.trainer.inputs import Images, choose_preparation, gather_inputs
+from extra.trainer.plan import choose_precision
+from extra.trainer.presets import DEFAULT_MODEL
 from extra.trainer.recipe import Recipe
-from extra.trainer.transfer import duplicates, logistic
-from extra.trainer.transfer.backbones import DEFAULT_MODEL, open_backbone, suit
+from extra.trainer.tasks import Task
+from extra.trainer.transfer import backbones, duplicates, head
 from extra.trainer.transfer.features import features_of
 
 Finding = dict[str, Any]
-_PLAINLY_WRONG = 0.05  # a label with less probability than this is left out of the second round
 
 
 def _doubted(
-    features: Array, labels: Array, classes: int, copies: list[tuple[int, int, float]]
-) -> Iterator[tuple[int, int, float]]:
-    """Rows whose label a head that never saw them does not choose, with its choice and the probability of the label."""
-    folds, rows = logistic.folds_of(labels, 0), np.arange(len(labels))
-    for row, twin, _ in copies:  # or a copy would vouch for the same wrong label
+    task: Task, features: Array, y: Array, copies: list[tuple[int, int, float]]
+) -> Iterator[tuple[int, Finding]]:
+    """The rows whose target a head that never saw them does not give."""
+    folds = head.folds_of(task.strata(y), 0)
+    for row, twin, _ in copies:  # or a copy would vouch for the same wrong target
         folds[row] = folds[twin] if min(folds[row], folds[twin]) >= 0 else folds[row]
-    if len(np.unique(folds[folds >= 0])) < 2:
-        return
-    trusted = np.ones(len(labels), bool)
-    for _ in range(2):  # the second round learns from cleaner labels
-        path = logistic.out_of_fold(features, labels, classes, folds, trusted=trusted)
-        choice = logistic.choose(path, labels, trusted & (folds >= 0))
-        shares = probabilities(choice.logits, choice.temperature)
-        trusted = (shares[rows, labels] >= _PLAINLY_WRONG * shares.max(1)) | (folds < 0)
-        if len(np.unique(folds[trusted & (folds >= 0)])) < 2:
+    judged, trusted = folds >= 0, np.ones(len(y), bool)
+    doubts: Iterator[tuple[int, Finding]] = iter(())
+    for _ in range(2):  # the second round learns only from the targets that the first found plausible
+        if len(np.unique(folds[rows := trusted & judged])) < 2:
             break
-    for row in np.flatnonzero((shares.argmax(1) != labels) & (folds >= 0)).tolist():
-        yield row, int(shares[row].argmax()), float(shares[row, labels[row]])
+        outputs = head.choose(task, head.out_of_fold(task, features, y, folds, trusted=trusted), y, rows).outputs
+        task.calibrate(outputs[rows], y[rows])
+        plausible, doubts = task.doubts(outputs, y)
+        trusted = plausible | ~judged
+    return ((row, finding) for row, finding in doubts if judged[row])
 
 
 def audit(data: Dataset, model: StrPath | Backbone = DEFAULT_MODEL, *, size: int | None = None) -> list[Finding]:
-    """Finds the likely mistakes in a set, the most suspect first. It changes no file.
+    """Finds the likely mistakes in a set, the most suspect first. It changes no file, and not the model.
 
         for finding in audit(load("photos", size=224))[:10]:
             print(finding["issue"], finding["path"])
@@ -59,30 +55,30 @@ def audit(data: Dataset, model: StrPath | Backbone = DEFAULT_MODEL, *, size: int
     parts.require_for_models("The audit")
     if not isinstance(data, Dataset):
         raise UsageError(f"`data` is a {type(data).__name__}. Give what `load` returns.")
-    splits = {name: Images.of(split, name, data.paths.get(name)) for name, split in data.splits.items()}
     with turn(), keeping.keeping_kernels():
+        given, side = backbones.open_backbone(model, size)
+        (net := copy.copy(given)).size = side  # the caller's model stays as it is
+        data = backbones.at_models_size(data, net, size is not None)
         first = replace(data, train=next(iter(data.splits.values())), val=None, test=None)
-        net, inputs = open_backbone(model, size), gather_inputs(first, None, None, None, hold_out=False)
-        suit(net, inputs)
-        preparation = normalised_for(inputs, Recipe(), net).preparation
+        inputs = gather_inputs(first, None, None, None, hold_out=False)
+        backbones.suit(net, inputs.shape, size is not None)
+        task, preparation = inputs.task, choose_preparation(inputs, Recipe(), net)
+        splits = {name: Images.of(split, name, task, data.paths.get(name)) for name, split in data.splits.items()}
         precision = choose_precision(Recipe(), net, backend.default_device())
-        features = np.concatenate(features_of(net, preparation, list(splits.values()), world(), precision))
+        features = np.concatenate(features_of(net, preparation, list(splits.values()), precision))
     places = [(name, row) for name, images in splits.items() for row in range(len(images))]
-    labels = np.concatenate([images.labels for images in splits.values()])
+    y = np.concatenate([images.targets for images in splits.values()])
 
     def about(at: int) -> Finding:
         name, row = places[at]
         path = splits[name].describe(row) if name in data.paths else f"{name}[{row}]"
-        return {"path": path, "split": name, "row": row, "label": data.classes[labels[at]]}
+        return {"path": path, "split": name, "row": row, "label": task.label(y[at])}
 
     groups = np.repeat(np.arange(len(splits)), [len(images) for images in splits.values()])
     copies = list(
         duplicates.pairs(np.concatenate([duplicates.thumbnails(s) for s in splits.values()]), features, groups)
     )
-    findings = [
-        {"issue": "label", **about(at), "suggested": data.classes[better], "score": 1 - share}
-        for at, better, share in _doubted(features, labels, len(data.classes), copies)
-    ]
+    findings = [{"issue": "label", **about(at), **doubt} for at, doubt in _doubted(task, features, y, copies)]
     for at, twin, alike in copies:
         other = {"other" if key == "path" else f"other_{key}": value for key, value in about(twin).items()}
         findings.append(

@@ -1,47 +1,64 @@
-"""Opens the pretrained model that a call names, and sets it up for some images."""
+"""Opens the pretrained model that a call names, and brings it and a set of images to one size."""
 
 from pathlib import Path
+from typing import Any
 
+from extra.data.dataset import Dataset
+from extra.data.images import DEFAULT_RULE
 from extra.errors import UsageError
 from extra.nets import pretrained
 from extra.nets.backbone import Backbone
 from extra.nets.hub.repository import CONFIG, is_hub_name
 from extra.system.files import StrPath
-from extra.system.options import option
+from extra.system.options import check_whole, option
 from extra.system.progress import note
-from extra.trainer.evaluate import PLAIN
-from extra.trainer.hooks import check_whole
-from extra.trainer.inputs import Inputs
-from extra.trainer.preparation import Preparation
+from extra.trainer.preparation import PLAIN, Preparation, read_again
 from extra.trainer.run import Run, load_run
+from extra.trainer.tasks import DEFAULT_TASK, TASKS
 
-DEFAULT_MODEL = "facebook/dinov2-small"
 SMALLEST_SIDE = 96  # images below this, and below the model's own size, are enlarged inside the model
 
 
-def open_backbone(model: StrPath | Backbone, size: int | None = None) -> Backbone:
-    """`size` is the side at which it is to work, in place of its own."""
+def open_backbone(model: StrPath | Backbone, size: int | None = None) -> tuple[Backbone, int]:
+    """The model, and the side at which it is to work: `size`, or else its own."""
     if not isinstance(model, Backbone | str | Path):
         raise UsageError(
             f"`model` is {model!r}. Give a name, a folder, or what `pretrained` returns; `fit` takes others."
         )
-    if size is not None:
-        check_whole("size", size, 1)
+    size = None if size is None else check_whole("size", size, 1)
     net = model if isinstance(model, Backbone) else pretrained(model)
-    net.size = int(size or net.size)
-    return net
+    return net, size or net.size
 
 
-def suit(net: Backbone, inputs: Inputs) -> None:
-    """Gives it a new head for the classes, and has it enlarge images that are too small for it."""
-    _, *sides = inputs.preparation.shape
-    net.resizes = min(sides) < min(net.size, SMALLEST_SIDE)
-    net.new_head(len(inputs.classes))
-    if made_for := net.misfit(inputs.preparation.shape, len(inputs.classes)):
-        raise UsageError(f"{made_for}, but the images are {inputs.preparation.shape}. Give others, or another model.")
+def _too_small(shape: tuple[int, ...], net: Backbone) -> bool:
+    return min(shape[1:]) < min(net.size, SMALLEST_SIDE)
+
+
+def at_models_size(data: Any, net: Backbone, size_given: bool) -> Any:
+    """Reads pictures again that were loaded at another size than was asked for, or as thumbnails too small for it."""
+    if not isinstance(data, Dataset) or not data.paths:
+        return data
+    channels, *sides = shape = next(iter(data.splits.values())).x.shape[1:]
+    was_resized = not data.files or data.files.resized
+    if sides == [net.size] * 2 or not (was_resized if _too_small(shape, net) else size_given):
+        return data
+    again = read_again(data, (channels, net.size, net.size), net.rule if data.rule == DEFAULT_RULE else data.rule)
+    outcome = (
+        "so its files are read again" if again else "but its files are gone or have changed, so its pixels are used"
+    )
+    note(f"{data.name} is loaded at {sides[0]} x {sides[1]} and the model works at {net.size} pixels, {outcome}.")
+    return again or data
+
+
+def suit(net: Backbone, shape: tuple[int, ...], size_given: bool) -> None:
+    """Has the model enlarge images that are too small for it. It takes larger ones as they are."""
+    net.resizes, sides = _too_small(shape, net), f"The images are {shape[1]} x {shape[2]}"
+    if made_for := net.misfit(shape, net.outputs):
+        raise UsageError(f"{made_for}, but the images are {shape}. Give others, or another model.")
     if net.resizes:
-        better = f" If they are larger photos, load them with {option('size', net.size)}." * bool(inputs.train.paths)
-        note(f"The images are {sides[0]} x {sides[1]}, and are enlarged to {net.size} pixels for the model.{better}")
+        note(f"{sides}, and are enlarged to {net.size} pixels for the model.")
+    elif size_given and shape[1:] != (net.size, net.size):
+        note(f"{sides}, and the model takes them so. To work at {option('size', net.size)}, load them with that.")
 
 
 def open_classifier(name: str) -> Run:
@@ -55,4 +72,4 @@ def open_classifier(name: str) -> Run:
             f"{name} has no head, so it names no classes. Give it one with tinyfeed finetune DATA --model {name}."
         )
     preparation = Preparation((len(net.mean), net.size, net.size), "uint8", net.mean, net.std, net.rule)
-    return Run(net, net.classes, preparation, PLAIN, Path(name))
+    return Run(net, TASKS[DEFAULT_TASK](net.classes), preparation, PLAIN, Path(name))

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from PIL import Image
 
-from extra.data.dataset import Array, rows_per_chunk
-from extra.trainer.labelled import Images
+from extra.data.dataset import Array
+from extra.trainer.inputs import Images
 
 BLOCK = 2048  # images that are compared with as many others at a time
 # Correlations from which a pair counts. Small thumbnails find the candidates. Their detail then tells a copy from
@@ -19,7 +19,7 @@ def thumbnails(images: Images) -> Array:
     """Grey, at 32 x 32 pixels."""
     found = [
         np.asarray(Image.fromarray(grey).resize((_SIDE, _SIDE), Image.Resampling.BILINEAR))
-        for piece in images.pieces(rows_per_chunk(images.x))
+        for piece in images.pieces()
         for grey in piece.mean(1, dtype=np.float32)
     ]
     return np.stack(found)

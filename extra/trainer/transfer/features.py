@@ -8,38 +8,25 @@ import contextlib
 import hashlib
 import io
 import time
-import zipfile
 from pathlib import Path
 
 import numpy as np
-from tinygrad import Tensor
 
-from extra.data.dataset import Array, rows_per_chunk
+from extra.data.dataset import Array
 from extra.errors import TrainingError
+from extra.nets import weights
 from extra.nets.backbone import Backbone
-from extra.nets.contract import Trainable
 from extra.system.cache import FEATURES, cache_roots, writable, writing
 from extra.system.files import write_whole
 from extra.system.options import option
 from extra.system.progress import note, progress
-from extra.system.world import World
-from extra.trainer import weights
-from extra.trainer.evaluate import PLAIN, Evaluator
-from extra.trainer.labelled import Images
+from extra.system.world import world
+from extra.trainer.forward import Forward
+from extra.trainer.inputs import Images, image_hashes
 from extra.trainer.preparation import Preparation
 
 VERSION = 1
 SAVE_SECONDS = 5
-
-
-class _Body(Trainable):
-    stateless = takes_half = True
-
-    def __init__(self, net: Backbone) -> None:
-        self.net, self.size = net, net.size if net.resizes else None
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return self.net.features(x)
 
 
 def _folder_name(net: Backbone, preparation: Preparation, precision: str) -> str:
@@ -48,34 +35,38 @@ def _folder_name(net: Backbone, preparation: Preparation, precision: str) -> str
     return hashlib.sha256(ascii(about).encode()).hexdigest()[:16]
 
 
+def _block_name(content: bytes) -> str:
+    return f"{hashlib.sha256(content).hexdigest()[:32]}.npz"
+
+
 def _read(folders: list[Path], places: dict[bytes, int], features: Array) -> Array:
-    """Fills in what the cache has, and says which rows those are. A damaged block is computed again."""
-    found = np.zeros(len(features), bool)
-    for path in (path for folder in folders for path in folder.glob("*.npz")):
-        with contextlib.suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(path) as block:
+    """Fills in what the cache has, and says which rows those are. A block that does not match its name is dropped."""
+    known = np.zeros(len(features), bool)
+    for path in (path for folder in folders for path in folder.glob("[0-9a-f]" * 32 + ".npz")):
+        with contextlib.suppress(OSError):
+            if _block_name(content := path.read_bytes()) != path.name:
+                note(f"{path} is damaged, so its features are computed again.")
+                path.unlink()
+                continue
+            block = np.load(io.BytesIO(content))
             rows = np.array([places.get(key.tobytes(), -1) for key in block["keys"]])
-            if (rows >= 0).any():
-                features[rows[rows >= 0]] = block["features"][rows >= 0]
-                found[rows[rows >= 0]] = True
-    return found
+            features[rows[rows >= 0]], known[rows[rows >= 0]] = block["features"][rows >= 0], True
+    return known
 
 
 def _write(name: str, keys: list[bytes], features: Array) -> None:
     folder, content = writable(cache_roots(None), FEATURES, name), io.BytesIO()
     np.savez(content, keys=np.frombuffer(b"".join(keys), np.uint8).reshape(len(keys), -1), features=features)
     with writing(folder):
-        write_whole(folder / f"{hashlib.sha256(content.getvalue()).hexdigest()[:32]}.npz", content.getvalue())
+        write_whole(folder / _block_name(content.getvalue()), content.getvalue())
 
 
-def features_of(
-    net: Backbone, preparation: Preparation, splits: list[Images], ranks: World, precision: str
-) -> list[Array]:
+def features_of(net: Backbone, preparation: Preparation, splits: list[Images], precision: str) -> list[Array]:
     """A row for each image of each split. The ranks share the work, and all get the whole result."""
     sources: dict[bytes, tuple[Images, int]] = {}
-    keyed = []
+    keyed, ranks = [], world()
     for images in splits:
-        pieces = images.pieces(rows_per_chunk(images.x))
-        keyed.append([hashlib.sha256(image.tobytes()).digest()[:16] for piece in pieces for image in piece])
+        keyed.append(image_hashes(images.pieces(), 16))
         sources |= {key: (images, position) for position, key in enumerate(keyed[-1])}
     keys, name = list(sources), _folder_name(net, preparation, precision)
     places, features = {key: row for row, key in enumerate(keys)}, np.zeros((len(keys), net.width), np.float32)
@@ -83,16 +74,14 @@ def features_of(
     missing = np.flatnonzero(~ranks.first(known))
     if known.any():
         note(f"The features of {known.sum():,} of {len(keys):,} images are in the cache.")
-    mine, evaluator = (
-        np.array_split(missing, ranks.size)[ranks.rank],
-        Evaluator(_Body(net), preparation, net.width, precision),
-    )
+    mine, side = np.array_split(missing, ranks.size)[ranks.rank], net.size if net.resizes else None
+    forward = Forward(net, lambda x: net.features(x).float(), net.width, preparation, side, precision)
     saved, due = 0, time.monotonic() + SAVE_SECONDS
     with progress("features", len(mine), "images") as bar:
-        for start in range(0, len(mine), evaluator.batch_size):
-            rows, end = mine[start : start + evaluator.batch_size], min(len(mine), start + evaluator.batch_size)
+        for start in range(0, len(mine), forward.batch_size):
+            rows, end = mine[start : start + forward.batch_size], min(len(mine), start + forward.batch_size)
             piece = np.concatenate([images.images(np.array([at])) for images, at in (sources[keys[r]] for r in rows)])
-            features[rows] = next(evaluator.logits([piece], PLAIN)).plain
+            features[rows] = forward(piece).plain
             if not np.isfinite(features[rows]).all():
                 other = f", or try {option('precision', 'float32')}" * (precision == "half")
                 raise TrainingError(f"{net.describe()} gives NaN features. Check the images for huge values{other}.")

@@ -1,117 +1,194 @@
-"""`finetune` in its mode "head": a logistic classifier on frozen features."""
+"""The solver for a head: a linear layer on frozen features, whose penalty is chosen on images that it did not see."""
 
+import copy
 import time
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from extra.data.dataset import Array
-from extra.errors import DatasetError
+from extra.data.order import shuffled_rows
 from extra.nets.backbone import Backbone
-from extra.runtime import backend
-from extra.system.files import StrPath
+from extra.system.options import option
 from extra.system.progress import note
-from extra.system.world import world
-from extra.trainer import finishing
-from extra.trainer.calibration import cross_entropy
-from extra.trainer.evaluate import PLAIN, Logits
-from extra.trainer.hooks import Callback
-from extra.trainer.inputs import Inputs
-from extra.trainer.labelled import Images
-from extra.trainer.memory import memory_errors
-from extra.trainer.plan import describe_data
-from extra.trainer.run import Run, rebuild
-from extra.trainer.runs import folder
-from extra.trainer.runs.metrics import History, write_metrics
-from extra.trainer.scoring import Answers
-from extra.trainer.transfer import logistic
+from extra.trainer.inputs import Images, too_few_images
+from extra.trainer.plan import Plan, Solution
+from extra.trainer.runs.folder import Folder
+from extra.trainer.runs.history import History
+from extra.trainer.tasks import Task
 from extra.trainer.transfer.features import features_of
 
 ENOUGH_VAL = 200  # images; with fewer, cross-validation chooses the penalty more surely
+PENALTIES = (100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03)  # on the squared weights, against the summed loss
+FOLDS = 5
+_MOST_STEPS, _TOLERANCE = 200, 1e-5
 
 
-def _choose(inputs: Inputs, features: dict[str, Any], seed: int, balance: bool) -> tuple[logistic.Choice, Any]:
-    """The penalty and the temperature, and the training rows that were judged out of fold, if any were."""
-    labels, classes = inputs.train.labels, len(inputs.classes)
-    folds = logistic.folds_of(labels, seed)
-    if inputs.val and (len(inputs.val) >= ENOUGH_VAL or np.sum(folds >= 0) < len(labels) / 2):
-        problem = logistic.Problem(features["train"], labels, classes, balance)
-        path: Iterator[Array] = (problem.solve(penalty).logits(features["val"]) for penalty in logistic.PENALTIES)
-        return logistic.choose(path, inputs.val.labels, slice(None)), None
-    if (folds >= 0).any():
-        path = logistic.out_of_fold(features["train"], labels, classes, folds, balance=balance)
-        return logistic.choose(path, labels, folds >= 0), np.flatnonzero(folds >= 0)
+class Head(NamedTuple):
+    weight: Array  # (outputs, width)
+    bias: Array
+    trace: list[tuple[float, float]]  # after each step, the loss with its penalty, which is what falls, and the metric
+
+    def outputs(self, features: Array) -> Array:
+        outputs: Array = features @ self.weight.T + self.bias
+        return outputs
+
+
+def _minimize(objective: Callable[[Array], tuple[float, Array]], at: Array, stepped: Callable[[], None]) -> Array:
+    """L-BFGS with a backtracking line search (Nocedal and Wright, algorithm 7.4)."""
+    (value, slope), pairs = objective(at), deque[tuple[Array, Array, float]](maxlen=8)
+    for _ in range(_MOST_STEPS):
+        direction, shares = -slope, []
+        for move, change, product in reversed(pairs):
+            shares.append(np.vdot(move, direction) / product)
+            direction = direction - shares[-1] * change
+        if pairs:
+            direction *= pairs[-1][2] / np.vdot(pairs[-1][1], pairs[-1][1])
+        for (move, change, product), share in zip(pairs, reversed(shares), strict=True):
+            direction += (share - np.vdot(change, direction) / product) * move
+        for _ in range(20):
+            new_value, new_slope = objective(at + direction)
+            if new_value <= value + 1e-4 * np.vdot(slope, direction):
+                break
+            direction /= 2
+        if (product := float(np.vdot(direction, new_slope - slope))) > 0:
+            pairs.append((direction, new_slope - slope, product))
+        gain, at, value, slope = value - new_value, at + direction, new_value, new_slope
+        stepped()
+        if gain < _TOLERANCE * value:
+            break
+    return at
+
+
+class Problem:
+    """The features are centred, given a mean square of 10 in each row, and turned to their principal axes."""
+
+    def __init__(self, task: Task, features: Array, y: Array, balance: bool = False) -> None:
+        self._task, self._mean, self._y = task, features.mean(0), y
+        centred = features - self._mean
+        spread, axes = np.linalg.eigh((centred.T @ centred).astype(np.float64))
+        kept, scale = spread > 1e-9 * spread.max(), np.sqrt(10 * len(y) / (spread.sum() or 1))
+        self._axes = (axes[:, kept] * scale).astype(np.float32)
+        self._x = np.c_[centred @ self._axes, np.ones(len(y), np.float32)]
+        self._spread = np.r_[spread[kept] * scale**2, len(y)]
+        counts = np.bincount(strata := task.strata(y))
+        shares = len(y) / np.count_nonzero(counts) / counts[strata] if balance else np.ones(len(y))
+        self._shares = shares.astype(np.float32)
+        self._solution = np.zeros((self._x.shape[1], len(task.names)), np.float32)
+
+    def solve(self, penalty: float) -> Head:
+        """Starts from the last solution, so a path of falling penalties costs little more than one."""
+        trace, latest = list[tuple[float, float]](), [(0.0, 0.0)]
+        penalties = np.r_[np.full(len(self._spread) - 1, penalty), 0.01].astype(np.float32)[:, None]
+        unit = (1 / np.sqrt(0.1 * self._spread[:, None] / self._solution.shape[1] + penalties)).astype(np.float32)
+
+        def objective(scaled: Array) -> tuple[float, Array]:
+            outputs = self._x @ (weights := scaled * unit)
+            merit = float(np.mean(self._task.merit(outputs, self._y)))
+            losses, slopes = self._task.slopes(outputs, self._y, self._shares)
+            value = float(losses @ self._shares + np.sum(penalties * weights**2, dtype=np.float64) / 2)
+            latest[0] = value / len(self._y), merit
+            return value, (self._x.T @ slopes + penalties * weights) * unit
+
+        self._solution = _minimize(objective, self._solution / unit, lambda: trace.append(latest[0])) * unit
+        weight = (self._axes @ self._solution[:-1]).T
+        return Head(weight, self._solution[-1] - weight @ self._mean, trace)
+
+
+def folds_of(strata: Array, seed: int) -> Array:
+    """Each row's fold, with every stratum spread evenly. The only image of a stratum is in none, and gets -1."""
+    order = shuffled_rows(len(strata), seed, -3, 0, len(strata))
+    folds = np.empty(len(strata), np.int64)
+    folds[order[np.argsort(strata[order], kind="stable")]] = np.arange(len(strata)) % FOLDS
+    return np.where(np.bincount(strata)[strata] > 1, folds, -1)
+
+
+def out_of_fold(
+    task: Task, features: Array, y: Array, folds: Array, *, balance: bool = False, trusted: Array | bool = True
+) -> Iterator[Array]:
+    """For each of `PENALTIES`, every row's outputs from a head that never saw it. Only `trusted` rows are fitted to."""
+    present = np.unique(folds[folds >= 0])
+    problems = [Problem(task, features[rows], y[rows], balance) for rows in ((folds != f) & trusted for f in present)]
+    for penalty in PENALTIES:
+        outputs = np.zeros((len(y), len(task.names)), np.float32)
+        for fold, problem in zip(present, problems, strict=True):
+            outputs[folds == fold] = problem.solve(penalty).outputs(features[folds == fold])
+        yield outputs
+
+
+class Choice(NamedTuple):
+    loss: float
+    penalty: float
+    outputs: Array
+
+
+def choose(task: Task, path: Iterator[Array], y: Array, judged: Array | slice) -> Choice:
+    """The penalty whose held-out outputs, once calibrated, have the lowest loss in the `judged` rows."""
+    best, worse = None, 0
+    for penalty, outputs in zip(PENALTIES, path, strict=True):
+        loss = float(task.losses(copy.copy(task).calibrate(outputs[judged], y[judged]), y[judged]).mean())
+        best, worse = (Choice(loss, penalty, outputs), 0) if best is None or loss < best.loss else (best, worse + 1)
+        if worse == 2:
+            break
+    assert best is not None
+    return best
+
+
+def _choose(plan: Plan, features: dict[str, Array]) -> tuple[float, tuple[Array, Array] | None, Array | None]:
+    """The penalty, the held-out outputs and targets that chose it, and their training rows if they are out of fold."""
+    inputs, task, y, balance = plan.inputs, plan.inputs.task, plan.inputs.train.targets, plan.recipe.balance
+    folds = folds_of(task.strata(y), plan.seed)
+    if inputs.val and (len(inputs.val) >= ENOUGH_VAL or np.sum(folds >= 0) < len(y) / 2):
+        problem = Problem(task, features["train"], y, balance)
+        path = (problem.solve(penalty).outputs(features["val"]) for penalty in PENALTIES)
+        _, penalty, outputs = choose(task, path, inputs.val.targets, slice(None))
+        return penalty, (outputs, inputs.val.targets), None
+    if (rows := np.flatnonzero(folds >= 0)).size:
+        _, penalty, outputs = choose(task, out_of_fold(task, features["train"], y, folds, balance=balance), y, rows)
+        return penalty, (outputs[rows], y[rows]), rows
     if inputs.scored_on != "test":
-        raise DatasetError(f"{inputs.name} has one image in each class, so none is left for scoring. Add images.")
-    return logistic.Choice(0, 1, 1, np.zeros(0)), None
+        raise too_few_images(inputs.name)
+    return 1, None, None
 
 
-def _features(net: Backbone, inputs: Inputs, splits: dict[str, Images], precision: str) -> dict[str, Array]:
+def _features(plan: Plan, net: Backbone, splits: dict[str, Images]) -> dict[str, Array]:
     """The split that is scored is taken in float32, as `predict` takes it, so that the score is the saved model's."""
-    kinds, found = {name: "float32" if name == inputs.scored_on else precision for name in splits}, dict[str, Array]()
+    kinds = {name: "float32" if name == plan.inputs.scored_on else plan.precision for name in splits}
+    features: dict[str, Array] = {}
     for kind in dict.fromkeys(kinds.values()):
         names = [name for name in splits if kinds[name] == kind]
-        rows = features_of(net, inputs.preparation, [splits[name] for name in names], world(), kind)
-        found.update(zip(names, rows, strict=True))
-    return found
+        features.update(zip(names, features_of(net, plan.preparation, [splits[n] for n in names], kind), strict=True))
+    return features
 
 
-def fit_head(
-    inputs: Inputs,
-    net: Backbone,
-    precision: str,
-    *,
-    seed: int = 0,
-    out: StrPath | None = None,
-    resume: bool = False,
-    overwrite: bool = False,
-    balance: bool = False,
-    callbacks: Sequence[Callback] = (),
-) -> Run:
-    started, ranks, device = time.perf_counter(), world(), backend.default_device()
-    note(f"{describe_data(inputs)}; a logistic head on the features of {net.describe()}")
-    identity = {"data": inputs.fingerprint, "preset": "head", "pretrained model": net.origin, "size": net.size}
-    identity |= {"seed": seed, "balance": bool(balance)}
-    with folder.opened(out, identity, resume, overwrite, ranks) as (path, finished, _), memory_errors(device, 1):
-        if finished:
-            note(f"The run in {path} is finished.")
-            return rebuild(path, finished, net)
-        splits = {"train": inputs.train} | ({"val": inputs.val} if inputs.val else {})
-        splits |= {"test": inputs.scored} if inputs.scored_on == "test" else {}
-        features = _features(net, inputs, splits, precision)
-        choice, judged = ranks.first(_choose(inputs, features, seed, balance) if ranks.rank == 0 else None)  # type: ignore[misc]
-        problem = logistic.Problem(features["train"], inputs.train.labels, len(inputs.classes), balance)
-        head = ranks.first(problem.solve(choice.penalty))
-        net.set_head(head.weight, head.bias)
+def solve_head(plan: Plan, folder: Folder) -> Solution:
+    started, inputs, task, ranks, net = time.perf_counter(), plan.inputs, plan.inputs.task, plan.world, plan.model
+    assert isinstance(net, Backbone)
+    splits = {"train": inputs.train, "val": inputs.val, "test": inputs.scored if inputs.scored_on == "test" else None}
+    features = _features(plan, net, {name: images for name, images in splits.items() if images})
+    chosen: Any = _choose(plan, features) if ranks.rank == 0 else None
+    penalty, held_out, rows = ranks.first(chosen)
+    head = ranks.first(Problem(task, features["train"], inputs.train.targets, plan.recipe.balance).solve(penalty))
+    net.set_head(head.weight, head.bias)
 
-        history = History(len(head.trace), 1)
-        history.extend(np.array(head.trace))
-        if inputs.val:
-            found, labels = head.logits(features["val"]), inputs.val.labels
-            history.values[-1, 2:] = cross_entropy(found, labels).mean(), np.mean(found.argmax(1) == labels)
-        if inputs.scored_on in features:
-            logits = head.logits(features[inputs.scored_on])
-        else:
-            note(
-                "There is no test or val split, so each training image is scored by a head that was fitted without it."
-            )
-            inputs = replace(inputs, scored=inputs.train.take(judged), scored_on="cross-validation")
-            logits = choice.logits[judged]
-
-        run, seconds = Run(net, inputs.classes, inputs.preparation, PLAIN, path), time.perf_counter() - started
-        run.temperature = choice.temperature
-        if ranks.rank == 0:
-            folder.clear(path)
-            write_metrics(path, history, 0)
-        for callback in callbacks:
-            for row in history.rows():
-                callback(row)
-        facts = {"preset": "head", "seed": seed, "steps": len(history), "penalty": choice.penalty, "identity": identity}
-        facts |= {"val_accuracy": history.rows()[-1].get("val_accuracy"), "resumed_from_step": 0}
-        facts |= {"train_seconds": seconds, "images_per_second": sum(map(len, features.values())) / seconds}
-        facts |= {"backend": device, "devices": [device], "precision": precision}
-        answers = Answers.of([Logits(logits, logits)], run.temperature)
-        finishing.save_model(run, ranks)
-        return finishing.conclude(run, inputs, answers, history, facts, started, ranks)
+    history = History(len(head.trace), 1, task.metric)
+    history.extend(np.array(head.trace))
+    if inputs.val:
+        outputs, y = head.outputs(features["val"]), inputs.val.targets
+        history.values[-1, 2:] = task.losses(outputs, y).mean(), task.merit(outputs, y).mean()
+    folder.write_metrics(history.rows(), anew=True)
+    plan.hooks.call_back(history.rows())
+    if inputs.scored_on in features:
+        scored = head.outputs(features[inputs.scored_on])
+    else:
+        note("There is no test or val split, so each training image is scored by a head that was fitted without it.")
+        inputs, scored = replace(inputs, scored=inputs.train.take(rows), scored_on="cross-validation"), held_out[0]
+    seconds = time.perf_counter() - started
+    facts = {"penalty": penalty, "resumed_from_step": 0, "train_seconds": seconds}
+    facts["images_per_second"] = sum(map(len, features.values())) / seconds
+    return Solution(
+        inputs, history, facts, f"more images, another model, or {option('mode', 'full')}", held_out, scored
+    )

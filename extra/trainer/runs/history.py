@@ -1,21 +1,18 @@
-"""A run's record of its steps, in memory and as metrics.jsonl."""
+"""A run's record of its steps, which becomes metrics.jsonl."""
 
-import json
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from extra.data.dataset import Array
-from extra.system.files import write_whole
-from extra.trainer.runs.folder import METRICS, writing
 
 
 class History:
-    """`values` has a row for each step: its loss and accuracy, and then validation's, which are NaN within an epoch."""
+    """`values` has a row for each step: its loss and `metric`, and then validation's, which are NaN within an epoch."""
 
-    def __init__(self, steps: int, steps_per_epoch: int) -> None:
+    def __init__(self, steps: int, steps_per_epoch: int, metric: str) -> None:
+        self._metric = metric
         self.values, self._steps_per_epoch, self._length = np.empty((steps, 4), np.float32), steps_per_epoch, 0
 
     def __len__(self) -> int:
@@ -35,7 +32,7 @@ class History:
 
     @property
     def best_step(self) -> int:
-        """The first step with the highest validation accuracy, or 0."""
+        """The first step with the best validation score, or 0."""
         steps = self.validated
         return int(steps[self.values[steps - 1, 3].argmax()]) if len(steps) else 0
 
@@ -50,26 +47,22 @@ class History:
             if not math.isnan(self.values[len(self) - 1, 3])
             else len(self) - len(self) % self._steps_per_epoch
         )
-        accuracy = self.values[last - 1, 3] if last else math.nan
-        return f"loss {self.values[len(self) - 1, 0]:.3f}" + f", val {accuracy:.1%}" * (not math.isnan(accuracy))
+        score = self.values[last - 1, 3] if last else math.nan
+        return f"loss {self.values[len(self) - 1, 0]:.3f}" + f", val {score:.1%}" * (not math.isnan(score))
 
     def rows(self, first: int = 0) -> list[dict[str, Any]]:
         """The rows of metrics.jsonl, without those of the `first` steps."""
+        train, val = f"train_{self._metric}", f"val_{self._metric}"
         return [
-            {"step": at + 1, "epoch": at // self._steps_per_epoch, "loss": loss, "train_accuracy": round(accuracy, 6)}
-            | ({} if math.isnan(val_accuracy) else {"val_loss": val_loss, "val_accuracy": round(val_accuracy, 6)})
-            for at, (loss, accuracy, val_loss, val_accuracy) in enumerate(
-                self.values[first : len(self)].tolist(), first
-            )
+            {"step": at + 1, "epoch": at // self._steps_per_epoch, "loss": loss, train: round(score, 6)}
+            | ({} if math.isnan(val_score) else {"val_loss": val_loss, val: round(val_score, 6)})
+            for at, (loss, score, val_loss, val_score) in enumerate(self.values[first : len(self)].tolist(), first)
         ]
 
-
-def write_metrics(folder: Path, history: History, first: int) -> None:
-    """Adds rows. From step 0 it writes the file anew, without what a killed run wrote after its checkpoint."""
-    lines = "".join(json.dumps(row) + "\n" for row in history.rows(first)).encode()
-    with writing(folder):
-        if first:
-            with open(folder / METRICS, "ab") as file:
-                file.write(lines)
-        else:
-            write_whole(folder / METRICS, lines)
+    def loss_fell(self) -> bool:
+        """Whether it ends lower than it began, by more than batches differ. A very short run shows nothing."""
+        losses, count = self.values[: len(self), 0].astype(np.float64), min(10, len(self) // 4)
+        if count < 3:
+            return True
+        noise = np.median(np.abs(np.diff(losses[len(self) // 2 :])))  # about one deviation of a batch's loss
+        return bool(losses[:count].mean() - losses[-count:].mean() > 2 * noise * math.sqrt(2 / count))

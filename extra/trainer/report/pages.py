@@ -1,0 +1,106 @@
+"""The pages: a run's report, its summary in a notebook, and an audit's findings. Each needs nothing else."""
+
+import base64
+import io
+from collections.abc import Sequence
+from html import escape
+from pathlib import Path
+from typing import Any
+
+from extra.data.dataset import Array, Dataset
+from extra.data.images import to_picture
+from extra.trainer.report import charts
+
+MOST_FINDINGS = 2000  # findings of one kind that get pictures
+_KINDS = {
+    "label": ("Likely wrong labels", "Under each picture stand its label and, in red, the class that it looks like."),
+    "leak": ("Leaks between splits", "A copy in another split makes the score look better than it is."),
+    "duplicate": ("Near duplicates", "These are copies within one split."),
+}
+_STYLE = """
+body { font: 15px/1.45 system-ui, sans-serif; color: #1c2530; background: #fff;
+       max-width: 1000px; margin: 24px auto; padding: 0 16px }
+h1 { font-size: 26px; margin-bottom: 4px; overflow-wrap: anywhere } h2 { font-size: 18px; margin: 28px 0 8px }
+p { color: #55616e; margin: 4px 0 10px; overflow-wrap: anywhere }
+figure { display: inline-block; width: 112px; margin: 0 10px 12px 0; vertical-align: top;
+         font-size: 12px; overflow-wrap: anywhere }
+img { width: 112px; display: block } .small { image-rendering: pixelated }
+figure b { color: #c8402e } figure small { color: #55616e; font-size: 11px }
+td, th { text-align: left; padding: 2px 18px 2px 0; overflow-wrap: anywhere }
+.wide { overflow-x: auto } .tinyfeed .wide svg { max-width: none }
+.pair { display: inline-block; margin: 0 10px 12px 0; padding: 8px 0 0 10px; border: 1px solid #dde2e8;
+        vertical-align: top }
+"""
+
+
+def document(title: str, body: str) -> str:
+    """A page that needs nothing else. `title` is plain text, and `body` HTML."""
+    return f"""<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
+<link rel="icon" href="data:,"><title>{escape(title)}</title><style>{_STYLE}{charts.STYLE}</style>
+<body class="tinyfeed"><h1>{escape(title)}</h1>{body}
+</html>
+"""
+
+
+def figure(image: Array, caption: str, where: str) -> str:
+    """A CHW image with a `caption`, which is HTML, and under that its file or row as plain text."""
+    picture, content = to_picture(image), io.BytesIO()
+    small = max(picture.size) <= 64
+    picture.thumbnail((160, 160))
+    picture.save(content, kind := "png" if small else "jpeg", quality=85)
+    source = f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
+    return (
+        f'<figure><img class="{"small" * small}" alt="{escape(where)}" src="{source}">'
+        f"<figcaption>{caption}<br><small>{escape(where)}</small></figcaption></figure>"
+    )
+
+
+def run_report(
+    result: dict[str, Any], history: list[dict[str, Any]], metric: str, score: str, warning: str, parts: str
+) -> str:
+    """`score` is the result in words, and `parts` is the task's HTML."""
+    origin = f" from {result['model']['name']}" if result.get("model") else ""
+    about = (
+        f"The {score.replace(metric, f'{metric} is', 1)}. "
+        f"Preset {result['preset']}{origin}, seed {result['seed']}: {result['steps']:,} steps "
+        f"in {result['train_seconds']:.0f} s on {result['backend']}, "
+        f"{result['images_per_second']:,.0f} images a second."
+    )
+    final = f"{result['scored_on']}, at the end: {result[metric]:.1%}", 100 * result[metric]
+    warning = f"<p><b>{escape(warning)}</b></p>" if warning else ""
+    body = f"<p>{escape(about)}</p>{warning}{charts.curves(history, metric, final)}\n{parts}"
+    return document(f"{result[metric]:.2%} on {Path(result['dataset']).name}", body)
+
+
+def run_summary(score: str, lines: Sequence[str], history: list[dict[str, Any]], metric: str) -> str:
+    return (
+        f'<div class="tinyfeed"><style>{charts.STYLE}</style><p><b>Run: {escape(score)}</b><br>'
+        f"{'<br>'.join(map(escape, lines))}</p>{charts.curves(history, metric)}</div>"
+    )
+
+
+def count_in_words(findings: list[dict[str, Any]]) -> str:
+    counts = {issue: sum(finding["issue"] == issue for finding in findings) for issue in _KINDS}
+    return f"{counts['label']:,} likely wrong labels, {counts['leak']:,} leaks, {counts['duplicate']:,} near duplicates"
+
+
+def _shown(finding: dict[str, Any], data: Dataset) -> str:
+    image, label = data.splits[finding["split"]].x[finding["row"]], escape(finding["label"])
+    if finding["issue"] == "label":
+        return figure(image, f"{label}<br><b>{escape(finding['suggested'])}</b>", finding["path"])
+    twin = data.splits[finding["other_split"]].x[finding["other_row"]]
+    other = figure(twin, escape(finding["other_label"]), finding["other"])
+    return f'<div class="pair">{figure(image, label, finding["path"])}{other}</div>'
+
+
+def audit_page(findings: list[dict[str, Any]], data: Dataset) -> str:
+    parts = [f"<p>{count_in_words(findings)}. The most suspect of each kind come first.</p>"]
+    for issue, (title, about) in _KINDS.items():
+        listed = [finding for finding in findings if finding["issue"] == issue]
+        more = f"<p>and {len(listed) - MOST_FINDINGS:,} more, which the command lists.</p>" * (
+            len(listed) > MOST_FINDINGS
+        )
+        parts.append(f"<h2>{title}</h2><p>{about if listed else 'There are none.'}</p>")
+        parts += [*(_shown(finding, data) for finding in listed[:MOST_FINDINGS]), more]
+    return document(f"Audit of {Path(data.name).name}", "".join(parts))
