@@ -1,7 +1,7 @@
 """Checks and times the backend that GPU=1 and its kin choose: python -m test.card [--small] --out FILE.
 
 Each stage runs in a process of its own, and FILE is rewritten as JSON after each. It needs no network: the `94` preset
-trains on --data, or on CIFAR-10 if that is in the cache, or else on noise of the same shape, which gives only a time.
+trains on --data, or on CIFAR-10 if that is in the cache, or else on made-up patterns, which it must learn.
 """
 
 import argparse

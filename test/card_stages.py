@@ -14,10 +14,11 @@ from tinygrad.nn.state import get_parameters
 
 from datasets import DatasetError, load
 from extra.kernels.precision import products
+from extra.nets import weights
 from extra.nets.airbench import Net
 from extra.nn import accelerate
 from extra.runtime import backend, internals, selftest
-from extra.trainer import fit, weights
+from extra.trainer import fit
 from extra.trainer.presets import PRESETS
 from test import runs
 from test.processes import CLI, start, tinyfeed, wait_for
@@ -86,27 +87,40 @@ def _pytorch_device():
     return {"METAL": "mps" if torch.backends.mps.is_available() else None, "CPU": "cpu"}.get(name)
 
 
+def patterns(shape, counts):
+    """Noise over a pattern for each class, so that a net which works learns it within a few steps."""
+    marks = np.random.default_rng(1).integers(0, 2, (10, shape[0], 3, 3), np.uint8) * np.uint8(128)
+    marks = marks.repeat(-(-shape[1] // 3), 2).repeat(-(-shape[2] // 3), 3)[..., : shape[1], : shape[2]]
+    return {split: (x // 2 + marks[y], y) for split, (x, y) in arrays(shape, counts).items()}
+
+
+def has_learnt(result, real):
+    """Chance is 10%."""
+    return result["accuracy"] > (0.9 if real else 0.8)
+
+
 def preset_94(scratch, source, small):
-    recipe = (
-        replace(PRESETS["94"], widths=(16,), batch_size=32, steps=6, tta=False, adapt=()) if small else PRESETS["94"]
-    )
+    recipe = PRESETS["94"]
+    if small:
+        recipe = replace(recipe, widths=(16,), batch_size=32, steps=40, muon_lr=0.03, flip=False, tta=False, adapt=())
     try:
         data = None if small else load(source)
     except DatasetError:
         if source != "cifar10":
             raise
         data = None
-    shape, counts = ((3, 9, 9), (64, 20)) if small else ((3, 32, 32), (50_000, 1000))
-    real, data = data is not None, data or load(npz(f"{scratch}/noise.npz", arrays(shape, counts)), cache_dir=scratch)
+    shape, counts = ((3, 9, 9), (320, 50)) if small else ((3, 32, 32), (50_000, 1000))
+    real = data is not None
+    data = data or load(npz(f"{scratch}/patterns.npz", patterns(shape, counts)), cache_dir=scratch)
     run = fit(data, recipe=recipe, out=f"{scratch}/94")
     found = {key: run.result[key] for key in ("precision", "train_seconds", "images_per_second")}
-    found |= {"data": source if real else "noise", "accuracy": run.result["accuracy"] if real else None}
+    found |= {"data": source if real else "patterns", "accuracy": run.result["accuracy"] if real else None}
     if device := _pytorch_device():
         from test.speed import pytorch_run
 
         theirs = pytorch_run.train(data, recipe, device, autocast=run.result["precision"] != "float32")
         found["pytorch"] = theirs | {"device": device, "accuracy": theirs["accuracy"] if real else None}
-    return {"ok": run.history[-1]["loss"] < 3 and (not real or run.result["accuracy"] > 0.9), "pytorch": None} | found
+    return {"ok": has_learnt(run.result, real), "pytorch": None} | found
 
 
 def _timed(side, net, small):

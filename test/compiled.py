@@ -16,8 +16,7 @@ from tinygrad.engine import realize
 
 from extra.nets.resnet import ResNet
 from extra.nets.vit import ViT
-from extra.system.world import World
-from extra.trainer import evaluate, inputs, model, presets, step
+from extra.trainer import forward, inputs, plan, presets, step
 
 COMMON = {"classes": 10, "size": 32, "mean": (0.5,) * 3, "std": (0.25,) * 3, "rule": {}, "origin": {"name": "tiny"}}
 
@@ -47,14 +46,17 @@ def main(name, *steps):
     x, y = np.random.default_rng(0).integers(0, 256, (4000, 3, 32, 32), np.uint8), np.arange(4000) % 10
     data = inputs.gather_inputs((x, y), (x[:9], y[:9]), None, None)
     recipe = presets.PRESETS.get(name) or presets.FINETUNING[name]
-    net = model.ready_model(None if name in presets.PRESETS else tiny(name), data, recipe, 0)
+    with mock.patch.object(plan.weights, "digest"):  # NULL holds no values
+        planned = plan.plan_steps(data, recipe, model=None if name in presets.PRESETS else tiny(name))
     found = {}
     for kind in steps:
         if kind == "train":
-            call = step.Step(net, recipe, data, 0, ("NULL",), World())
+            call = step.Step(planned)
             assert call.half and next(call.feed.arguments(0)) == ()  # a step takes nothing from the host
         else:
-            call = functools.partial(evaluate.Evaluator(net, data.preparation, 10, kind)._run, x[:64])
+            call = functools.partial(
+                forward.Forward.of(planned.model, data.task, planned.preparation, kind)._batch, x[:64]
+            )
         with mock.patch.object(Tensor, "numpy"):  # which NULL cannot give
             found[kind] = measured(call)
     print(json.dumps(found))

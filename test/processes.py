@@ -1,12 +1,16 @@
-"""Runs the product as a user does: in a new process, with none of the settings that this one has made for itself."""
+"""Runs the product as a user does. A new process gets none of the settings that this one has made for itself."""
 
+import contextlib
+import io
 import os
+import runpy
 import shutil
 import subprocess
 import sys
 import textwrap
 import time
 from pathlib import Path
+from unittest import mock
 
 ROOT = Path(__file__).resolve().parents[1]
 CLI = ROOT / "examples/cli.py"
@@ -23,14 +27,18 @@ def start(*command, env=None, **options):
     return subprocess.Popen(list(map(str, command)), env=merged, text=True, **pipes | options)
 
 
-def finish(process, status=0):
+def _checked(command, ended, out, err, status):
     """`status=None` is any but 0."""
+    assert ended != 0 if status is None else ended == status, f"{out}\n{err}"
+    return subprocess.CompletedProcess(command, ended, out, err)
+
+
+def finish(process, status=0):
     try:
         out, err = process.communicate(timeout=500)
     finally:
         process.kill()
-    assert process.returncode != 0 if status is None else process.returncode == status, f"{out}\n{err}"
-    return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+    return _checked(process.args, process.returncode, out, err, status)
 
 
 def run(*command, status=0, **options):
@@ -46,8 +54,24 @@ def python(code, *arguments, status=0, **options):
     return finish(start_python(code, *arguments, **options), status)
 
 
-def tinyfeed(*arguments, **options):
-    return run(sys.executable, CLI, *arguments, **options)
+def called(script, *arguments, status=0):
+    """Runs a script in this process, which saves the start of a new Python."""
+    argv, ended = list(map(str, [script, *arguments])), 0
+    out, err = (io.TextIOWrapper(io.BytesIO(), write_through=True) for _ in range(2))
+    surroundings = mock.patch.multiple(sys, argv=argv, orig_argv=[sys.executable, *argv], path=sys.path[:])
+    with surroundings, contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        try:
+            runpy.run_path(str(script), run_name="__main__")
+        except SystemExit as stop:
+            ended = stop.code or 0
+    return _checked(argv, ended, out.buffer.getvalue().decode(), err.buffer.getvalue().decode(), status)
+
+
+def tinyfeed(*arguments, status=0, **options):
+    """It gets a process of its own only with `options` for one, such as `env`."""
+    if options:
+        return run(sys.executable, CLI, *arguments, status=status, **options)
+    return called(CLI, *arguments, status=status)
 
 
 def refusal(*arguments, **options):

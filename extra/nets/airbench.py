@@ -153,6 +153,7 @@ class Net(Trainable):
     """A `Whiten`, some `Block`s and a `Head`, one after the other. Any of them may be a layer of your own.
 
         fit(data, model=Net.of(3, (48, 96, 128), 10))
+        fit(data, model=Net(Whiten(3), [Block(24, 64), MyBlock(64)], Head(64, 10)))
 
     A saved run rebuilds it if all its layers are ours and unchanged, and otherwise asks for `model=`.
     """
@@ -190,7 +191,14 @@ class Net(Trainable):
         return ours if self._all_ours() else (*ours, *Trainable.recipe_fields)
 
     def rate_factors(self, widths: Sequence[int]) -> dict[str, float]:
-        return {}
+        """A step of the head moves the logits by its rate over its width, so a narrower head overshoots.
+
+        So does one after fewer blocks, whose maximum is over a larger map. A third for each block was measured.
+        """
+        if not _is_ours(self.head):
+            return {}
+        factor = min(1, self.head.arguments[0] / widths[-1]) / 3 ** max(0, len(widths) - len(self.blocks))
+        return {"head_lr": factor} if factor < 1 else {}
 
     @property
     def architecture(self) -> dict[str, Any] | None:

@@ -6,11 +6,14 @@ So no forward pass is written a second time, and a model is exported as it is or
 import functools
 import json
 import math
+import traceback
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
+import tinygrad
 from tinygrad import Context, Tensor, dtypes
 
 from extra.runtime.reroute import as_stock
@@ -95,14 +98,15 @@ class _Rules:
             part = slice(part, part + 1 or None) if isinstance(part, int) else part
             if part is ... or (isinstance(part, slice) and part == slice(None)):
                 continue
-            if not isinstance(part, slice) or (part.step or 1) < 0 or axis % self.x.ndim == 0:
+            if not isinstance(part, slice) or (part.step or 1) < 0 or self.x.shape[axis] % _BATCH == 0:
                 raise UnsupportedError("an index other than whole numbers and rising slices within an image")
             start, stop, step = part.indices(self.x.shape[axis])
             name = Traced(self.g, self.g("Slice", name, [start], [stop], [axis], [step]), self.x.like)
         return _Rules(self.g, name, self.y)._shaped()
 
     def pad(self, padding: Sequence[tuple[int, int] | None]) -> str:
-        return self.g("Pad", self.x, np.array([sides or (0, 0) for sides in padding]).T.reshape(2 * self.x.ndim))
+        pairs = np.array([sides or (0, 0) for sides in padding]).reshape(len(padding), 2)  # a flat list is refused
+        return self.g("Pad", self.x, pairs.T.ravel())
 
     def cat(self, *others: Any, dim: int = 0) -> str:
         return self.g("Concat", self.x, *others, axis=dim)
@@ -121,6 +125,9 @@ class _Rules:
 
     def silu(self) -> str:
         return self.g("Mul", self.x, self.g("Sigmoid", self.x))
+
+    def quick_gelu(self) -> str:
+        return self.g("Mul", self.x, self.g("Sigmoid", self.x * 1.702))
 
     def gelu(self, approximate: str = "tanh") -> str:
         x = self.x
@@ -188,7 +195,7 @@ class Traced:
 
     def _call(self, method: str, *arguments: Any, **keywords: Any) -> "Traced":
         def plain(value: Any) -> Any:
-            return value.like if isinstance(value, Traced) else value
+            return value.like if isinstance(value, Traced) else Tensor(value) if type(value) is np.ndarray else value
 
         y = getattr(self.like, method)(*map(plain, arguments), **{key: plain(v) for key, v in keywords.items()})
         if method in _NODES and keywords.keys() <= {"reverse"}:
@@ -199,6 +206,8 @@ class Traced:
         return self._new(name, y.shape, y.dtype)
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
+        if method.startswith("_") and not method.startswith("__"):
+            raise TypeError("A method of Tensor was called on the stand-in.")
         if method.startswith("_") or not (method in _NODES or hasattr(_Rules, method)):
             raise UnsupportedError(f"Tensor.{method}")
         return functools.partial(self._call, method)
@@ -231,8 +240,13 @@ def to_onnx(
 ) -> bytes:
     """The graph from any number of `images` of this shape and type to `output`. `about` becomes JSON metadata."""
     graph, describe = _Graph(), onnx.helper.make_tensor_value_info
-    with Context(TRAINING=0), as_stock():
-        y = function(Traced(graph, "images", Tensor.empty(_BATCH, *shape, dtype=dtype)))
+    try:
+        with Context(TRAINING=0), as_stock():
+            y = function(Traced(graph, "images", Tensor.empty(_BATCH, *shape, dtype=dtype)))
+    except (AssertionError, LookupError, RuntimeError, TypeError, ValueError) as error:  # all from the stand-in
+        frames = traceback.extract_tb(error.__traceback__)
+        *_, last = (f for f in frames if f.filename != __file__ and not f.filename.startswith(tinygrad.__path__[0]))
+        raise UnsupportedError(f"`{last.line}` ({Path(last.filename).name}, line {last.lineno})") from error
     graph.nodes.append(onnx.helper.make_node("Identity", [y.name], [output]))
     first = describe("images", onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), ["N", *shape])
     last = describe(output, onnx.TensorProto.FLOAT, ["N", *y.shape[1:]])

@@ -288,7 +288,7 @@ def plan_steps(
         earlier = {"precision": "half" if recipe.half else "float32"} | earlier  # format 1 names none
     used, given_weights = backend.devices(devices, world().local_size), model is not None and offered.has_given_weights
     net = _ready_model(model, inputs, preparation, recipe, seed)
-    if chosen.preset and not predates_0_3(earlier.get("identity")):
+    if chosen.preset and contract(net).rate_factors(chosen.preset.widths) and not predates_0_3(earlier.get("identity")):
         factors = contract(net).rate_factors(presets.widths_for(chosen.preset.widths, min(inputs.shape[1:])))
         rates: dict[str, Any] = {n: getattr(recipe, n) * by for n, by in factors.items() if n not in chosen.given}
         recipe = replace(recipe, **rates)

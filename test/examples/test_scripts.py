@@ -1,15 +1,19 @@
+import argparse
 import json
 import re
 import runpy
 import sys
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
 from datasets import load
-from extra.trainer.presets import MNIST_PRESETS, PRESETS
-from test.processes import ROOT, refusal, run, tinyfeed
+from datasets.flags import recipe_keywords
+from extra.trainer import Recipe
+from extra.trainer.presets import FINETUNING, MNIST_PRESETS, PRESETS
+from test.processes import ROOT, called, refusal, run, tinyfeed
 from test.runs import SMALL, result
 from test.sources import image_folder, write
 
@@ -21,15 +25,70 @@ def script(name, *arguments, **options):
     return run(sys.executable, ROOT / "examples" / name, *arguments, env={"PYTHONPATH": None}, **options)
 
 
+def copy_of(name, *edits):
+    """The script in the working folder, with each old text replaced by the new."""
+    text = (ROOT / "examples" / name).read_text()
+    for old, new in edits:
+        assert text.count(old) == 1
+        text = text.replace(old, new)
+    Path("mine.py").write_text(text)
+    return "mine.py"
+
+
 @pytest.mark.parametrize(("name", "presets", "full"), [("cifar", PRESETS, "94"), ("mnist", MNIST_PRESETS, "full")])
 def test_a_script_describes_the_librarys_presets(name, presets, full, monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path[:])
     shown = runpy.run_path(ROOT / f"examples/train_{name}.py")
     assert (shown["QUICK"], shown["FULL"]) == (presets["quick"], presets[full])
-    for name, recipe in presets.items():
-        widths = ", ".join(map(str, recipe.widths))
-        line = rf"{name} +widths {widths} +{recipe.epochs:g} epochs +batches of {recipe.batch_size} "
-        assert re.search(line, shown["__doc__"])
+    assert all(re.search(rf"^    {name} ", shown["__doc__"], re.MULTILINE) for name in presets)
+    text = Path(shown["__file__"]).read_text()
+    assert len(text.splitlines()) < 80
+    assert all(f"widths={presets[name].widths}, epochs={presets[name].epochs}" in text for name in ("quick", full))
+
+
+@pytest.mark.parametrize(
+    ("name", "line"), [("cifar", "widths=(48, 96, 128), epochs=4"), ("mnist", "widths=(32, 64, 64), epochs=2")]
+)
+def test_a_copy_runs_from_any_folder_and_an_edit_changes_the_run(name, line):
+    """Neither value would survive being adapted to images of 8 pixels."""
+    copy = copy_of(f"train_{name}.py", (line, "widths=(16, 16), epochs=0.125"))
+    flags = "--data", "sample", "--size", 8, "--batch-size", 32, "--out", "run"
+    run(sys.executable, copy, *flags, env={"PYTHONPATH": ROOT})
+    assert result("run")["identity"]["widths"] == [16, 16] and result("run")["steps"] == 16
+
+
+def test_a_script_that_was_written_against_version_0_2_runs():
+    code = f"""import sys; sys.path[:0] = {[str(ROOT / "examples"), str(ROOT)]}
+from flags import train
+from test.runs import RECIPE
+train("Mine.", data="sample", presets={{"quick": RECIPE}})"""
+    Path("old.py").write_text(code)
+    assert "accuracy" in called("old.py", "--size", 8, "--out", "run").stdout and result("run")["steps"] == 40
+
+
+def test_widths_and_set_give_any_field_of_the_recipe():
+    settings = "head_lr=0.05", "scales=0.75,1", "TTA=no", "lr-shape=cosine", "mean=(0.25)"
+    tinyfeed(*SMALL, "--steps", 3, "--widths", 16, *(word for s in settings for word in ("--set", s)), "--out", "run")
+    expected = {
+        "widths": [16],
+        "head_lr": 0.05,
+        "scales": [0.75, 1],
+        "tta": False,
+        "lr_shape": "cosine",
+        "mean": [0.25],
+    }
+    assert {name: result("run")["identity"][name] for name in expected} == expected
+
+
+@pytest.mark.parametrize("recipe", [*PRESETS.values(), *FINETUNING.values()], ids=lambda recipe: recipe.name)
+def test_set_reads_every_field_as_python_prints_it(recipe):
+    flags = argparse.Namespace(set=[f"{name}={value}" for name, value in asdict(recipe).items()])
+    assert Recipe(**recipe_keywords(flags)) == recipe
+
+
+def test_python_m_tinyfeed():
+    said = run(sys.executable, "-m", "tinyfeed", "info", "sample", env={"PYTHONPATH": ROOT}).stdout
+    assert said == tinyfeed("info", "sample").stdout
 
 
 def test_from_a_folder_of_pictures_to_predictions():
@@ -43,7 +102,7 @@ def test_from_a_folder_of_pictures_to_predictions():
     assert any("loss" in line and "left" in line for line in said) and "\r" not in done.stderr
     assert found.keys() >= set(FIELDS.split()) and found["accuracy"] > 0.6 and str(folder) in done.stdout
 
-    rows = list(map(json.loads, script("predict.py", folder, "my set/test", "--json").stdout.splitlines()))
+    rows = list(map(json.loads, tinyfeed("predict", folder, "my set/test", "--json").stdout.splitlines()))
     right = sum(Path(row["path"]).parent.name == row["class"] for row in rows)
     assert (len(rows), right / 300) == (300, found["accuracy"]) and all(0.1 < row["probability"] < 1 for row in rows)
 
@@ -52,7 +111,9 @@ def test_from_a_folder_of_pictures_to_predictions():
     low, high = found["interval"]
     words = f"accuracy {found['accuracy']:.2%} on 300 test images (95% interval {low:.2%} to {high:.2%}"
     assert words in done.stdout and words in tinyfeed("evaluate", folder, "my set").stdout
-    assert Path(rows[0]["path"]).name[-4:] in (folder / "report.html").read_text()
+    wrong = {row["path"]: row["probability"] for row in rows if Path(row["path"]).parent.name != row["class"]}
+    shown = re.findall(r"<small>(.*?)</small>", (folder / "report.html").read_text())
+    assert [f"my set/{path}" for path in shown] == sorted(wrong, key=wrong.get, reverse=True)[:24] != []
     [row] = map(json.loads, tinyfeed("predict", folder, rows[0]["path"], "--top", 10, "--json").stdout.splitlines())
     assert row["top"][0]["class"] == rows[0]["class"]
     assert sum(each["probability"] for each in row["top"]) == pytest.approx(1, abs=1e-4)
@@ -78,6 +139,11 @@ def test_from_a_folder_of_pictures_to_predictions():
         (["train", "sample", "--epochs", 0], ["--epochs is 0"]),
         (["train", "sample", "--patience", 0], ["--patience is 0"]),
         (["train", "sample", "--out", "a", "--resume", "--overwrite"], ["--resume continues", "--overwrite discards"]),
+        (["train", "sample", "--set", "head_rl=1"], ["--set head_rl=1", "head_lr"]),
+        (["train", "sample", "--set", "epochs"], ["--set epochs", "epochs=VALUE"]),
+        (["train", "sample", "--set", "head_lr=fast"], ["--set head_lr is 'fast'", "a number above 0"]),
+        (["train", "sample", "--set", "epochs=2", "--epochs", 3], ["its own flag and by --set"]),
+        (["train", "sample", "--widths", 16, 0], ["--widths is (16, 0)"]),
         (["predict", ".", "a.png", "--top", 0], ["--top is 0"]),
         (["predict", ".", "a.png"], ["holds no finished run"]),
     ],

@@ -1,5 +1,7 @@
 """What a released program may rely on. Lines of api.txt may be added, and may gain keywords, but never go."""
 
+import ast
+import contextlib
 import dataclasses
 import importlib
 import inspect
@@ -8,10 +10,11 @@ from pathlib import Path
 
 import datasets
 from extra.trainer import run
+from extra.trainer.tasks import classes
 from test.processes import tinyfeed
 
 MODULES = "datasets", *(f"extra.{name}" for name in ("augment", "errors", "nets", "nn", "optim", "trainer", "utils"))
-MODULES += ("datasets.photos",)
+MODULES += "datasets.photos", "datasets.flags"
 COMMANDS = "train", "train-cifar", "train-mnist", "evaluate", "predict", "fetch", "info", "show", "verify", "clean"
 COMMANDS += "finetune", "audit", "export", "run", "doctor"
 
@@ -20,6 +23,10 @@ def signature(function):
     found = inspect.signature(function)
     parameters = [parameter.replace(annotation=parameter.empty) for parameter in found.parameters.values()]
     return str(inspect.Signature(parameters))
+
+
+def is_error(value):
+    return inspect.isclass(value) and issubclass(value, BaseException)
 
 
 def members(name, kind):
@@ -33,13 +40,15 @@ def members(name, kind):
 
 
 def surface():
-    returned = datasets.module.Loaders, datasets.module.Batches, datasets.module.Split, run.Prediction
+    returned = datasets.module.Loaders, datasets.module.Batches, datasets.module.Split, classes.Prediction
     for module in map(importlib.import_module, MODULES):
         for name in module.__all__:
             value, full = getattr(module, name), f"{module.__name__}.{name}"
-            if not callable(value):
+            if isinstance(value, dict):
+                yield f"{full} has {', '.join(value)}"
+            elif not callable(value):
                 yield f"{full} = {value}"
-            elif inspect.isclass(value) and issubclass(value, BaseException):
+            elif is_error(value):
                 yield f"{full} is a {', '.join(base.__name__ for base in value.__bases__)}"
             elif value in (datasets.Dataset, run.Run):  # which users are given, and do not make
                 yield from members(full, value)
@@ -57,9 +66,20 @@ def test_the_public_names_and_signatures():
     assert list(surface()) == Path(__file__).with_name("api.txt").read_text().splitlines()
 
 
+def shows_use(name, doc):
+    """Whether a line of the docstring, after its first paragraph, is Python that calls the name."""
+    for line in doc.partition("\n\n")[2].splitlines():
+        for code in (line.strip(), f"{line.strip()} ..."):  # the line may open a block
+            with contextlib.suppress(SyntaxError):
+                calls = [node.func for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Call)]
+                if name in [ast.unparse(call).rpartition(".")[2] for call in calls]:
+                    return True
+    return False
+
+
 def test_each_public_call_shows_its_use():
-    for module in map(importlib.import_module, MODULES):
-        for name in module.__all__:
-            value = getattr(module, name)
-            if callable(value) and not (inspect.isclass(value) and issubclass(value, BaseException)):
-                assert "(" in value.__doc__.partition("\n\n")[2], name
+    assert not shows_use("load", "Loads.\n\nIt reads a set (of any kind), as fetch() does. Call load() to get it.")
+    public = [(name, getattr(m, name)) for m in map(importlib.import_module, MODULES) for name in m.__all__]
+    calls = [(name, value) for name, value in public if callable(value) and not is_error(value)]
+    made_by = {"Dataset": "load", "Run": "load_run"}
+    assert [name for name, value in calls if not shows_use(made_by.get(name, name), value.__doc__)] == []

@@ -1,4 +1,6 @@
 import ast
+import graphlib
+import importlib.util
 import re
 
 from test.processes import ROOT, python
@@ -7,7 +9,7 @@ PUBLIC_TINYGRAD = {"tinygrad", "tinygrad.nn", "tinygrad.nn.state", "tinygrad.nn.
 # Each part may import the parts of a later row. `datasets` imports its own modules relatively, since that name may be
 # Hugging Face's, and `extra.datasets` is an alias of it.
 LAYERS = [
-    ["examples", "flags", "extra.datasets"],
+    ["examples", "extra.datasets"],
     ["tinyfeed"],
     ["datasets"],
     ["extra.trainer"],
@@ -47,8 +49,28 @@ def test_imports_run_one_way():
     found = {(own, part_of(name)) for own, name, _ in edges()}
     assert ("extra.trainer", "extra.nets") in found and not {other for _, other in found} & YARDSTICKS
     backwards = {(own, other) for own, other in found if other in RANKS and RANKS[other] <= RANKS[own] and own != other}
-    assert backwards == {("examples", "flags")} and ("datasets", "datasets") not in found
+    assert not backwards and ("datasets", "datasets") not in found
     assert not found & {("extra.nn", "extra.data"), ("extra.system", "tinygrad")}
+
+
+def test_no_files_import_each_other():
+    """A package's __init__.py may offer the names of its files, which in turn are imported through the package."""
+    paths = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in SOURCES}
+    needs = {name: set() for name in paths}
+    for name, path in paths.items():
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.ImportFrom):
+                module = importlib.util.resolve_name("." * node.level + (node.module or ""), name.rpartition(".")[0])
+                needs[name] |= {module, *(f"{module}.{alias.name}" for alias in node.names)} & paths.keys()
+    assert "extra.trainer.plan" in needs["extra.trainer.fitting"] and "datasets.catalog" in needs["datasets.loading"]
+    graphlib.TopologicalSorter(needs).prepare()  # which names a circle of any length
+
+
+def test_only_the_task_knows_of_classes():
+    """Elsewhere the word is the name of a released keyword, attribute or key."""
+    trainer = [path for path in SOURCES if "trainer" in path.parts and "tasks" not in path.parts]
+    assert len(trainer) > 20
+    assert [p.name for p in trainer if re.search(r"softmax|cross_?entropy|argmax\(1|one_hot", p.read_text())] == []
 
 
 def test_only_the_runtime_imports_tinygrads_insides():

@@ -9,9 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from tinygrad import Tensor
 
 from datasets import batches, load
-from extra.trainer import Recipe, fit, load_run
+from extra.nets import pretrained
+from extra.trainer import Recipe, finetune, fit, load_run
 from test.runs import interrupted, losses, weights
 from test.sources import publish, snapshot
 
@@ -71,3 +73,70 @@ def test_checkpoint_1(data):
     np.testing.assert_allclose(losses("unfinished"), losses("finished"), 1e-5)
     for name, values in weights("finished").items():
         np.testing.assert_allclose(weights("unfinished")[name], values, atol=1e-4, err_msg=name)
+
+
+class Own:
+    def __init__(self):
+        self.weight = Tensor(np.linspace(-0.1, 0.1, 108, dtype=np.float32).reshape(36, 3))
+
+    def __call__(self, x):
+        return x.flatten(1) @ self.weight
+
+
+def squared(logits, y):
+    return (logits - y.one_hot(3)).square().mean()
+
+
+def resnet():
+    """Named as the hub's models are, since a folder's name would be its whole path."""
+    net = pretrained(STORED / "resnet")
+    net.origin["name"] = "tiny/resnet"
+    return net
+
+
+PHOTOS = np.concatenate([X, X[::-1], X // 2], 1).repeat(2, 2).repeat(2, 3)
+SHORT = {"steps": 6, "batch_size": 8, "precision": "float32"}
+# Each folder has a run of these that is stopped after step 3, and the losses and probabilities of an unbroken one.
+RUNS = {
+    "full": lambda **more: finetune((PHOTOS, Y), resnet(), mode="full", **SHORT, **more),
+    "94-cpu": lambda **more: fit((PHOTOS, Y), recipe="94-cpu", widths=(8, 16), **SHORT, **more),
+    "own-loss": lambda **more: fit((X, Y), model=Own(), loss=squared, **SHORT, **more),
+}
+
+
+def head(**more):
+    return finetune((PHOTOS[:32], Y[:32]), resnet(), test=(PHOTOS[32:], Y[32:]), precision="float32", **more)
+
+
+def probabilities(run, images):
+    return np.array([[dict(row)[name] for name in run.classes] for row in run.predict(images, 3)])
+
+
+@pytest.fixture(params=["0.2", "0.3"])
+def release(request):
+    """Both write version 2. The later adds keys, and has other rules for a new run."""
+    shutil.copytree(STORED / request.param, ".", dirs_exist_ok=True)
+    return request.param
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_an_unfinished_run_ends_as_its_own_release_ended_it(release, name):
+    run, expected = RUNS[name](out=name, resume=True), np.load(f"{name}.npz")
+    assert run.result["resumed_from_step"] == 3
+    np.testing.assert_allclose(losses(name), expected["losses"], 1e-4)
+    images = X if name == "own-loss" else PHOTOS
+    for each in (run, load_run(name, Own() if name == "own-loss" else None)):
+        np.testing.assert_allclose(probabilities(each, images), expected["probabilities"], atol=1e-3)
+    assert RUNS[name](out=name, resume=True).result == run.result
+
+
+def test_a_head_run_and_its_features_cache(release, monkeypatch, capsys):
+    monkeypatch.setenv("TINYFEED_CACHE", "cache")
+    opened, expected, before = load_run("head"), np.load("head.npy"), snapshot(".")
+    scores = opened.evaluate((PHOTOS[32:], Y[32:]))
+    assert (scores["accuracy"], scores["seen_in_training"]) == (opened.result["accuracy"], {"0.3": 0}.get(release))
+    assert head(out="head", resume=True).result == opened.result and snapshot(".") == before
+    again = head()
+    assert "The features of 40 of 40 images are in the cache" in capsys.readouterr().err
+    for run in (opened, again):
+        np.testing.assert_allclose(probabilities(run, PHOTOS), expected, atol=1e-3)

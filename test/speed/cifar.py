@@ -9,7 +9,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from datasets import load
-from extra.trainer.summary import summarize
+from extra.trainer.runs.summary import summarize
 from test.speed.harness import KEEP_MEMORY, contestant, parser, run_parts, verdict
 from test.speed.training import pytorch, train
 

@@ -25,21 +25,19 @@ def recipe_of(net):
 
 
 def ours(net, mode, data, precision):
-    from extra.trainer.evaluate import PLAIN, Evaluator
+    from extra.trainer.forward import Forward
     from extra.trainer.inputs import gather_inputs
-    from extra.trainer.model import ready_model
+    from extra.trainer.plan import plan_steps
     from extra.trainer.step import Step
 
-    recipe, inputs = (
-        replace(recipe_of(net), precision=precision or ("float32" if backend.default_device() == "CPU" else "auto")),
-        gather_inputs(data, None, None, None),
-    )
-    model = ready_model(None, inputs, recipe, 0)
+    precision = precision or ("float32" if backend.default_device() == "CPU" else "auto")
+    recipe = replace(recipe_of(net), precision=precision, adapt=())
+    plan = plan_steps(gather_inputs(data, None, None, None), recipe)
     if mode == "infer":
-        evaluator = Evaluator(model, inputs.preparation, len(data.classes))
-        images = data.test.x[: evaluator.batch_size]
-        return len(images), lambda: next(evaluator.logits([images], PLAIN)), lambda: None
-    step = Step(model, recipe, inputs, 0, backend.devices(1), world())
+        forward = Forward.of(plan.model, plan.inputs.task, plan.preparation)
+        images = data.test.x[: forward.batch_size]
+        return len(images), lambda: forward(images), lambda: None
+    step = Step(plan)
     arguments = step.feed.arguments(0)
     return recipe.batch_size, lambda: step(*next(arguments)), step.read
 

@@ -9,7 +9,7 @@ from PIL import Image, JpegImagePlugin
 
 from datasets import DatasetError, load
 from extra.trainer.inputs import gather_inputs
-from extra.trainer.new_images import prepare
+from extra.trainer.plan import plan_steps
 from extra.trainer.preparation import Preparation
 from test.processes import python
 from test.sources import arrays, assert_holds, image_folder, snapshot, write
@@ -148,8 +148,8 @@ def test_a_narrow_band_of_16_bits_survives_and_predict_reads_it_alike(low, high,
     two_classes({"down.png": Image.fromarray(ramp), "across.png": Image.fromarray(ramp.T.copy())})
     data = load("set")
     assert len(np.unique(data.train.x[0])) > 250 and "stretched" in capsys.readouterr().err
-    preparation = Preparation.from_json(gather_inputs(data, data.train, None, None).preparation.to_json())
-    np.testing.assert_array_equal(prepare("set/a/0down.png", preparation), data.train.x[0])
+    preparation = Preparation.from_json(plan_steps(gather_inputs(data, data.train, None, None)).preparation.to_json())
+    np.testing.assert_array_equal(preparation.image("set/a/0down.png"), data.train.x[0])
 
 
 @pytest.mark.parametrize(("inks", "ground"), [((255, 255), 0), ((255, 0), 128), ((0, 90), 255)])

@@ -222,3 +222,14 @@ def test_float_labels_are_padded_with_no_class():
 def test_a_state_that_is_still_text_names_the_remedy():
     with pytest.raises(ValueError, match=r"is a str.*json\.loads"):
         batches(np.arange(4), 2).load_state_dict("{}")
+
+
+@pytest.mark.parametrize("shape", [(), (3,), (2, 2)])
+@pytest.mark.parametrize("dtype", [np.int8, np.int64])
+def test_a_signed_y_of_any_shape_is_padded_with_no_class(shape, dtype):
+    x, y = np.ones((2, 3), np.int64), np.zeros((2, *shape), dtype)
+    for options in ({}, {"indices": True}):
+        [batch] = batches((x, y), 3, last="pad", tensors=False, **options)
+        assert (batch[1][2] == -100).all() and not batch[1][:2].any() and not batch[0][2].any()
+    [(_, mask)] = batches((x, np.ones((2, 3), np.uint8)), 3, last="pad", tensors=False)
+    assert mask[2].tolist() == [0, 0, 0]

@@ -14,6 +14,7 @@ from extra.runtime import compiler
 from test.needs import qemu
 from test.processes import NO_CHOICE, ROOT, run
 
+pytestmark = pytest.mark.slow
 KERNELS = sorted(path.stem for path in (ROOT / "extra/kernels").rglob("*.c"))
 BUILDS = [(name, False) for name in KERNELS] + [(name, True) for name in sorted(sources.WITH_BFLOAT16)]
 CPU = Path("/proc/cpuinfo").read_text() if platform.system() == "Linux" else ""
@@ -49,11 +50,12 @@ def test_the_avx2_build_on_three_threads():
     check_layers({"TINYFEED_TEST_DEV": "CPU:CLANG:x86_64,haswell", "NUM_CPU_THREADS": 3})
 
 
-def test_the_tiles_of_avx512_on_a_cpu_that_may_lack_it(tmp_path):
-    flags = '"$@" -DLANES=16 -DVECTORS=4 -Wno-psabi'
+@pytest.mark.parametrize(("lanes", "vectors"), [(4, 2), (4, 4), (16, 4)], ids=["SSE", "NEON", "AVX-512"])
+def test_the_tiles_of_other_instruction_sets_on_this_cpu(lanes, vectors, tmp_path):
+    flags = f'"$@" -DLANES={lanes} -DVECTORS={vectors} -Wno-psabi'
     (wrapper := tmp_path / "cc").write_text(f'#!/bin/sh\nexec "{compiler.prepare()}" {flags}\n')
     wrapper.chmod(0o755)
-    check_layers({"CC": wrapper}, among=" and softmax" * (" avx512f " in CPU))  # which has run the rest itself
+    check_layers({"CC": wrapper})
 
 
 @pytest.mark.parametrize("target", ["arm64,apple-m1", "x86_64,cooperlake", "x86_64,x86-64"])

@@ -13,7 +13,8 @@ from extra import nn
 from extra.kernels import launch, sources
 from extra.runtime import compiler, lowering, program
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="needs gcc's libasan")
+needs_asan = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="needs gcc's libasan")
+pytestmark = [needs_asan, pytest.mark.slow]
 
 # Reads launches: the number of buffers, their sizes in floats, and the settings. One thread runs all the tasks.
 DRIVER = """

@@ -31,6 +31,7 @@ BROKEN = """
 """
 
 
+@pytest.mark.slow
 @no_gpu
 @opencl
 @pytest.mark.parametrize("choice", [{"GPU": 1}, {"DEV": "CL"}], ids=str)
@@ -39,10 +40,9 @@ def test_a_rank_opens_only_its_own_card(choice):
     from tinygrad import Device, nn
     from datasets import load
     from extra.runtime import backend
-    from extra.trainer import fit, fitting
-    from extra.system.world import World
-    fitting.world = World  # the launcher's variables alone say which card is this rank's
-    import extra.trainer.precision as precision; precision.world = World
+    from extra.system import world
+    world.world = world.World  # the launcher's variables alone say which card is this rank's
+    from extra.trainer import fit
     class Model:
         linear = nn.Linear(64, 10)
         def __init__(self): self.linear = self.linear
@@ -95,13 +95,13 @@ def test_half_precision_that_does_not_compile_gives_float32_and_a_note():
     from tinygrad import Device, dtypes
     from extra.nets.airbench import Net
     from extra.runtime import backend
-    from extra.trainer import Recipe, precision
+    from extra.trainer import Recipe, plan
     renderer = Device[backend.default_device()].renderer
     claimed = renderer.supported_dtypes() | {dtypes.half}
     type(renderer).supported_dtypes = lambda _: claimed
     compiler, usual = renderer.compiler, renderer.compiler.compile_cached
     compiler.compile_cached = lambda source: usual(source.replace("half", "no_such_type"))
-    print(precision.choose_precision(Recipe(half=True), Net.of(1, [8], 2), "CL"))
+    print(plan.choose_precision(Recipe(half=True), Net.of(1, [8], 2), "CL"))
     """
     done = python(code, env=NO_CHOICE | {"GPU": 1, "CACHELEVEL": 0, "PARALLEL": 0})
     assert done.stdout == "float32\n" and "not in half precision: it fails on CL" in done.stderr

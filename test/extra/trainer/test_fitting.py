@@ -11,11 +11,10 @@ from datasets import load, random_split
 from extra.errors import TrainingError
 from extra.runtime import keeping
 from extra.trainer import Recipe, fit, load_run
-from extra.trainer.adapt import adapted
 from extra.trainer.inputs import gather_inputs
-from extra.trainer.presets import PRESETS
+from extra.trainer.presets import PRESETS, adapted
 from extra.trainer.recipe import with_given
-from extra.trainer.summary import summarize, t_value
+from extra.trainer.runs.summary import summarize, t_value
 from test import reference
 from test.runs import RECIPE, assert_same_run, interrupted, losses, metrics, weights
 from test.sources import arrays, npz
@@ -88,7 +87,7 @@ def test_a_small_odd_set_with_no_test_split_learns(capsys):
     assert run.result["accuracy"] > 0.9 and run.result["steps"] >= 150 and run.path.parent.name == "runs"
     assert "hold-out is scored: 20 images" in capsys.readouterr().err
     inputs = gather_inputs((x, y), None, None, None)
-    assert np.bincount(inputs.scored.labels).tolist() == [15, 4, 1]
+    assert np.bincount(inputs.scored.targets).tolist() == [15, 4, 1]
     assert sorted([*inputs.train.rows, *inputs.scored.rows]) == list(range(200))
 
 
@@ -99,9 +98,9 @@ def test_views_and_val(data):
 
 
 def chosen(recipe, shape, rows, classes=("cat", "dog")):
-    columns = np.broadcast_to(np.zeros(shape, np.float32), (rows, *shape)), np.arange(rows) % 2
-    inputs = gather_inputs(tuple(c[:2] for c in columns), tuple(c[:2] for c in columns), None, classes)
-    return adapted(recipe, replace(inputs, train=type(inputs.train)(*columns)))
+    pair = np.zeros((2, *shape), np.float32), np.arange(2)
+    inputs = gather_inputs(pair, pair, None, classes)
+    return adapted(recipe, rows, inputs.shape, inputs.flips)
 
 
 def test_adaptation():
@@ -155,7 +154,7 @@ def test_a_loss_that_turns_nan(data):
 
 
 def test_a_device_out_of_memory(monkeypatch):
-    monkeypatch.setattr("extra.trainer.memory.usable_memory", lambda: 200_000)
+    monkeypatch.setattr("extra.trainer.plan.usable_memory", lambda: 200_000)
     with pytest.raises(TrainingError, match=r"out of memory .* Try batch_size=16"):
         fit(load(npz("set.npz", arrays((1, 8, 8)))), recipe=RECIPE)
 

@@ -12,38 +12,37 @@ from tinygrad.nn.state import get_parameters, get_state_dict
 from datasets import load
 from extra import nn
 from extra.nets import airbench
-from extra.nets.layers import fill
+from extra.nets.weights import set_values
 from extra.trainer import load_run
+from test import card_stages
 from test.compiled import tiny
 from test.needs import any_gpu
 from test.processes import NO_CHOICE, ROOT, run, tinyfeed
 from test.runs import losses, noise, result
 
-pytestmark = pytest.mark.xdist_group("gpu")  # groups start first, so no worker is left alone with these at the end
 MOST_KERNELS = {"94": (280, 30), "quick": (280, 30), "resnet": (240, 30), "vit": (400, 80)}  # to train, and to predict
+FEWEST_KERNELS = 100, 5  # likewise. With fewer, a part of the step was not compiled
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("net", "target", "steps"),
+    ("net", "target"),
     [
-        ("94", "CUDA:sm_90", "train"),
-        ("quick", "CUDA:sm_80", "half float32"),
-        ("resnet", "CUDA:sm_75", "train half"),
-        ("vit", "CUDA:sm_120", "train half"),
-        ("quick", "METAL:Apple7", "train half"),
-        ("resnet", "METAL:Apple7", "train float32"),
-        ("vit", "METAL:Apple7", "train float32"),
+        *(("94", "CUDA:sm_90"), ("quick", "CUDA:sm_80"), ("resnet", "CUDA:sm_75"), ("vit", "CUDA:sm_120")),
+        *((net, "METAL:Apple7") for net in MOST_KERNELS),
     ],
 )
-def test_the_steps_compile_to_few_kernels_on_tensor_cores(net, target, steps):
+def test_the_steps_compile_to_few_kernels_on_tensor_cores(net, target):
     if "CUDA" in target and sys.platform != "linux":
         pytest.skip("NVRTC is for Linux")
     env = NO_CHOICE | dict.fromkeys(("NVRTC_PATH", "LD_LIBRARY_PATH")) | {"CUDA_PATH": "/nowhere", "PYTHONPATH": ROOT}
     env |= {"DEV": f"NULL:{target}", "JIT": 2}
-    found = json.loads(run(sys.executable, "-m", "test.compiled", net, *steps.split(), env=env).stdout)
-    assert list(found) == steps.split()
+    steps = ["train", "half", "float32"]
+    found = json.loads(run(sys.executable, "-m", "test.compiled", net, *steps, env=env).stdout)
+    assert list(found) == steps
     for name, step in found.items():
-        assert 5 < step["kernels"] <= MOST_KERNELS[net][name != "train"] and step["half sums"] == 0, name
+        assert FEWEST_KERNELS[name != "train"] < step["kernels"] <= MOST_KERNELS[net][name != "train"], name
+        assert step["half sums"] == 0, name
         assert name == "float32" or step["on tensor cores"] > {"train": 0.85, "half": 0.75}[name], name
 
 
@@ -68,7 +67,7 @@ def test_grey_scans_stored_as_rgb_overflow_nothing_in_half_precision(marked):
 def test_pretrained_nets_have_the_same_gradients_in_half_precision(family):
     net, rng = tiny(family, width=8), np.random.default_rng(0)
     state = {name: tensor for name, tensor in get_state_dict(net).items() if tensor.is_param}
-    fill(state, {name: rng.normal(t.ndim == 1, t[0].numel() ** -0.5 / 2, t.shape) for name, t in state.items()})
+    set_values(state, {name: rng.normal(t.ndim == 1, t[0].numel() ** -0.5 / 2, t.shape) for name, t in state.items()})
     x = rng.standard_normal((4, 3, 16, 16), np.float32)
     with nn.accelerate():
         half, full = (gradient_in(kind, net, x) for kind in (dtypes.half, dtypes.float))
@@ -104,6 +103,7 @@ def test_half_precision_can_be_sharded():
         np.testing.assert_equal(*found)
 
 
+@pytest.mark.slow
 @any_gpu
 def test_gpu_1_trains_as_the_cpu_does_and_its_run_opens_there():
     for out, variable in (("cpu", "CPU"), ("gpu", "GPU")):
@@ -117,6 +117,7 @@ def test_gpu_1_trains_as_the_cpu_does_and_its_run_opens_there():
     np.testing.assert_allclose(load_run("gpu").logits(x), load_run("cpu").logits(x), atol=1e-4)
 
 
+@pytest.mark.slow
 @any_gpu
 def test_the_check_of_a_card_passes_and_goes_on_past_a_failure():
     command, env = (sys.executable, "-m", "test.card", "--out", "card.json"), NO_CHOICE | {"GPU": 1, "PYTHONPATH": ROOT}
@@ -130,3 +131,11 @@ def test_the_check_of_a_card_passes_and_goes_on_past_a_failure():
     run(*command, "--data", "absent", "--stages", "94", "94", env=env, status=1)
     stages = json.loads(Path("card.json").read_text())["stages"]
     assert [(stage["ok"], "absent" in stage["error"]) for stage in stages] == [(False, True)] * 2
+
+
+@pytest.mark.parametrize("works", [True, False])
+def test_the_check_of_a_card_fails_where_nothing_is_learnt(works, monkeypatch):
+    monkeypatch.setattr(card_stages, "_pytorch_device", lambda: None)
+    if not works:
+        monkeypatch.setattr("extra.trainer.optimizers.Rates.of", lambda _, group, *__: group.optimizer.lr * 0)
+    assert card_stages.preset_94(Path(), "cifar10", small=True)["ok"] is works

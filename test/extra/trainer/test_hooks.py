@@ -15,7 +15,7 @@ from extra.nets import Net
 from extra.system.world import World
 from extra.trainer import feed, fit, load_run
 from extra.trainer.inputs import gather_inputs
-from extra.trainer.labelled import Images
+from extra.trainer.plan import plan_steps
 from test.runs import RECIPE, assert_same_run, interrupted, metrics, weights
 from test.sources import arrays
 
@@ -34,6 +34,12 @@ class Flat:
         return self.last(self.first(x.flatten(1)).tanh().dropout(self.dropout))
 
 
+def streamed(pair, step, **fields):
+    """The batches of PLAIN from this step on."""
+    plan = plan_steps(gather_inputs(pair, pair, None, None), PLAIN, fields)
+    return feed.Streamed(plan.inputs, plan.preparation, plan.recipe, 0, Device.DEFAULT, World()).arguments(step)
+
+
 def twin_run(make_optimizer, factor, loss, change=lambda x: x):
     """PLAIN on a Flat, in PyTorch in float64. Gives the weights, and the loss on the test images."""
     state = {name: torch.tensor(t.numpy()).double().requires_grad_() for name, t in get_state_dict(Flat()).items()}
@@ -44,7 +50,7 @@ def twin_run(make_optimizer, factor, loss, change=lambda x: x):
         return (x @ state["first.weight"].T + state["first.bias"]).tanh() @ state["last.weight"].T + state["last.bias"]
 
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: factor(step / 7))
-    stream = feed.Streamed(Images(*SPLITS["train"]), 32, 0, Device.DEFAULT, World()).arguments(0)
+    stream = streamed(SPLITS["train"], 0)
     for _ in range(7):
         x, y, _ = (column.numpy() for column in next(stream))
         optimizer.zero_grad()
@@ -163,7 +169,7 @@ def test_balance_draws_each_class_equally_and_every_image_in_time():
     epochs = [feed.balanced(labels, 0, epoch) for epoch in range(3)]
     assert all(np.bincount(labels[epoch])[[0, 2, 5]].tolist() == [32] * 3 for epoch in epochs)
     assert set(np.concatenate(epochs)) == set(range(96))
-    stream = feed.Streamed(Images(SPLITS["train"][0], labels), 32, 0, Device.DEFAULT, World(), True).arguments(3)
+    stream = streamed((SPLITS["train"][0], labels), 3, balance=True)
     assert sorted(np.concatenate([next(stream)[2].numpy() for _ in range(3)])) == sorted(epochs[1])
 
 
@@ -188,3 +194,42 @@ def test_the_users_random_stream_goes_on():
     options = {"test": SPLITS["test"], "recipe": PLAIN}
     assert draws(lambda: fit(SPLITS["train"], model=model, **options)) == draws(lambda: None)
     assert draws(lambda: load_run(fit(SPLITS["train"], **options).path)) == draws(lambda: None)
+
+
+def smoothed(by):
+    return {"loss": lambda logits, y: logits.sparse_categorical_crossentropy(y, label_smoothing=by)}
+
+
+class Brighter:
+    def __init__(self, by):
+        self.by = by
+
+    def __call__(self, x, draws):
+        return x.float() + self.by
+
+
+def scaled_model(by):
+    class Scaled(Flat):
+        def __call__(self, x):
+            return super().__call__(x) * self.by
+
+    (model := Scaled()).by = by
+    return {"model": model}
+
+
+@pytest.mark.parametrize(
+    ("make", "name"),
+    [
+        (smoothed, "`loss`"),
+        (lambda by: {"loss": lambda logits, y, table=Tensor([by]): (logits * table).square().mean()}, "`loss`"),  # noqa: B008
+        (lambda by: {"augment": Brighter(40 * by)}, "`augment`"),
+        (lambda by: {"schedule": lambda at: 1 - by * at}, "`schedule`"),
+        (scaled_model, "the model"),
+    ],
+)
+def test_resume_sees_a_change_in_what_a_function_only_reads(make, name):
+    options = {"val": SPLITS["test"], "recipe": PLAIN, "out": "run", "resume": True, "checkpoint_every": 2}
+    interrupted(SPLITS["train"], **{"model": Flat()} | options | make(0.25))
+    with pytest.raises(ValueError, match=f"differs in {name}"):
+        fit(SPLITS["train"], **{"model": Flat()} | options | make(0.5))
+    assert fit(SPLITS["train"], **{"model": Flat()} | options | make(0.25)).result["resumed_from_step"] == 2

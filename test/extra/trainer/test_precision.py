@@ -5,7 +5,7 @@ import pytest
 
 from datasets import load
 from extra.kernels import precision as measured
-from extra.trainer import fit, precision
+from extra.trainer import fit, plan
 from test.processes import python
 from test.runs import RECIPE, assert_same_run, interrupted, losses, result
 
@@ -13,7 +13,7 @@ from test.runs import RECIPE, assert_same_run, interrupted, losses, result
 @pytest.fixture
 def gain(monkeypatch):
     def set_to(value):
-        for module in (measured, precision):
+        for module in (measured, plan):
             monkeypatch.setattr(module, "bfloat16_gain", lambda: value)
 
     return set_to
@@ -36,9 +36,9 @@ def test_auto_follows_the_measurement_and_a_resumed_run_keeps_its_choice(gain):
 
 def test_asking_for_a_slow_or_absent_precision_gets_a_note(gain, capsys):
     gain(0.5)
-    net = precision.contract(None)
-    assert precision.choose_precision(replace(RECIPE, precision="bfloat16"), net, "CPU") == "bfloat16"
-    assert precision.choose_precision(replace(RECIPE, precision="bfloat16"), net, "CUDA") == "float32"
+    net = plan.contract(None)
+    assert plan.choose_precision(replace(RECIPE, precision="bfloat16"), net, "CPU") == "bfloat16"
+    assert plan.choose_precision(replace(RECIPE, precision="bfloat16"), net, "CUDA") == "float32"
     said = capsys.readouterr().err
     assert "slower in bfloat16" in said and "has no effect" in said
 

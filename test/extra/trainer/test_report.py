@@ -7,15 +7,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from extra.trainer.evaluate import Logits
-from extra.trainer.inputs import gather_inputs
-from extra.trainer.report import page as report
-from extra.trainer.runs.metrics import History
-from extra.trainer.scoring import Answers
+from extra.trainer.report import pages
+from extra.trainer.runs.history import History
+from extra.trainer.tasks.classes import LARGEST_MATRIX, Classes
 from test.sources import arrays
 
 RESULT = dict.fromkeys(("accuracy", "accuracy_no_tta", "test_images", "seed", "steps", "train_seconds"), 1)
-RESULT |= {"preset": "<b>", "backend": "CPU", "images_per_second": 1}
+RESULT |= {"preset": "<b>", "backend": "CPU", "images_per_second": 1, "scored_on": "test", "dataset": "<script>"}
 
 
 class Page(HTMLParser):
@@ -38,11 +36,12 @@ def test_the_page_is_self_contained_and_names_stay_text(classes):
     x, y = splits["test"]
     logits = np.eye(classes)[y]
     logits[[5, 9], (y[[5, 9]] + 1) % classes] = 2, 7
-    inputs, history = gather_inputs(splits["train"], (x, y), None, names), History(2, 1)
+    task, history = Classes(names), History(2, 1, "accuracy")
     history.extend(np.array([[1, 0.5, np.nan, np.nan], [0.5, 0.7, 0.6, 0.65]]))
-    text = report.render(RESULT, inputs, history, Answers.of([Logits(logits, logits)], 1))
+    parts = task.report(task.answers(logits, logits), y, lambda row, caption: pages.figure(x[row], caption, "<script>"))
+    text = pages.run_report(RESULT, history.rows(), task.metric, "accuracy <script>", "<script>", parts)
     assert text.count('<polyline class="line validation"') == 2
-    cells = {(a, b) for a, b in zip(y, logits.argmax(1), strict=True)} if classes <= report.LARGEST_MATRIX else ()
+    cells = {(a, b) for a, b in zip(y, logits.argmax(1), strict=True)} if classes <= LARGEST_MATRIX else ()
     assert text.count('class="middle count') == len(cells)
     page = Page(text)
     assert "svg" in page.tags and "script" not in page.tags and all(link.startswith("data:") for link in page.links)

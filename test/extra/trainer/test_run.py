@@ -1,6 +1,7 @@
 """What a finished run can do, and what becomes of its files when they are damaged or cannot be read."""
 
 import errno
+import itertools
 import json
 import os
 import shutil
@@ -17,10 +18,11 @@ from tinygrad import Tensor
 
 from datasets import load
 from extra.errors import DatasetError, TrainingError
-from extra.trainer import calibration, finishing, fit, load_run, scoring
-from test.processes import ROOT, refusal
-from test.runs import RECIPE, checkpoints, interrupted, weights
-from test.sources import arrays, image_folder, snapshot
+from extra.trainer import Run, fit, load_run
+from extra.trainer.tasks.classes import Classes, fit_temperature
+from test.processes import ROOT, refusal, tinyfeed
+from test.runs import RECIPE, assert_same_run, checkpoints, interrupted, weights
+from test.sources import arrays, image_folder, png, snapshot
 
 pytestmark = pytest.mark.xdist_group("run")
 SPLITS = arrays((3, 8, 8), (96, 50))
@@ -54,11 +56,12 @@ def test_scores_agree_with_scipy_and_scikit_learn(seed):
     rng = np.random.default_rng(seed)
     labels = np.r_[np.arange(4), rng.choice(4, rng.integers(1, 300), p=[0.7, 0.1, 0.1, 0.1])]
     said = np.where(rng.random(len(labels)) < seed / 7, labels, (labels + 1) % 4)
-    found = scoring.score(said, labels, "abcde")
+    task, logits = Classes("abcde"), np.eye(5)[said]
+    found = task.score(task.answers(logits, logits), labels)
     expected = scipy.stats.binomtest(int((said == labels).sum()), len(labels)).proportion_ci(method="wilson")
     assert found["interval"] == pytest.approx(list(expected))
     assert found["balanced_accuracy"] == pytest.approx(sklearn.metrics.balanced_accuracy_score(labels, said))
-    assert "balanced accuracy" in scoring.in_words(found, len(labels), "test")
+    assert "balanced accuracy" in task.in_words(found, len(labels), "test")
 
 
 def test_the_temperature_is_the_likeliest_one_and_predict_uses_it(run):
@@ -70,8 +73,8 @@ def test_the_temperature_is_the_likeliest_one_and_predict_uses_it(run):
         return sklearn.metrics.log_loss(labels, scipy.special.softmax(logits.astype(float) / temperature, 1))
 
     best = scipy.optimize.minimize_scalar(loss, bounds=(0.05, 5), method="bounded").x
-    assert calibration.fit_temperature(logits, labels) == pytest.approx(best, 0.01)
-    assert 0.1 < calibration.fit_temperature(np.eye(3)[[0, 1, 2] * 5], np.array([0, 1, 2] * 5)) < 0.5
+    assert fit_temperature(logits, labels) == pytest.approx(best, 0.01)
+    assert 0.1 < fit_temperature(np.eye(3)[[0, 1, 2] * 5], np.array([0, 1, 2] * 5)) < 0.5
     x = SPLITS["test"][0][:1]
     expected = scipy.special.softmax(run.logits(x, tta=True) / run.result["temperature"]).max()
     assert run.temperature != 1 and run.predict(x)[0][0].probability == pytest.approx(expected)
@@ -114,7 +117,7 @@ def test_a_read_error_leaves_the_checkpoints_alone(monkeypatch):
 
 def test_the_model_is_saved_before_it_is_scored(trained, monkeypatch, capsys):
     with monkeypatch.context() as patch, pytest.raises(KeyError):
-        patch.setattr(finishing, "calibrate_and_answer", lambda *_: {}[0])
+        patch.setattr(Run, "_scoring", lambda *_: {}[0])
         fit(SPLITS["train"], out="run", **OPTIONS)
     assert load_run("run").result == {} and "not yet scored" in capsys.readouterr().err
     np.testing.assert_equal(safetensors.numpy.load_file("run/model.safetensors"), weights(trained))
@@ -135,3 +138,98 @@ def test_overwrite_replaces_a_run_only_once_the_new_one_trains(run):
     fit(SPLITS["train"], out="run", overwrite=True, **OPTIONS | {"steps": 4})
     assert json.loads(Path("run/result.json").read_text())["steps"] == len(load_run("run").history) == 4
     assert Path("run/notes.txt").read_text() == "mine"
+
+
+def opened_whole(folder):
+    """The count of steps, on which the model, the result and the metrics must agree."""
+    run = load_run(folder)
+    assert run.result["steps"] == len(run.history)
+    assert run.evaluate(SPLITS["test"])["accuracy"] == run.result["accuracy"]
+    assert run.temperature == run.result["temperature"]
+    return run.result["steps"]
+
+
+@pytest.mark.parametrize("failure", ["a kill", "a full disk"])
+def test_a_failure_at_any_write_of_an_overwrite_leaves_one_whole_run(failure, run, monkeypatch):
+    """Each moment before a file is moved or deleted is copied, which is what a kill then would leave."""
+    options, moments = OPTIONS | {"steps": 4, "checkpoint_every": 3}, []
+
+    def watched(usual, fails_at):
+        def call(*arguments, **keywords):
+            moments.append(fails_at is None and shutil.copytree("run", f"moment-{len(moments)}"))
+            if len(moments) == fails_at:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            return usual(*arguments, **keywords)
+
+        return call
+
+    if failure == "a kill":
+        with monkeypatch.context() as patch:
+            for name in ("replace", "unlink", "rmdir"):
+                patch.setattr(os, name, watched(getattr(os, name), None))
+            fit(SPLITS["train"], out="run", overwrite=True, **options)
+        steps = [opened_whole(folder) for folder in moments]
+        assert steps == sorted(steps, reverse=True) and steps.count(6) > 4 < steps.count(4)
+        for folder in moments[3::3]:
+            fit(SPLITS["train"], out=folder, resume=True, **options)
+            assert_same_run(folder, "run")
+            assert sorted(os.listdir(folder)) == sorted(os.listdir("run"))
+        return
+    before = snapshot("run")
+    for write in (1, 2, 4, 7):
+        moments.clear()
+        with monkeypatch.context() as patch, pytest.raises(TrainingError, match="that it is to replace is whole"):
+            patch.setattr(os, "replace", watched(os.replace, write))
+            fit(SPLITS["train"], out="run", overwrite=True, **options)
+        assert snapshot("run").items() >= before.items() and opened_whole("run") == 6
+
+
+@pytest.mark.parametrize(
+    "text",
+    [b"", b"null", b"[]", b"{}", b"\xff\xfe{", b"[" * 100_000, b'{"format": "2"}', b'{"format": NaN}'],
+    ids=lambda text: ascii(text[:15]),
+)
+def test_a_result_that_is_no_result_is_named(run, text):
+    Path("run/result.json").write_bytes(text)
+    for call in (lambda: load_run("run"), lambda: fit(SPLITS["train"], out="run", resume=True, **OPTIONS)):
+        with pytest.raises(TrainingError, match=r"result\.json is damaged"):
+            call()
+
+
+def test_any_field_of_a_result_may_be_damaged_without_a_traceback(run):
+    refused = set()
+    for key, value in itertools.product(run.result, (None, "x", [[]])):
+        Path("run/result.json").write_text(json.dumps(run.result | {key: value}))
+        try:
+            assert repr(opened := load_run("run")) and opened._repr_html_()
+        except TrainingError as error:
+            assert "result.json is damaged" in str(error)
+            refused.add(key)
+    assert refused >= {"accuracy", "identity", "format", "test_images"}
+
+
+def test_evaluate_counts_the_images_that_were_trained_on(run, capsys):
+    x, y = (np.concatenate([train[:7], test]) for train, test in zip(*SPLITS.values(), strict=True))
+    assert run.evaluate(SPLITS["test"])["seen_in_training"] == 0 and "trained on" not in capsys.readouterr().err
+    assert run.evaluate((x.astype(int), y))["seen_in_training"] == 7
+    assert "trained on 7 of these 57 images" in capsys.readouterr().err
+    image_folder("set", {"train": (x, y)}, OPTIONS["classes"])
+    assert "of which the run was trained on 7" in tinyfeed("evaluate", "run", "set").stdout
+    held_out = fit(SPLITS["train"], recipe=OPTIONS["recipe"])
+    assert held_out.evaluate(SPLITS["train"])["seen_in_training"] == 96 - held_out.result["test_images"]
+
+
+@pytest.mark.parametrize("change", ["deleted", "replaced", "one added"])
+def test_a_set_whose_files_have_changed_is_scored_by_its_pixels_with_a_note(run, change, capsys):
+    image_folder("set", {"test": arrays((3, 30, 20), (20,))["train"]}, OPTIONS["classes"])
+    data, first = load("set", size=12), min(Path("set/test/a").iterdir())
+    run.evaluate(data)
+    assert "its files are read again" in capsys.readouterr().err
+    if change == "deleted":
+        shutil.rmtree("set")
+    else:
+        (first if change == "replaced" else first.with_name("new.png")).write_bytes(png(SPLITS["test"][0][0]))
+    found = run.evaluate(data)
+    assert "its pixels are used" in capsys.readouterr().err and found["images"] == 20
+    said = run.logits(data.test.x, tta=True).argmax(1)
+    assert found["accuracy"] == np.mean(np.array(run.classes)[said] == np.array(data.classes)[data.test.y])

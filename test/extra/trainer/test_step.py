@@ -3,14 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from tinygrad import Device
-from tinygrad.nn.state import get_state_dict
 
 from extra.nets import Net
-from extra.system.world import World
+from extra.nets.weights import values_of
 from extra.trainer import feed, step
 from extra.trainer.inputs import gather_inputs
-from extra.trainer.model import ready_model
+from extra.trainer.plan import plan_steps
 from test import reference
 from test.runs import RECIPE
 from test.sources import arrays
@@ -21,11 +19,7 @@ TWO_BLOCKS = replace(RECIPE, widths=(16, 32), steps=8, shift=0, precision="float
 
 
 def new_step(recipe):
-    return step.Step(ready_model(None, INPUTS, recipe, 0), recipe, INPUTS, 0, (Device.DEFAULT,), World())
-
-
-def state(model):
-    return {name: tensor.numpy() for name, tensor in get_state_dict(model).items()}
+    return step.Step(plan_steps(INPUTS, recipe))
 
 
 def trained(recipe):
@@ -37,14 +31,15 @@ def trained(recipe):
 
 def test_whole_steps_agree_with_pytorch_in_float64():
     net = reference.Net(3, TWO_BLOCKS.widths, 10).double()
-    net.load_state_dict({k: torch.tensor(v) for k, v in state(ready_model(None, INPUTS, TWO_BLOCKS, 0)).items()})
+    first = new_step(TWO_BLOCKS)
+    net.load_state_dict({name: torch.tensor(values) for name, values in values_of(first.model).items()})
     theirs, ours = reference.Trainer(net, TWO_BLOCKS, 8), trained(TWO_BLOCKS)
-    stream, expected = feed.Streamed(INPUTS.train, 32, 0, Device.DEFAULT, World()).arguments(0), []
+    stream, expected = first.feed.arguments(0), []
     for _ in range(8):
         x, y, _ = (column.numpy() for column in next(stream))
-        expected.append(theirs.step(torch.tensor(INPUTS.preparation.on_host(x)).double(), torch.tensor(y).long()))
+        expected.append(theirs.step(torch.tensor(first.plan.preparation.on_host(x)).double(), torch.tensor(y).long()))
     np.testing.assert_allclose(ours.read()[:, 0], expected, 1e-5)
-    for name, values in state(ours.model).items():
+    for name, values in values_of(ours.model).items():
         np.testing.assert_allclose(values, net.state_dict()[name], atol=1e-4, err_msg=name)
 
 
@@ -69,9 +64,9 @@ def test_what_is_done_for_speed_changes_no_bit(change, monkeypatch):
     recipe = replace(TWO_BLOCKS, flip=True, shift=2)
     plain = trained(recipe)
     if change == "a resident set":
-        monkeypatch.setattr(step, "make_feed", feed.Resident)
+        monkeypatch.setattr(step, "feed_for", lambda *_: feed.Resident)
     else:
         monkeypatch.setattr(step, "RETRACE_IMAGES", 0)
     fast = trained(recipe)
-    np.testing.assert_equal(state(fast.model), state(plain.model))
+    np.testing.assert_equal(values_of(fast.model), values_of(plain.model))
     assert isinstance(fast.feed, feed.Resident) or not fast.model.whiten.trains

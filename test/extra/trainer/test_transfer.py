@@ -1,4 +1,4 @@
-"""`finetune`, `audit` and `export`, on tiny models with random weights."""
+"""`finetune` and `audit`, on tiny models with random weights."""
 
 import json
 import shutil
@@ -6,53 +6,22 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 import sklearn.linear_model
 from PIL import Image
 
 import tinyfeed as library
 from datasets import load
-from extra.errors import TrainingError
-from extra.trainer import finetune, fit, load_run
-from extra.trainer.evaluate import Evaluator
-from extra.trainer.transfer import duplicates, features, logistic
-from test.extra.trainer.test_hooks import PLAIN, SPLITS, Flat
-from test.hub import write_model
+from extra.trainer import finetune, load_run
+from extra.trainer.forward import Forward
+from extra.trainer.tasks.classes import Classes
+from extra.trainer.transfer import duplicates, features, head
 from test.processes import CLI, MPIEXEC, NO_CHOICE, refusal, tinyfeed
 from test.processes import run as command
-from test.runs import assert_same_run, interrupted, result, weights
+from test.runs import assert_same_run, interrupted, losses, result, weights
 from test.sources import snapshot
 
 pytestmark = pytest.mark.xdist_group("transfer")
-COLOURS = {"red": (190, 60, 60), "green": (60, 190, 60), "<blue>": (60, 60, 190)}
-
-
-@pytest.fixture(scope="module")
-def models(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("models")
-    return {kind: str(write_model(kind, folder / kind)) for kind in ("dinov2", "resnet")}
-
-
-@pytest.fixture
-def photos():
-    """Smooth blotches over each class's colour."""
-    rng = np.random.default_rng(0)
-    for split, count in (("train", 12), ("test", 4)):
-        for name, colour in COLOURS.items():
-            Path("photos", split, name).mkdir(parents=True)
-            for number in range(count):
-                small = Image.fromarray((rng.integers(-50, 50, (5, 6, 1)) + colour).astype(np.uint8))
-                small.resize((120, 100), Image.Resampling.BICUBIC).save(f"photos/{split}/{name}/{number}.png")
-    return Path("photos")
-
-
-def assert_onnx_predicts_alike(run, images):
-    session = onnxruntime.InferenceSession(run.export("model.onnx"))
-    [found] = session.run(["probabilities"], {"images": np.stack([run.prepare(image) for image in images])})
-    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == list(run.classes)
-    expected = [[dict(row)[name] for name in run.classes] for row in run.predict(images, len(run.classes))]
-    np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("balance", [False, True])
@@ -62,7 +31,7 @@ def test_the_logistic_head_is_scikit_learns(balance):
     x = (rng.normal(5, [1, 3, 0.3, 1, 2, 1], (300, 6)) + np.eye(6)[labels]).astype(np.float32)
     scaled = (x - x.mean(0)) * np.sqrt(10 / x.var(0).sum())
     theirs = sklearn.linear_model.LogisticRegression(C=1 / 3, class_weight="balanced" if balance else None, tol=1e-8)
-    ours = logistic.Problem(x, labels, 4, balance).solve(3).logits(x)
+    ours = head.Problem(Classes("abcd"), x, labels, balance).solve(3).outputs(x)
     expected = theirs.fit(scaled, labels).decision_function(scaled)
     np.testing.assert_allclose(ours - ours.mean(1, keepdims=True), expected, atol=0.05)
 
@@ -71,7 +40,7 @@ def test_a_head_leaves_a_whole_run_and_its_features_serve_corrected_labels(model
     run = library.finetune(photos, shutil.copytree(models["dinov2"], "model"), out="run")
     assert run.result["accuracy"] == 1 and run.result["model"]["revision"].startswith("sha256:")
     with monkeypatch.context() as patch:
-        patch.setattr(Evaluator, "logits", None)
+        patch.setattr(Forward, "_batch", None)
         shutil.rmtree("photos/test")
         Path("photos/train/red/0.png").rename("photos/train/green/moved.png")
         again = library.finetune(photos, "model").result
@@ -79,21 +48,20 @@ def test_a_head_leaves_a_whole_run_and_its_features_serve_corrected_labels(model
     shutil.rmtree("model")
     opened = load_run("run")
     assert opened.predict("photos/train/green/moved.png")[0][0].name == "red" and opened.temperature != 1
-    assert_onnx_predicts_alike(opened, sorted(photos.rglob("1.png")))
 
 
 def test_a_killed_pass_goes_on_where_it_stopped(models, photos, monkeypatch):
-    data, seen, logits = load(photos, size=32), [], Evaluator.logits
+    data, seen, usual = load(photos, size=32), [], Forward._batch
 
-    def counted(self, pieces, views):
-        seen.append(len(pieces[0]))
+    def counted(self, images):
+        seen.append(len(images))
         if len(seen) == 3:
             raise KeyboardInterrupt
-        return logits(self, pieces, views)
+        return usual(self, images)
 
     monkeypatch.setattr(features, "SAVE_SECONDS", 0)
-    monkeypatch.setattr("extra.trainer.evaluate.BATCH_PIXELS", 16 * 32 * 32)
-    monkeypatch.setattr(Evaluator, "logits", counted)
+    monkeypatch.setattr("extra.trainer.forward.BATCH_PIXELS", 16 * 32 * 32)
+    monkeypatch.setattr(Forward, "_batch", counted)
     with pytest.raises(KeyboardInterrupt):
         finetune(data, models["resnet"], out="run", precision="float32")
     run = finetune(data, models["resnet"], out="run", resume=True, precision="float32")
@@ -119,7 +87,7 @@ def test_the_commands_with_two_ranks(models, photos):
     assert named in ("ant", "bee", "<cat>") and "has no head" in refusal("predict", models["dinov2"], "a.png")
 
 
-def test_full_trains_every_weight_resumes_exactly_and_exports(models, photos, monkeypatch):
+def test_full_trains_every_weight_and_resumes_exactly(models, photos):
     data, options = load(photos, size=32), {"mode": "full", "epochs": 10, "checkpoint_every": 7, "lr": 0.01}
     run, before = finetune(data, models["resnet"], out="whole", **options), library.pretrained(models["resnet"])
     assert run.result["accuracy"] > 0.9
@@ -127,16 +95,6 @@ def test_full_trains_every_weight_resumes_exactly_and_exports(models, photos, mo
     interrupted(data, models["resnet"], out="broken", call=finetune, **options)
     assert finetune(data, models["resnet"], out="broken", resume=True, **options).result["resumed_from_step"] == 7
     assert_same_run("whole", "broken")
-    assert_onnx_predicts_alike(load_run("whole"), sorted(photos.rglob("1.png")))
-
-
-def test_the_presets_net_exports_with_its_views_and_another_model_is_refused():
-    options = {"val": SPLITS["test"], "recipe": PLAIN}
-    assert_onnx_predicts_alike(
-        fit(SPLITS["train"], flip=True, shift=1, tta=True, **options), list(SPLITS["test"][0][:5])
-    )
-    with pytest.raises(TrainingError, match="Flat cannot be exported"):
-        fit(SPLITS["train"], model=Flat(), **options).export("flat.onnx")
 
 
 def test_the_audit_finds_a_wrong_label_a_copy_and_a_leak(models, photos):
@@ -162,3 +120,41 @@ def test_copies_are_found_across_blocks(monkeypatch):
     thumbs[[9, 30, 39]] = thumbs[[2, 2, 38]]
     found = duplicates.pairs(thumbs, np.ones((40, 3)), np.arange(40) // 25)
     assert sorted(pair[:2] for pair in found) == [(9, 2), (30, 2), (39, 38)]
+
+
+def test_damaged_features_are_computed_again_and_whole_ones_need_no_bar(models, photos, cache, capsys):
+    data, rng = load(photos, size=32), np.random.default_rng(0)
+    expected = weights(finetune(data, models["resnet"], precision="float32").path)
+    assert "features: 48/48" in capsys.readouterr().err
+    for damage in (
+        lambda b: b[:99],
+        lambda b: b"",
+        lambda b: b[:70] + bytes([b[70] ^ 1]) + b[71:],
+        lambda b: rng.bytes(len(b)),
+    ):
+        [block] = cache.rglob("*.npz")
+        block.write_bytes(damage(block.read_bytes()))
+        np.testing.assert_equal(weights(finetune(data, models["resnet"], precision="float32").path), expected)
+        assert "computed again" in capsys.readouterr().err
+    run = finetune(data, models["resnet"], precision="float32", seed=np.int64(1))
+    assert "features:" not in capsys.readouterr().err and result(run.path)["seed"] == 1
+    assert (np.diff(losses(run.path)) <= 0).all() and len(losses(run.path)) > 3, "the report's curve only falls"
+
+
+def test_training_on_keeps_the_head_for_the_classes_that_it_knows(models, photos):
+    first = finetune(data := load(photos, size=32), models["resnet"], out="first")
+    options, before = {"mode": "full", "steps": 1, "lr": 1e-9}, snapshot("first")
+    second = finetune(data, load_run("first").model, **options)
+    np.testing.assert_allclose(weights(second.path)["head.weight"], weights("first")["head.weight"], atol=1e-6)
+    shutil.copytree("photos/train/red", "photos/train/crimson")
+    third = finetune(load(photos, size=32), first.model, **options)
+    assert third.classes == ("<blue>", "crimson", "green", "red") and snapshot("first") == before
+    np.testing.assert_allclose(
+        weights(third.path)["head.weight"][[0, 2, 3]], weights("first")["head.weight"], atol=1e-6
+    )
+
+
+def test_a_set_that_was_loaded_as_thumbnails_trains_as_its_files_do(models, photos):
+    direct, again = (library.finetune(data, models["dinov2"]) for data in (photos, load(photos, size=8)))
+    np.testing.assert_equal(weights(direct.path), weights(again.path))
+    assert library.audit(photos, models["dinov2"]) == library.audit(load(photos, size=8), models["dinov2"])

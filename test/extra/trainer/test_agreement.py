@@ -1,0 +1,204 @@
+"""Every way to an answer gives the same one. A new model, way to train or kind of source joins as a row of its table.
+
+The images are noise, so that an answer changes with any pixel that is prepared otherwise.
+"""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnxruntime
+import pytest
+from tinygrad import nn
+
+import tinyfeed as library
+from datasets import load
+from extra.data.images import Rule
+from extra.errors import UsageError
+from extra.nets import Block, Head, Net, Whiten, pretrained
+from extra.nets.weights import values_of
+from extra.trainer import audit, finetune, fit, load_run
+from extra.trainer.tasks import TASKS
+from test.processes import refusal, tinyfeed
+from test.runs import RECIPE, interrupted, result
+from test.sources import arrays, image_folder, npz, snapshot
+
+pytestmark = pytest.mark.xdist_group("transfer")
+ROWS, NAMES = (48, 12), ["0", "1", "2"]
+STEPS = {"steps": 3, "batch_size": 16}
+SHORT = replace(RECIPE, widths=(16,), flip=True, tta=True, **STEPS)
+
+
+class Source(NamedTuple):
+    data: Any  # what training is given
+    path: Any  # what the command is given, and `load` with none of its options
+    images: list  # what `predict` is given: the test images, as files where there are any
+    options: dict
+
+
+def in_memory(dtype):
+    splits = {name: (x.astype(dtype), y) for name, (x, y) in arrays((3, 32, 32), ROWS, 3).items()}
+    return Source(splits["train"], npz("set.npz", splits), list(splits["test"][0]), {"test": splits["test"]})
+
+
+def one_file(shape, **options):
+    path = npz("set.npz", splits := arrays(shape, ROWS, 3))
+    return Source(load(path, **options), path, list(splits["test"][0]), {})
+
+
+def pictures(shape=(3, 90, 70), loaded=True, **options):
+    image_folder("set", arrays(shape, ROWS, 3), NAMES)
+    files = [Path("set", path) for path in load("set", size=8).paths["test"]]
+    return Source(load("set", **options) if loaded else "set", "set", files, {})
+
+
+SOURCES = {
+    "arrays": lambda: in_memory(np.uint8),
+    "int64 arrays": lambda: in_memory(np.int64),
+    "float arrays": lambda: in_memory(np.float32),
+    "small grey arrays in a file": lambda: one_file((1, 20, 20)),
+    "large arrays in a file, shrunk": lambda: one_file((3, 50, 40), size=32),
+    "pictures": lambda: pictures(size=32),
+    "pictures, squashed": lambda: pictures(size=32, resize=Rule(squash=True)),
+    "grey pictures": lambda: pictures((1, 70, 90), size=32),
+    "a path": lambda: pictures(loaded=False),
+}
+
+
+class Own:
+    def __init__(self, channels):
+        self.conv, self.norm, self.linear = nn.Conv2d(channels, 8, 3, 2), nn.BatchNorm(8), nn.Linear(8, 3)
+
+    def __call__(self, x):
+        return self.linear(self.norm(self.conv(x)).relu().mean((2, 3)).dropout(0.1))
+
+
+class Halved(Block):
+    def __call__(self, x):
+        return super().__call__(x) / 2
+
+
+def with_own_block(channels):
+    return Net(Whiten(channels), [Halved(8 * channels, 16), Own(16).conv], Head(8, 3))
+
+
+def from_scratch(source, **options):
+    data = load(source.data, size=32) if isinstance(source.data, str) else source.data
+    return fit(data, out="run", **{"recipe": SHORT} | source.options | options)
+
+
+def resumed(source):
+    interrupted(source, call=from_scratch, checkpoint_every=1)
+    return from_scratch(source, resume=True)
+
+
+def tuned(source, model, out="run", **options):
+    return library.finetune(source.data, model, out=out, **source.options, **options)
+
+
+def trained_on(source, model):
+    return tuned(source, load_run(tuned(source, model, "first").path).model, mode="full", **STEPS)
+
+
+OWN_MODELS = {"a user's model": Own, "a Net with a user's blocks": with_own_block}
+WAYS = {
+    "the presets' net": lambda source, _: from_scratch(source),
+    "the presets' net, resumed": lambda source, _: resumed(source),
+    **{name: lambda source, model: from_scratch(source, model=model) for name in OWN_MODELS},
+    "ResNet, fit": lambda source, models: from_scratch(source, model=pretrained(models["resnet"], classes=3)),
+    "ResNet, head": lambda source, models: tuned(source, models["resnet"]),
+    "ResNet, full": lambda source, models: tuned(source, models["resnet"], mode="full", **STEPS),
+    "ResNet, trained on": lambda source, models: trained_on(source, models["resnet"]),
+    "ViT, head": lambda source, models: tuned(source, models["dinov2"]),
+    "ViT, full": lambda source, models: tuned(source, models["dinov2"], mode="full", **STEPS),
+}
+# Every way and every source has a quick case. All the other pairs are slow.
+QUICK = {
+    ("the presets' net", "pictures, squashed"),
+    ("the presets' net", "int64 arrays"),
+    ("the presets' net, resumed", "large arrays in a file, shrunk"),
+    ("a user's model", "float arrays"),
+    ("a Net with a user's blocks", "pictures"),
+    ("ResNet, fit", "arrays"),
+    ("ResNet, head", "small grey arrays in a file"),
+    ("ResNet, head", "grey pictures"),
+    ("ResNet, full", "a path"),
+    ("ResNet, trained on", "pictures"),
+    ("ViT, head", "a path"),
+    ("ViT, head", "arrays"),
+    ("ViT, full", "pictures, squashed"),
+}
+CASES = [pytest.param(w, s, marks=[] if (w, s) in QUICK else pytest.mark.slow) for w in WAYS for s in SOURCES]
+
+
+def test_every_way_and_source_has_a_quick_case():
+    assert [set(column) for column in zip(*QUICK, strict=True)] == [set(WAYS), set(SOURCES)]
+
+
+@pytest.fixture
+def scored(monkeypatch):
+    """Gives the values behind the scores since its last call, since two wrong ones may give one accuracy."""
+    seen = []
+    for kind in TASKS.values():
+
+        def answers(task, outputs, plain, usual=kind.answers):
+            seen.append(task.values(outputs))
+            return usual(task, outputs, plain)
+
+        monkeypatch.setattr(kind, "answers", answers)
+    return lambda: np.concatenate([seen.pop(0) for _ in range(len(seen))])[-ROWS[1] :]
+
+
+def predicted(run, images):
+    return np.array([[dict(row)[name] for name in NAMES] for row in run.predict(images, len(NAMES))])
+
+
+@pytest.mark.parametrize(("way", "kind"), CASES)
+def test_all_ways_to_an_answer_agree(way, kind, models, scored):
+    source, own = SOURCES[kind](), OWN_MODELS.get(way)
+    channels = 1 if "grey" in kind else 3
+    run = WAYS[way](source, own(channels) if own else models)
+    answers, before = {"result.json": scored()}, (snapshot("run"), values_of(run.model))
+    opened, scores = load_run("run", own and own(channels)), {"result.json": result("run")}
+    expected = predicted(run, source.images)
+    answers["load_run"] = predicted(opened, source.images)
+    answers["one at a time"] = np.concatenate([predicted(opened, [image]) for image in source.images])
+    datasets = {"as loaded by default": load(source.path), "smaller": load(source.path, size=16)}
+    datasets["by another rule"] = load(source.path, size=32, resize=Rule(crop=0.7))
+    for name, data in datasets.items():
+        scores[f"evaluate, {name}"], answers[f"evaluate, {name}"] = opened.evaluate(data), scored()
+    if own:
+        assert "model=" in refusal("evaluate", "run", source.path)
+    else:
+        scores["the command"] = json.loads(tinyfeed("evaluate", "run", source.path, "--json").stdout)
+        answers["the command"] = scored()
+    if not own and isinstance(source.images[0], Path):
+        rows = map(json.loads, tinyfeed("predict", "run", *source.images, "--json", "--top", 3).stdout.splitlines())
+        answers["predict"] = [[{p["class"]: p["probability"] for p in r["top"]}[name] for name in NAMES] for r in rows]
+    session = onnxruntime.InferenceSession(opened.export("model.onnx"))
+    [answers["ONNX"]] = session.run(["probabilities"], {"images": np.stack([*map(opened.prepare, source.images)])})
+
+    assert np.ptp(expected, axis=0).max() > 1e-3, "the images must matter"
+    for name, values in answers.items():
+        np.testing.assert_allclose(values, expected, atol=1e-4, err_msg=name)
+    right = np.mean(expected.argmax(1) == load(source.path).test.y)
+    assert {name: (s["accuracy"], s["seen_in_training"]) for name, s in scores.items()} == dict.fromkeys(
+        scores, (right, 0)
+    )
+    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == NAMES
+    assert opened.result == run.result == result("run")
+    np.testing.assert_equal((snapshot("run"), values_of(run.model), values_of(opened.model)), (*before, before[1]))
+
+
+def test_training_changes_a_given_net_in_place_and_the_audit_does_not(models):
+    data, net = pictures(size=32).data, pretrained(models["resnet"])
+    run = finetune(data, net)
+    assert run.model is net and fit(data, model=(plain := Own(3)), recipe=SHORT).model is plain
+    before = dict(vars(net)), values_of(net), run.logits(data.test.x)
+    audit(load("set", size=16), net, size=40)
+    with pytest.raises(UsageError, match="already holds a finished run"):
+        finetune(load("set", size=16), net, size=40, classes="abcd", out=run.path)
+    assert vars(net) == before[0]
+    np.testing.assert_equal((values_of(net), run.logits(data.test.x)), before[1:])
