@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -14,6 +15,7 @@ for _flag in ("GPU", "METAL", "CUDA", "NV", "AMD", "CL", "CPU", "CLANG"):
 os.environ["DEV"] = os.environ.get("TINYFEED_TEST_DEV", "CPU")  # a test of another backend names it
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("PARALLEL", "0")  # the cores are taken, so processes that compile would only cost their start
+gc.set_threshold(50_000)  # tinygrad makes millions of small objects, and PyTorch's make each collection long
 
 
 def pytest_addoption(parser):

@@ -18,6 +18,7 @@ MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
 CHOOSERS = ("DEV", "GPU", "METAL", "CUDA", "NV", "AMD", "CL", "CLANG", "CPU")
 NO_CHOICE = dict.fromkeys(CHOOSERS)
 _AT_START = {name: os.environ.get(name) for name in ("DEV", "CC", "CACHEDB")}
+_AT_START["PYTHONDONTWRITEBYTECODE"] = None  # or each process would compile our source again
 
 
 def start(*command, env=None, **options):

@@ -126,6 +126,9 @@ class _Rules:
     def silu(self) -> str:
         return self.g("Mul", self.x, self.g("Sigmoid", self.x))
 
+    def relu6(self) -> str:
+        return self.g("Clip", self.x, 0.0, 6.0)
+
     def quick_gelu(self) -> str:
         return self.g("Mul", self.x, self.g("Sigmoid", self.x * 1.702))
 

@@ -11,60 +11,33 @@ from tinygrad import Tensor, dtypes
 from extra.data.collate import to_tensor
 from extra.data.dataset import Array
 from extra.data.loader import Batches, batches
-from extra.data.order import shuffled_rows
 from extra.runtime import backend
-from extra.system.world import World
-from extra.trainer.inputs import Inputs
-from extra.trainer.preparation import Preparation
-from extra.trainer.recipe import Recipe
+from extra.trainer.inputs import balanced
+from extra.trainer.plan import Plan
 
 RESIDENT_BYTES = 1 << 30  # the largest set that is kept on a GPU
 Arguments = Generator[tuple[Tensor, ...], None, None]
 
 
-def balanced(strata: Array, seed: int, epoch: int) -> Array:
-    """An epoch's worth of positions, with equally many of each stratum.
-
-    Each stratum is read round and round in one shuffled order, so a large one is seen whole over several epochs.
-    """
-    order = shuffled_rows(len(strata), seed, -2, 0, len(strata))
-    order, counts = order[np.argsort(strata[order], kind="stable")], np.unique(strata, return_counts=True)[1]
-    lap, stratum = np.divmod(np.arange(len(strata)) + epoch * len(strata), len(counts))
-    positions: Array = order[(np.cumsum(counts) - counts)[stratum] + lap % counts[stratum]]
-    return positions
-
-
 class Streamed:
     """Each batch is the JIT's input. On the CPU that is as fast as picking it there, and saves a copy of the set."""
 
-    def __init__(
-        self, inputs: Inputs, preparation: Preparation, recipe: Recipe, seed: int, device: str, world: World
-    ) -> None:
-        self._images, self._task, self._preparation, self._recipe = inputs.train, inputs.task, preparation, recipe
-        self._seed, self._device, self._world = seed, device, world
-        self.steps_per_epoch = len(inputs.train) // recipe.batch_size
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._images, self._device = plan, plan.inputs.train, plan.devices[0]
+        self.steps_per_epoch = len(self._images) // plan.recipe.batch_size
 
     def _on_host(self, x: Array, y: Array, rows: Array) -> tuple[Array, ...]:
-        return self._preparation.batch(x), self._task.for_device(y), rows.astype(np.int32)
+        return self._plan.preparation.batch(x), self._plan.inputs.task.for_device(y), rows.astype(np.int32)
 
     def _loader(self, data: object, epoch: int, start: int) -> Batches:
-        return batches(
-            data,
-            self._recipe.batch_size,
-            shuffle=True,
-            seed=self._seed,
-            epoch=epoch,
-            start=start,
-            last="drop",
-            indices=True,
-            tensors=False,
-            rank=self._world.rank,
-            world_size=self._world.size,
-        )
+        plan, ranks = self._plan, self._plan.world
+        place: dict[str, Any] = {"epoch": epoch, "start": start, "rank": ranks.rank, "world_size": ranks.size}
+        size = plan.recipe.batch_size
+        return batches(data, size, shuffle=True, seed=plan.seed, last="drop", indices=True, tensors=False, **place)
 
     def _positions(self, epoch: int) -> Array:
-        if self._recipe.balance:
-            return balanced(self._task.strata(self._images.targets), self._seed, epoch)
+        if self._plan.recipe.balance:
+            return balanced(self._plan.inputs.task.strata(self._images.targets), self._plan.seed, epoch)
         return np.arange(len(self._images))
 
     def arguments(self, step: int) -> Arguments:
@@ -82,9 +55,9 @@ class Streamed:
 class Resident(Streamed):
     """The set is sent once and the order once an epoch, so a step needs nothing from the host."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        images, rows, share = self._images, np.arange(len(self._images)), self._recipe.batch_size // self._world.size
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        images, rows, share = self._images, np.arange(len(self._images)), plan.recipe.batch_size // plan.world.size
         columns = self._on_host(images.images(rows), images.targets, images.source_rows(rows))
         self._columns = [Tensor(column, self._device).realize() for column in columns]
         self._order = Tensor.empty(self.steps_per_epoch, share, dtype=dtypes.int32, device=self._device)
@@ -101,6 +74,6 @@ class Resident(Streamed):
         return tuple(column[positions].contiguous() for column in self._columns)
 
 
-def feed_for(inputs: Inputs, preparation: Preparation, device: str) -> type[Streamed]:
-    size = len(inputs.train) * math.prod(preparation.shape) * np.dtype(preparation.dtype).itemsize
-    return Resident if size <= RESIDENT_BYTES and not backend.is_cpu(device) else Streamed
+def feed_for(plan: Plan) -> Streamed:
+    size = len(plan.inputs.train) * math.prod(plan.preparation.shape) * np.dtype(plan.preparation.dtype).itemsize
+    return Resident(plan) if size <= RESIDENT_BYTES and not backend.is_cpu(plan.devices[0]) else Streamed(plan)

@@ -128,9 +128,8 @@ def _conclude(run: Run, plan: Plan, solution: Solution, answers: Array, folder: 
 
     if plan.world.rank == 0:
         own_part = task.report(answers, scored.targets, figure)
-        folder.finish(
-            pages.run_report(run.result, run.history, task.metric, run._in_words(), warning, own_part), run.result
-        )
+        report = pages.run_report(run.result, run.history, task.metric, run._in_words(), warning, own_part)
+        folder.finish(report, run.result)
     plan.world.gather(None)  # the other ranks wait here until the files are whole
 
 
@@ -212,9 +211,8 @@ def finetune(
     """
     folder, given = check_finetune(mode, fit_options), {k: v for k, v in fit_options.items() if v is not None}
     if mode == "head":
-        if idle := [
-            key for key in given if key not in _FOR_HEAD + _HEAD_FIELDS and (key, given[key]) != ("devices", 1)
-        ]:
+        used = {*_FOR_HEAD, *_HEAD_FIELDS}
+        if idle := [key for key in given if key not in used and (key, given[key]) != ("devices", 1)]:
             note(f"{' and '.join(map(option, idle))}: no effect on a head, but only with {option('mode', 'full')}.")
         given = {key: value for key, value in given.items() if key not in idle}
     seed, devices = int(given.get("seed", 0)), check_whole("devices", given.get("devices", 1), 1)
@@ -226,19 +224,16 @@ def finetune(
         net.size, test, val = side, given.get("test"), given.get("val")
         as_loaded = test is not None or val is not None or predates_0_3(earlier.get("identity"))
         images = data if as_loaded else backbones.at_models_size(data, net, size is not None)
-        inputs = gather_inputs(
-            images, test, val, given.get("classes"), needs_val=bool(hooks.patience), hold_out=mode == "full"
-        )
+        needs_val = bool(hooks.patience)
+        inputs = gather_inputs(images, test, val, given.get("classes"), needs_val=needs_val, hold_out=mode == "full")
         backbones.suit(net, inputs.shape, size is not None)
         kept, names = net.keep_or_renew_head(inputs.task.names), inputs.task.names
         if mode == "head":
             return plan_head(inputs, fields, net, hooks, seed)
         if kept:
             note(f"The head keeps its weights for {kept} of the {len(names)} {inputs.task.noun}.")
-        recipe, rows = (
-            FINETUNING[net.family or ""],
-            len(inputs.train if inputs.scored_on == "hold-out" else inputs.whole),
-        )
+        recipe = FINETUNING[net.family or ""]
+        rows = len(inputs.train if inputs.scored_on == "hold-out" else inputs.whole)
         recipe = replace(recipe, batch_size=min(recipe.batch_size, rows * 3 // 4 // 2 * 2 or 1))
         return plan_steps(inputs, given.get("recipe", recipe), fields, net, hooks, seed, devices, earlier)
 

@@ -107,16 +107,31 @@ class Inputs:
         return self.train.x.shape[1:]
 
 
+def by_stratum(strata: Array, seed: int, draw: int) -> Array:
+    """The positions of one stratum after another, each shuffled. A negative `draw` is unlike any epoch's order."""
+    order = shuffled_rows(len(strata), seed, draw, 0, len(strata))
+    return order[np.argsort(strata[order], kind="stable")]
+
+
 def _hold_out(images: Images, strata: Array, name: str) -> tuple[Images, Images]:
     """The same rows for every run's seed, so that runs can be compared. Each stratum keeps an image for training."""
-    order = shuffled_rows(len(images), 0, -1, 0, len(images))
-    order = order[np.argsort(strata[order], kind="stable")]
-    held = np.zeros(len(images), bool)
+    order, held = by_stratum(strata, 0, -1), np.zeros(len(images), bool)
     for rows in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
         held[rows[: min(len(rows) - 1, max(1, round(HELD_OUT * len(rows))))]] = True
     if not held.any():
         raise too_few_images(name)
     return images.take(np.flatnonzero(~held)), images.take(np.flatnonzero(held))
+
+
+def balanced(strata: Array, seed: int, epoch: int) -> Array:
+    """An epoch's worth of positions, with equally many of each stratum.
+
+    Each stratum is read round and round in one shuffled order, so a large one is seen whole over several epochs.
+    """
+    order, counts = by_stratum(strata, seed, -2), np.unique(strata, return_counts=True)[1]
+    lap, stratum = np.divmod(np.arange(len(strata)) + epoch * len(strata), len(counts))
+    positions: Array = order[(np.cumsum(counts) - counts)[stratum] + lap % counts[stratum]]
+    return positions
 
 
 def too_few_images(name: str) -> DatasetError:

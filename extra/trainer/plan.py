@@ -5,7 +5,7 @@ import errno
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,9 +23,8 @@ from extra.system.options import option
 from extra.system.progress import note
 from extra.system.world import World, world
 from extra.trainer import presets
-from extra.trainer.feed import balanced
 from extra.trainer.hooks import Hooks
-from extra.trainer.inputs import Inputs, choose_preparation, preparation_of_format_1
+from extra.trainer.inputs import Inputs, balanced, choose_preparation, preparation_of_format_1
 from extra.trainer.preparation import PLAIN, Preparation, View, make_views
 from extra.trainer.recipe import FIELDS, Recipe
 from extra.trainer.runs.history import History
@@ -33,6 +32,8 @@ from extra.trainer.runs.identity import identity_of, identity_of_head, predates_
 
 _RATES = "muon_lr", "bias_lr", "head_lr", "whiten_share", "weight_decay", "adam_lr", "adam_decay", "body_share"
 _AUGMENTATIONS = "flip", "shift", "crop_scale", "color_jitter", "cutout", "mixup", "cutmix"
+_SAID_IN_WORDS = "name widths epochs steps batch_size tta half adapt mean std precision flip"
+_SAID_IF_ON = "warmup", "balance", "scales", *_AUGMENTATIONS[2:]
 _OUT_OF_MEMORY = re.compile(r"out.of.(\w+.)?(memory|resources)|allocation.fail|buffer of size .* too large", re.I)
 _PROBE_PIXELS = 1 << 21  # the most that a user's augmentation is tried on
 
@@ -162,23 +163,16 @@ def _unused(plan: Plan, own_model: bool) -> list[tuple[Sequence[str], str]]:
     """The fields that do not apply to this run, each with the reason."""
     offered, hooks = contract(plan.model), plan.hooks
     whose, read = "this model" if own_model else "the recipe's net", offered.recipe_fields
+    others, no_views = [name for name in _RATES if name not in read], hooks.augment and plan.views == PLAIN
     table = (
         (own_model, ["widths"], "a model was given"),
         (not offered.smallest_side, ["scales"], "this model may need images of one size"),
         (hooks.optimizers, [*_RATES, "lr"], "`optimizer` has its own rate and decay"),
-        (
-            not hooks.optimizers,
-            [name for name in _RATES if name not in read],
-            f"{whose} trains by {', '.join(map(option, read))}",
-        ),
+        (not hooks.optimizers, others, f"{whose} trains by {', '.join(map(option, read))}"),
         (hooks.schedule, ["warmup", "lr_shape"], "`schedule` sets the rates"),
         (hooks.loss, ["label_smoothing", "mixup", "cutmix"], "`loss` takes the labels as they are"),
         (hooks.augment, _AUGMENTATIONS, "`augment` replaces the recipe's"),
-        (
-            hooks.augment and plan.views == PLAIN,
-            ["tta"],
-            "beside `augment`, only a `flip` or `shift` that is given adds views",
-        ),
+        (no_views, ["tta"], "beside `augment`, only a `flip` or `shift` that is given adds views"),
         (plan.recipe.steps, ["epochs"], f"{option('steps')} sets the length"),
     )
     return [(names, reason) for holds, names, reason in table if holds]
@@ -192,9 +186,8 @@ def _say(plan: Plan, what: str, settings: Sequence[str]) -> None:
     """The first line is the data and the length, and the second all else that moves the run's numbers."""
     inputs, mean, std = plan.inputs, plan.preparation.mean, plan.preparation.std
     shape = " x ".join(map(str, inputs.shape))
-    shared = [f"{len(plan.devices)} devices"] * (len(plan.devices) > 1) + [f"{plan.world.size} ranks"] * (
-        plan.world.size > 1
-    )
+    counts = {"devices": len(plan.devices), "ranks": plan.world.size}
+    shared = [f"{count} {name}" for name, count in counts.items() if count > 1]
     data = f"{len(inputs.train):,} images of {shape} in {len(inputs.task.names)} {inputs.task.noun}"
     note("; ".join([data, what, *shared]))
     normalised = f"mean {_listed(mean)}; std {_listed(std)}" if mean else "not normalised"
@@ -213,33 +206,13 @@ def _say(plan: Plan, what: str, settings: Sequence[str]) -> None:
 def _say_steps(plan: Plan, given: frozenset[str], own_model: bool) -> None:
     recipe, hooks, unused = plan.recipe, plan.hooks, _unused(plan, own_model)
     steps, per_epoch = recipe.total_steps(len(plan.inputs.train)), len(plan.inputs.train) // recipe.batch_size
-    # These are said in other words. The later fields are off by default, and are said only where they are on.
-    said = {
-        "name",
-        "widths",
-        "epochs",
-        "steps",
-        "batch_size",
-        "tta",
-        "half",
-        "adapt",
-        "mean",
-        "std",
-        "precision",
-        "flip",
-    }
-    said |= {name for names, _ in unused for name in names}
-    said |= {
-        name
-        for name in ("warmup", "balance", "scales", *_AUGMENTATIONS[2:])
-        if getattr(recipe, name) == getattr(Recipe, name)
-    }
+    said = {*_SAID_IN_WORDS.split(), *(name for names, _ in unused for name in names)}
+    said |= {name for name in _SAID_IF_ON if getattr(recipe, name) == getattr(Recipe, name)}
     settings = [f"{name} {_listed(getattr(recipe, name))}" for name in FIELDS if name not in said]
     settings += [] if hooks.augment else [f"flips {'on' if recipe.flip else 'off'}"]
     own = {"optimizer": hooks.optimizers, "schedule": hooks.schedule, "loss": hooks.loss, "augmentation": hooks.augment}
-    settings += [f"your {name}" for name, hook in own.items() if hook] + [f"patience {hooks.patience}"] * bool(
-        hooks.patience
-    )
+    settings += [f"your {name}" for name, hook in own.items() if hook]
+    settings += [f"patience {hooks.patience}"] if hooks.patience else []
     length = f"batch {recipe.batch_size}; {steps} steps ({steps / per_epoch:.3g} epochs)"
     _say(plan, f"{contract(plan.model).describe()}; {length}", settings)
     for names, reason in unused:
@@ -288,13 +261,12 @@ def plan_steps(
         earlier = {"precision": "half" if recipe.half else "float32"} | earlier  # format 1 names none
     used, given_weights = backend.devices(devices, world().local_size), model is not None and offered.has_given_weights
     net = _ready_model(model, inputs, preparation, recipe, seed)
-    if chosen.preset and contract(net).rate_factors(chosen.preset.widths) and not predates_0_3(earlier.get("identity")):
-        factors = contract(net).rate_factors(presets.widths_for(chosen.preset.widths, min(inputs.shape[1:])))
-        rates: dict[str, Any] = {n: getattr(recipe, n) * by for n, by in factors.items() if n not in chosen.given}
-        recipe = replace(recipe, **rates)
+    if not predates_0_3(earlier.get("identity")):
+        recipe = presets.with_rates_for(contract(net), recipe, chosen, min(inputs.shape[1:]))
     first_weights = weights.digest(net) if given_weights else None
     if first_weights not in (None, earlier.get("first_weights", first_weights)):
         note("The model's weights are not those that this run started from. It goes on from the checkpoint's.")
+    probes = _probes(hooks, net, inputs, preparation, recipe.batch_size)
     plan = Plan(
         inputs=inputs,
         preparation=preparation,
@@ -305,9 +277,7 @@ def plan_steps(
         seed=seed,
         devices=used,
         precision=choose_precision(recipe, net, used[0], earlier.get("precision"), devices),
-        identity=identity_of(
-            inputs, recipe, net, seed, hooks, _probes(hooks, net, inputs, preparation, recipe.batch_size)
-        ),
+        identity=identity_of(inputs, recipe, net, seed, hooks, probes),
         first_weights=earlier.get("first_weights", first_weights),
     )
     _say_steps(plan, chosen.given, model is not None)

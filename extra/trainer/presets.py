@@ -8,11 +8,14 @@ import math
 from collections.abc import Collection
 from dataclasses import replace
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from extra.errors import UsageError
 from extra.system.options import option
 from extra.trainer.recipe import ADAPTABLE, FIELDS, Recipe, with_batch_size, with_given
+
+if TYPE_CHECKING:
+    from extra.nets.contract import Trainable
 
 DEFAULT_MODEL = "facebook/dinov2-small"  # of `finetune` and `audit`
 FEWEST_STEPS = 150  # in a run
@@ -142,3 +145,12 @@ def adapted(recipe: Recipe, rows: int, shape: tuple[int, ...], flips: bool, size
     if "shift" in recipe.adapt:
         recipe = replace(recipe, shift=recipe.shift * min(height, width) // 32)
     return replace(recipe, adapt=())
+
+
+def with_rates_for(net: "Trainable", recipe: Recipe, chosen: Chosen, side: int) -> Recipe:
+    """Suits the rates that were not given to a net that has neither the preset's widths nor those for this side."""
+    if not (chosen.preset and net.rate_factors(chosen.preset.widths)):
+        return recipe
+    factors = net.rate_factors(widths_for(chosen.preset.widths, side))
+    rates: Any = {name: getattr(recipe, name) * by for name, by in factors.items() if name not in chosen.given}
+    return replace(recipe, **rates)

@@ -289,12 +289,8 @@ def rebuild(folder: Path, saved: files.Saved, model: Model | None) -> Run:
             raise UsageError(
                 f"{name} is {was} in {folder / files.MODEL} and {has} in the model. Pass the model that was trained."
             )
-    if (
-        result
-        and not predates_0_3(result["identity"])
-        and model
-        and result["identity"].get(MODEL_CODE) != model_code(net)
-    ):
+    identity = result.get("identity")
+    if model and identity and not predates_0_3(identity) and identity.get(MODEL_CODE) != model_code(net):
         note(f"The model's code or settings are not those that {folder} was trained with, so its answers may differ.")
     set_values(net, weights)
     contract(net).trained_for(task.names)

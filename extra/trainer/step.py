@@ -68,7 +68,7 @@ class Step:
         self._move_optimizers(devices if len(devices) > 1 else device)
         self.groups, self._sums_loss = make_groups(model, recipe, hooks.optimizers)
         self._rates = Rates(self.groups, recipe, hooks, self.steps, device)
-        self.feed = feed_for(inputs, plan.preparation, device)(inputs, plan.preparation, recipe, seed, device, world)
+        self.feed = feed_for(plan)
         # These are on the device, so that one compiled step serves every step, seed and length of run.
         self.count, self.log = Tensor([0], device, dtypes.int32), Tensor(np.zeros((LOG_LENGTH, 2), np.float32), device)
         self._sizes = Tensor([self.steps, self.feed.steps_per_epoch, seed % 2**31], device, dtypes.int32)

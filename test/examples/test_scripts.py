@@ -46,15 +46,12 @@ def test_a_script_describes_the_librarys_presets(name, presets, full, monkeypatc
     assert all(f"widths={presets[name].widths}, epochs={presets[name].epochs}" in text for name in ("quick", full))
 
 
-@pytest.mark.parametrize(
-    ("name", "line"), [("cifar", "widths=(48, 96, 128), epochs=4"), ("mnist", "widths=(32, 64, 64), epochs=2")]
-)
+@pytest.mark.parametrize(("name", "line"), [("cifar", "(48, 96, 128), epochs=4"), ("mnist", "(32, 64, 64), epochs=2")])
 def test_a_copy_runs_from_any_folder_and_an_edit_changes_the_run(name, line):
-    """Neither value would survive being adapted to images of 8 pixels."""
-    copy = copy_of(f"train_{name}.py", (line, "widths=(16, 16), epochs=0.125"))
-    flags = "--data", "sample", "--size", 8, "--batch-size", 32, "--out", "run"
-    run(sys.executable, copy, *flags, env={"PYTHONPATH": ROOT})
-    assert result("run")["identity"]["widths"] == [16, 16] and result("run")["steps"] == 16
+    """Adapted to these images, the run would have 150 steps, and CIFAR's net the width 128."""
+    copy = copy_of(f"train_{name}.py", (line, "(64,), epochs=0.125"))
+    run(sys.executable, copy, *SMALL[1:], "--flip", "--out", "run", env={"PYTHONPATH": ROOT})
+    assert result("run")["identity"]["widths"] == [64] and result("run")["steps"] == 16
 
 
 def test_a_script_that_was_written_against_version_0_2_runs():
@@ -67,12 +64,22 @@ train("Mine.", data="sample", presets={{"quick": RECIPE}})"""
 
 
 def test_widths_and_set_give_any_field_of_the_recipe():
-    settings = "head_lr=0.05", "scales=0.75,1", "TTA=no", "lr-shape=cosine", "mean=(0.25)"
-    tinyfeed(*SMALL, "--steps", 3, "--widths", 16, *(word for s in settings for word in ("--set", s)), "--out", "run")
+    settings = "head_lr=0.05", "scales=1,1", "TTA=no", "lr-shape=cosine", "mean=(0.25)"
+    tinyfeed(
+        "train-cifar",
+        *SMALL[1:],
+        "--steps",
+        3,
+        "--widths",
+        64,
+        *(word for s in settings for word in ("--set", s)),
+        "--out",
+        "run",
+    )
     expected = {
-        "widths": [16],
+        "widths": [64],
         "head_lr": 0.05,
-        "scales": [0.75, 1],
+        "scales": [1, 1],
         "tta": False,
         "lr_shape": "cosine",
         "mean": [0.25],
@@ -120,7 +127,7 @@ def test_from_a_folder_of_pictures_to_predictions():
 
     write("odd", {"broken.jpg": b"\xff\xd8\xff", "notes.txt": b""})
     Image.open(rows[0]["path"]).resize((140, 140)).convert("CMYK").save("odd/large.jpg")
-    done = script("predict.py", folder, "odd", "absent.png", status=1)
+    done = called(ROOT / "examples/predict.py", folder, "odd", "absent.png", status=1)
     assert done.stdout.split("\t")[:2] == ["odd/large.jpg", rows[0]["class"]]
     assert [line.split()[3] for line in done.stderr.splitlines()] == ["odd/broken.jpg:", "absent.png:"]
 

@@ -5,6 +5,7 @@ Where a page names a set that needs a download, the bundled sample or a small ma
 
 import re
 import shlex
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import pytest
 from PIL import Image
 
 from datasets import load
+from extra.trainer import Recipe
 from test.hub import write_model
 from test.processes import ROOT, python, run, tinyfeed
 from test.sources import arrays, coco, image_folder
@@ -52,11 +54,16 @@ def test_the_walkthrough_runs_and_its_onnx_script_agrees_with_predict(hub):
     hub.models["facebook/dinov2-small"], env = write_model("dinov2"), hub.env | {"TINYFEED_OFFLINE": 0}
     sample = load("sample").splits
     image_folder("photos", {name: (x[y < 2][:40], y[y < 2][:40]) for name, (x, y) in sample.items()}, ["cat", "dog"])
+    x, y = sample["test"]
+    image_folder("other-photos", {"test": (x[y < 2][40:60], y[y < 2][40:60])}, ["cat", "dog"])
     rng = np.random.default_rng(0)
     for name, shape in (("pet.png", (50, 71, 4)), ("tall.jpg", (333, 201, 3)), ("grey.png", (20, 25))):
         Image.fromarray(rng.integers(0, 256, shape, np.uint8)).save(name, exif=b"Exif\0\0" + TURNED)
+    said = {}
     for line in "".join(blocks(WALKTHROUGH, "sh")).splitlines():
-        tinyfeed(*shlex.split(line)[1:], env=env)
+        command, *words = shlex.split(line)[1:]
+        said[command] = tinyfeed(command, *words, **{"env": env} if command in ("audit", "finetune") else {}).stdout
+    assert "accuracy" in said["evaluate"] and "trained on" not in said["evaluate"]
     assert all(Path(name).stat().st_size for name in ("audit.html", "pets/report.html"))
     check = """
 from extra.data.images import Rule, to_pixels
@@ -92,6 +99,17 @@ def test_links_lead_somewhere(page):
         assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
+def test_the_manual_lists_every_field_of_the_recipe_with_its_default():
+    rows = re.findall(r"^\| `(\w+)` \| `(.*?)` \|", (ROOT / "docs/recipe.md").read_text(), re.MULTILINE)
+    assert dict(rows) == {name: repr(value) for name, value in asdict(Recipe()).items()}
+
+
+def test_the_manual_imports_in_one_style():
+    code = "".join(block for page in PAGES[1:] for block in blocks(page, "python"))
+    assert "from tinyfeed import" in code and not re.findall(r"(?:from|import) (?:datasets|extra)\b.*", code)
+
+
 def test_ci_and_the_workflow_run_the_readmes_test_command():
     [command] = [line for block in blocks(PAGES[0], "sh") for line in block.splitlines() if "pytest" in line]
-    assert all(command in (ROOT / path).read_text() for path in (".ci/run", ".github/workflows/test.yml"))
+    for path in (".ci/run", ".github/workflows/test.yml"):
+        assert "pytest -n 2 -m slow" in (ROOT / path).read_text().partition(command)[2]

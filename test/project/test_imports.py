@@ -70,7 +70,7 @@ def test_only_the_task_knows_of_classes():
     """Elsewhere the word is the name of a released keyword, attribute or key."""
     trainer = [path for path in SOURCES if "trainer" in path.parts and "tasks" not in path.parts]
     assert len(trainer) > 20
-    assert [p.name for p in trainer if re.search(r"softmax|cross_?entropy|argmax\(1|one_hot", p.read_text())] == []
+    assert [p.name for p in trainer if re.search(r"softmax|cross_?entropy|one_hot|\bClasses\b", p.read_text())] == []
 
 
 def test_only_the_runtime_imports_tinygrads_insides():

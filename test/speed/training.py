@@ -12,6 +12,7 @@ from test.processes import CLI, MPIEXEC, start, wait_for
 from test.runs import result
 from test.sources import picture
 from test.speed.harness import parser, run_measured, run_parts, verdict
+from test.speed.photos import few
 
 SEEDS = 0, 1, 2
 
@@ -56,18 +57,23 @@ def quick(flags):
 
 
 def release(flags):
-    """The quick preset in float32, in turns with another checkout of tinyfeed."""
+    """The main jobs, in turns with another checkout of tinyfeed. The side that starts alternates with the seed."""
     if not flags.release:
         return
     sides = {"this": CLI, "release": Path(flags.release, "examples/cli.py")}
-    runs = {side: [] for side in sides}
-    for seed in SEEDS[: flags.seeds]:
-        for side, cli in sides.items():
-            arguments = "--data", flags.cifar, "--seed", seed, *("--precision", "float32") * (side == "this")
-            runs[side].append(train(flags, "train-cifar", *arguments, cli=cli))
-    verdict("quick: accuracy", 100 * mean(runs["this"], "accuracy"), 90.5, unit="%")
-    for key in ("images_per_second", "train_seconds"):
-        verdict(f"quick: {key}", mean(runs["this"], key), mean(runs["release"], key), at_most=key == "train_seconds")
+    jobs = {"train-mnist": ["--data", flags.mnist], "train-cifar": ["--data", flags.cifar, "--preset", "quick"]}
+    jobs |= {"finetune": [few(flags)]} if flags.photos else {}
+    for command, arguments in jobs.items():
+        runs = {side: [] for side in sides}
+        for cli in sides.values():  # which warms the caches
+            train(flags, command, *arguments, *["--steps", 3] * (command != "finetune"), cli=cli)
+        for seed in SEEDS[: flags.seeds]:
+            for side in list(sides)[:: (-1) ** seed]:
+                empty = {"TINYFEED_CACHE": tempfile.mkdtemp(dir=flags.scratch)} if command == "finetune" else None
+                runs[side].append(train(flags, command, *arguments, "--seed", seed, env=empty, cli=sides[side]))
+        for key, scale in (("accuracy", 100), ("train_seconds", 1), ("seconds", 1)):
+            print(f"  {key}:", {side: [round(scale * run[key], 2) for run in runs[side]] for side in sides})
+            verdict(f"{command}: {key}", *(scale * mean(runs[side], key) for side in sides), at_most=key != "accuracy")
 
 
 def full(flags):
@@ -121,5 +127,6 @@ if __name__ == "__main__":
     options = parser(__doc__, "cifar", "mnist", "fashion")
     options.add_argument("--folder", help="the same CIFAR-10 as a folder of pictures")
     options.add_argument("--release", help="a checkout of the release, to run beside this one")
+    options.add_argument("--photos", help="the photos of clothing, for `finetune` beside the release")
     options.add_argument("--seeds", type=int, default=3, help="how many to run beside the release")
     run_parts(options, starts, mnist, fashion, quick, release, full)

@@ -42,12 +42,8 @@ class History:
 
     def latest(self) -> str:
         """For the progress bar."""
-        last = (
-            len(self)
-            if not math.isnan(self.values[len(self) - 1, 3])
-            else len(self) - len(self) % self._steps_per_epoch
-        )
-        score = self.values[last - 1, 3] if last else math.nan
+        scores = self.values[max(0, len(self) - self._steps_per_epoch) : len(self), 3]
+        score = next(iter(scores[~np.isnan(scores)][::-1]), math.nan)
         return f"loss {self.values[len(self) - 1, 0]:.3f}" + f", val {score:.1%}" * (not math.isnan(score))
 
     def rows(self, first: int = 0) -> list[dict[str, Any]]:

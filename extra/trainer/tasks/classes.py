@@ -136,10 +136,8 @@ class Classes(Task):
         return outputs.argmax(1) == y
 
     def losses(self, outputs: Array, y: Array, recipe: Recipe | None = None) -> Array:
-        centred, smoothing = (
-            outputs.astype(np.float64) - outputs.max(1, keepdims=True),
-            recipe.label_smoothing if recipe else 0,
-        )
+        centred = outputs.astype(np.float64) - outputs.max(1, keepdims=True)
+        smoothing = recipe.label_smoothing if recipe else 0
         own = centred[np.arange(len(y)), y]
         losses: Array = np.log(np.exp(centred).sum(1)) - (1 - smoothing) * own - smoothing * centred.mean(1)
         return losses

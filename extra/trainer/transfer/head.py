@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from extra.data.dataset import Array
-from extra.data.order import shuffled_rows
 from extra.nets.backbone import Backbone
 from extra.system.options import option
 from extra.system.progress import note
-from extra.trainer.inputs import Images, too_few_images
+from extra.trainer.inputs import Images, by_stratum, too_few_images
 from extra.trainer.plan import Plan, Solution
 from extra.trainer.runs.folder import Folder
 from extra.trainer.runs.history import History
@@ -100,9 +99,8 @@ class Problem:
 
 def folds_of(strata: Array, seed: int) -> Array:
     """Each row's fold, with every stratum spread evenly. The only image of a stratum is in none, and gets -1."""
-    order = shuffled_rows(len(strata), seed, -3, 0, len(strata))
     folds = np.empty(len(strata), np.int64)
-    folds[order[np.argsort(strata[order], kind="stable")]] = np.arange(len(strata)) % FOLDS
+    folds[by_stratum(strata, seed, -3)] = np.arange(len(strata)) % FOLDS
     return np.where(np.bincount(strata)[strata] > 1, folds, -1)
 
 

@@ -8,7 +8,7 @@ import safetensors.numpy
 import torch
 import transformers
 from PIL import Image
-from tinygrad import Tensor
+from tinygrad import Context, Tensor
 from tinygrad.nn.state import get_state_dict
 
 from extra.data.images import Rule, to_pixels
@@ -18,6 +18,13 @@ from extra.nets import pretrained
 from extra.nets.layers import bicubic
 from test.hub import KINDS, SIZE, relative_error, their_answers, write_model
 from test.processes import python
+
+
+@pytest.fixture(autouse=True)
+def _plain_kernels():
+    """Each runs once on a few pixels, so unrolling it would only cost the time to compile it."""
+    with Context(NOOPT=1):
+        yield
 
 
 def images(height=SIZE, width=SIZE):

@@ -75,6 +75,7 @@ def test_ranks_take_the_visible_cards_in_turn(monkeypatch):
         own(0, "NV", CUDA_VISIBLE_DEVICES="")
 
 
+@pytest.mark.slow
 @no_gpu
 @opencl
 @pytest.mark.parametrize(
@@ -88,6 +89,7 @@ def test_a_gpu_that_opens_and_cannot_compute_is_passed_over_or_explained(fault, 
     assert "GPU=1 is set" in said and cause in said and "driver" in said
 
 
+@pytest.mark.slow
 @no_gpu
 @opencl
 def test_half_precision_that_does_not_compile_gives_float32_and_a_note():
@@ -118,6 +120,7 @@ def test_slow_cores_get_no_share(tmp_path, monkeypatch):
         assert (limits.fast_cores(tmp_path), limits.usable_cores(tmp_path)) == (cores, 5)
 
 
+@pytest.mark.slow
 @no_gpu
 @opencl
 def test_the_doctor_names_each_backend_and_fails_with_the_chosen_one():

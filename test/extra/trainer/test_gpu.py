@@ -20,11 +20,11 @@ from test.needs import any_gpu
 from test.processes import NO_CHOICE, ROOT, run, tinyfeed
 from test.runs import losses, noise, result
 
+pytestmark = pytest.mark.slow
 MOST_KERNELS = {"94": (280, 30), "quick": (280, 30), "resnet": (240, 30), "vit": (400, 80)}  # to train, and to predict
 FEWEST_KERNELS = 100, 5  # likewise. With fewer, a part of the step was not compiled
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("net", "target"),
     [
@@ -103,7 +103,6 @@ def test_half_precision_can_be_sharded():
         np.testing.assert_equal(*found)
 
 
-@pytest.mark.slow
 @any_gpu
 def test_gpu_1_trains_as_the_cpu_does_and_its_run_opens_there():
     for out, variable in (("cpu", "CPU"), ("gpu", "GPU")):
@@ -117,7 +116,6 @@ def test_gpu_1_trains_as_the_cpu_does_and_its_run_opens_there():
     np.testing.assert_allclose(load_run("gpu").logits(x), load_run("cpu").logits(x), atol=1e-4)
 
 
-@pytest.mark.slow
 @any_gpu
 def test_the_check_of_a_card_passes_and_goes_on_past_a_failure():
     command, env = (sys.executable, "-m", "test.card", "--out", "card.json"), NO_CHOICE | {"GPU": 1, "PYTHONPATH": ROOT}

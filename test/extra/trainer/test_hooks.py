@@ -6,15 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from tinygrad import Device, Tensor, nn
+from tinygrad import Tensor, nn
 from tinygrad.nn.state import get_parameters, get_state_dict, load_state_dict
 
 from datasets import load, subset
 from extra import augment
 from extra.nets import Net
-from extra.system.world import World
 from extra.trainer import feed, fit, load_run
-from extra.trainer.inputs import gather_inputs
+from extra.trainer.inputs import balanced, gather_inputs
 from extra.trainer.plan import plan_steps
 from test.runs import RECIPE, assert_same_run, interrupted, metrics, weights
 from test.sources import arrays
@@ -37,7 +36,7 @@ class Flat:
 def streamed(pair, step, **fields):
     """The batches of PLAIN from this step on."""
     plan = plan_steps(gather_inputs(pair, pair, None, None), PLAIN, fields)
-    return feed.Streamed(plan.inputs, plan.preparation, plan.recipe, 0, Device.DEFAULT, World()).arguments(step)
+    return feed.Streamed(plan).arguments(step)
 
 
 def twin_run(make_optimizer, factor, loss, change=lambda x: x):
@@ -166,7 +165,7 @@ def test_every_augmentation_of_the_recipe_trains():
 
 def test_balance_draws_each_class_equally_and_every_image_in_time():
     labels = np.random.default_rng(0).permutation(np.repeat([0, 2, 5], [80, 13, 3]))
-    epochs = [feed.balanced(labels, 0, epoch) for epoch in range(3)]
+    epochs = [balanced(labels, 0, epoch) for epoch in range(3)]
     assert all(np.bincount(labels[epoch])[[0, 2, 5]].tolist() == [32] * 3 for epoch in epochs)
     assert set(np.concatenate(epochs)) == set(range(96))
     stream = streamed((SPLITS["train"][0], labels), 3, balance=True)

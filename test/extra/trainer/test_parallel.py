@@ -55,6 +55,7 @@ def test_the_ranks_end_with_identical_weights_and_statistics():
     assert os.listdir("job-1") == ["state.npz"] and said.count("2 ranks") == 1
 
 
+@pytest.mark.slow
 def test_without_batch_norm_two_ranks_match_one_process():
     python(SCRIPT, "one", "plain", 1, env=ENV)
     run(*TWO, "-c", SCRIPT, "two", "plain", 1, env=ENV)
@@ -80,12 +81,14 @@ assert fit(SPLITS["train"], out="broken", resume=True, **options, **everything()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("launcher", "devices"), [(TWO, 1), (TWO[-1:], 2)], ids=["ranks", "devices"])
 def test_a_users_parts_and_dropout_resume_exactly(launcher, devices):
     run(*launcher, "-c", HOOKED, devices, env=ENV)
     assert_same_run("whole", "broken")
 
 
+@pytest.mark.slow
 def test_two_devices_match_one():
     for devices in (1, 2):
         tinyfeed(*noise(), "--steps", 4, "--devices", devices, "--precision", "float32", "--out", devices, env=ENV)
@@ -93,6 +96,7 @@ def test_two_devices_match_one():
     assert_alike("1", "2", 1e-5)
 
 
+@pytest.mark.slow
 def test_a_killed_rank_ends_the_job_and_one_process_continues_it():
     flags = *SMALL, "--steps", 500, "--out", "run", "--resume", "--checkpoint-every", 20
     code = "import os, runpy, sys; print(os.getpid(), file=open(os.environ['PMI_RANK'], 'w'), flush=True); "

@@ -110,7 +110,7 @@ FILTERS, MATRIX = RNG.normal(size=(4, 1, 3, 2)).astype(np.float32), RNG.normal(s
         lambda x: x.cat(*x.chunk(2, -2)[::-1], dim=2).layernorm((2, 3)),
         lambda x: x.scaled_dot_product_attention(x @ Tensor(MATRIX), -x.transpose(2, 3)).softmax(1),
         lambda x: nn.GroupNorm(1, 2)(x).mean((2, 3), keepdim=True) * x.exp(),
-        lambda x: nn.LayerNorm(6)(x.linear(Tensor(MATRIX))).tanh().quick_gelu(),
+        lambda x: nn.LayerNorm(6)(x.linear(Tensor(MATRIX))).quick_gelu().tanh() + (x * 9).relu6(),
     ],
 )
 def test_exported_operations_give_tinygrads_values(function):

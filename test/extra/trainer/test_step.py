@@ -64,7 +64,7 @@ def test_what_is_done_for_speed_changes_no_bit(change, monkeypatch):
     recipe = replace(TWO_BLOCKS, flip=True, shift=2)
     plain = trained(recipe)
     if change == "a resident set":
-        monkeypatch.setattr(step, "feed_for", lambda *_: feed.Resident)
+        monkeypatch.setattr(step, "feed_for", feed.Resident)
     else:
         monkeypatch.setattr(step, "RETRACE_IMAGES", 0)
     fast = trained(recipe)
