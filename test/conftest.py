@@ -44,6 +44,15 @@ def _own_surroundings(tmp_path, tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
+def plain_kernels(request):
+    """tinygrad's own kernels compile far sooner if they are not unrolled, which gains nothing on a few pixels."""
+    from tinygrad import Context
+
+    with Context(NOOPT=int(not request.node.get_closest_marker("slow"))):
+        yield
+
+
+@pytest.fixture
 def cache():
     return Path(os.environ["TINYFEED_CACHE"])
 

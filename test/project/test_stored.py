@@ -17,6 +17,7 @@ from extra.trainer import Recipe, finetune, fit, load_run
 from test.runs import interrupted, losses, weights
 from test.sources import publish, snapshot
 
+pytestmark = pytest.mark.usefixtures("plain_kernels")
 STORED = Path(__file__).with_name("stored")
 RECIPE = Recipe(widths=(16,), steps=6, batch_size=8, muon_lr=0.03, shift=1)
 X = (np.arange(40 * 36, dtype=np.int64) ** 2 * 2654435761 % 1000003 % 256).astype(np.uint8).reshape(40, 1, 6, 6)

@@ -8,7 +8,7 @@ import safetensors.numpy
 import torch
 import transformers
 from PIL import Image
-from tinygrad import Context, Tensor
+from tinygrad import Tensor
 from tinygrad.nn.state import get_state_dict
 
 from extra.data.images import Rule, to_pixels
@@ -19,12 +19,7 @@ from extra.nets.layers import bicubic
 from test.hub import KINDS, SIZE, relative_error, their_answers, write_model
 from test.processes import python
 
-
-@pytest.fixture(autouse=True)
-def _plain_kernels():
-    """Each runs once on a few pixels, so unrolling it would only cost the time to compile it."""
-    with Context(NOOPT=1):
-        yield
+pytestmark = pytest.mark.usefixtures("plain_kernels")
 
 
 def images(height=SIZE, width=SIZE):

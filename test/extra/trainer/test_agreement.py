@@ -25,7 +25,7 @@ from test.processes import refusal, tinyfeed
 from test.runs import RECIPE, interrupted, result
 from test.sources import arrays, image_folder, npz, snapshot
 
-pytestmark = pytest.mark.xdist_group("transfer")
+pytestmark = [pytest.mark.xdist_group("transfer"), pytest.mark.usefixtures("plain_kernels")]
 ROWS, NAMES = (48, 12), ["0", "1", "2"]
 STEPS = {"steps": 3, "batch_size": 16}
 SHORT = replace(RECIPE, widths=(16,), flip=True, tta=True, **STEPS)

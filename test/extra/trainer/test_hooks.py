@@ -18,6 +18,7 @@ from extra.trainer.plan import plan_steps
 from test.runs import RECIPE, assert_same_run, interrupted, metrics, weights
 from test.sources import arrays
 
+pytestmark = pytest.mark.usefixtures("plain_kernels")
 SPLITS = arrays((1, 8, 8), (96, 40))
 PLAIN = replace(RECIPE, shift=0, steps=7, precision="float32")
 

@@ -15,6 +15,7 @@ from extra.nets.weights import values_of
 from extra.trainer import fit, load_run
 from test.extra.trainer.test_hooks import PLAIN, SPLITS, Flat
 
+pytestmark = pytest.mark.usefixtures("plain_kernels")
 X = SPLITS["test"][0]
 OPTIONS = {"val": SPLITS["test"], "recipe": replace(PLAIN, steps=3), "out": "run"}
 

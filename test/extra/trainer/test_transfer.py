@@ -21,7 +21,7 @@ from test.processes import run as command
 from test.runs import assert_same_run, interrupted, losses, result, weights
 from test.sources import snapshot
 
-pytestmark = pytest.mark.xdist_group("transfer")
+pytestmark = [pytest.mark.xdist_group("transfer"), pytest.mark.usefixtures("plain_kernels")]
 
 
 @pytest.mark.parametrize("balance", [False, True])
