@@ -14,6 +14,7 @@ from tinygrad import Tensor
 from tinygrad.device import Compiler
 from tinygrad.engine import realize
 
+from extra.nets import airbench
 from extra.nets.resnet import ResNet
 from extra.nets.vit import ViT
 from extra.trainer import forward, inputs, plan, presets, step
@@ -46,7 +47,7 @@ def main(name, *steps):
     x, y = np.random.default_rng(0).integers(0, 256, (4000, 3, 32, 32), np.uint8), np.arange(4000) % 10
     data = inputs.gather_inputs((x, y), (x[:9], y[:9]), None, None)
     recipe = presets.PRESETS.get(name) or presets.FINETUNING[name]
-    with mock.patch.object(plan.weights, "digest"):  # NULL holds no values
+    with mock.patch.object(plan.weights, "digest"), mock.patch.object(airbench, "_is_new"):  # NULL holds no values
         planned = plan.plan_steps(data, recipe, model=None if name in presets.PRESETS else tiny(name))
     found = {}
     for kind in steps:
