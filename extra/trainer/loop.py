@@ -8,6 +8,7 @@ import numpy as np
 from tinygrad import Tensor
 
 from extra.data.dataset import Array
+from extra.nets.contract import contract
 from extra.nets.weights import set_values, values_of
 from extra.runtime import backend
 from extra.system.options import option
@@ -159,5 +160,7 @@ def solve_by_steps(plan: Plan, folder: Folder, checkpoint_every: int | None) -> 
         "validation_seconds": loop.validation_seconds,
         "resumed_from_step": resumed_from,
     }
-    remedy = f"a {option('lr')} three times lower or higher, or more {option('epochs')}"
+    rates = [option(name) for name in contract(plan.model).recipe_fields if name.endswith("_lr")]
+    named = "those of `optimizer`" if plan.hooks.optimizers else ", ".join(rates)
+    remedy = f"more {option('steps' if plan.recipe.steps else 'epochs')}, or lower or higher rates ({named})"
     return Solution(plan.inputs, loop.history, facts, remedy, earlier_seconds=earlier_seconds)

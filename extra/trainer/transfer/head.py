@@ -29,14 +29,13 @@ _MOST_STEPS, _TOLERANCE = 200, 1e-5
 class Head(NamedTuple):
     weight: Array  # (outputs, width)
     bias: Array
-    trace: list[tuple[float, float]]  # after each step, the loss with its penalty, which is what falls, and the metric
 
     def outputs(self, features: Array) -> Array:
         outputs: Array = features @ self.weight.T + self.bias
         return outputs
 
 
-def _minimize(objective: Callable[[Array], tuple[float, Array]], at: Array, stepped: Callable[[], None]) -> Array:
+def _minimize(objective: Callable[[Array], tuple[float, Array]], at: Array, stepped: Callable[[Array], None]) -> Array:
     """L-BFGS with a backtracking line search (Nocedal and Wright, algorithm 7.4)."""
     (value, slope), pairs = objective(at), deque[tuple[Array, Array, float]](maxlen=8)
     for _ in range(_MOST_STEPS):
@@ -56,7 +55,7 @@ def _minimize(objective: Callable[[Array], tuple[float, Array]], at: Array, step
         if (product := float(np.vdot(direction, new_slope - slope))) > 0:
             pairs.append((direction, new_slope - slope, product))
         gain, at, value, slope = value - new_value, at + direction, new_value, new_slope
-        stepped()
+        stepped(at)
         if gain < _TOLERANCE * value:
             break
     return at
@@ -78,9 +77,16 @@ class Problem:
         self._shares = shares.astype(np.float32)
         self._solution = np.zeros((self._x.shape[1], len(task.names)), np.float32)
 
-    def solve(self, penalty: float) -> Head:
-        """Starts from the last solution, so a path of falling penalties costs little more than one."""
-        trace, latest = list[tuple[float, float]](), [(0.0, 0.0)]
+    def _head(self, solution: Array) -> Head:
+        weight = (self._axes @ solution[:-1]).T
+        return Head(weight, solution[-1] - weight @ self._mean)
+
+    def solve(self, penalty: float, watch: Callable[[Head, float, float], None] | None = None) -> Head:
+        """Starts from the last solution, so a path of falling penalties costs little more than one.
+
+        After each step `watch` gets the head, the loss with its penalty, which is what falls, and the metric.
+        """
+        latest = [(0.0, 0.0)]
         penalties = np.r_[np.full(len(self._spread) - 1, penalty), 0.01].astype(np.float32)[:, None]
         unit = (1 / np.sqrt(0.1 * self._spread[:, None] / self._solution.shape[1] + penalties)).astype(np.float32)
 
@@ -92,9 +98,12 @@ class Problem:
             latest[0] = value / len(self._y), merit
             return value, (self._x.T @ slopes + penalties * weights) * unit
 
-        self._solution = _minimize(objective, self._solution / unit, lambda: trace.append(latest[0])) * unit
-        weight = (self._axes @ self._solution[:-1]).T
-        return Head(weight, self._solution[-1] - weight @ self._mean, trace)
+        def stepped(scaled: Array) -> None:
+            if watch:
+                watch(self._head(scaled * unit), *latest[0])
+
+        self._solution = _minimize(objective, self._solution / unit, stepped) * unit
+        return self._head(self._solution)
 
 
 def folds_of(strata: Array, seed: int) -> Array:
@@ -169,14 +178,17 @@ def solve_head(plan: Plan, folder: Folder) -> Solution:
     features = _features(plan, net, {name: images for name, images in splits.items() if images})
     chosen: Any = _choose(plan, features) if ranks.rank == 0 else None
     penalty, held_out, rows = ranks.first(chosen)
-    head = ranks.first(Problem(task, features["train"], inputs.train.targets, plan.recipe.balance).solve(penalty))
-    net.set_head(head.weight, head.bias)
+    history = History(_MOST_STEPS, 1, task.metric)
 
-    history = History(len(head.trace), 1, task.metric)
-    history.extend(np.array(head.trace))
-    if inputs.val:
-        outputs, y = head.outputs(features["val"]), inputs.val.targets
-        history.values[-1, 2:] = task.losses(outputs, y).mean(), task.merit(outputs, y).mean()
+    def record(head: Head, *scores: float) -> None:
+        if inputs.val:
+            outputs, y = head.outputs(features["val"]), inputs.val.targets
+            scores += task.losses(outputs, y).mean(), task.merit(outputs, y).mean()
+        history.extend(np.array([scores]))
+
+    head = Problem(task, features["train"], inputs.train.targets, plan.recipe.balance).solve(penalty, record)
+    head, history = ranks.first((head, history))
+    net.set_head(head.weight, head.bias)
     folder.write_metrics(history.rows(), anew=True)
     plan.hooks.call_back(history.rows())
     if inputs.scored_on in features:

@@ -83,7 +83,14 @@ def test_a_run_that_learnt_nothing_says_so_and_what_to_try(capsys):
     fit(SPLITS["train"], test=SPLITS["test"], recipe=PLAIN, model=Flat(), steps=40, lr=1e-9, out="run")
     with open("run/report.html") as report:
         for said in (capsys.readouterr().err, report.read()):
-            assert all(part in said for part in ("near chance, which is 10.0%", "loss never fell", "try a `lr`"))
+            assert all(
+                part in said
+                for part in (
+                    "near chance, which is 10.0%",
+                    "loss never fell",
+                    "`steps`, or lower or higher rates (`adam_lr`)",
+                )
+            )
     fit(load("sample", size=8), recipe=RECIPE)
     assert "learnt little" not in capsys.readouterr().err
 

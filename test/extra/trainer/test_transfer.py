@@ -7,7 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.special
 import sklearn.linear_model
+import sklearn.metrics
 from PIL import Image
 
 import tinyfeed as library
@@ -158,3 +160,11 @@ def test_a_set_that_was_loaded_as_thumbnails_trains_as_its_files_do(models, phot
     direct, again = (library.finetune(data, models["dinov2"]) for data in (photos, load(photos, size=8)))
     np.testing.assert_equal(weights(direct.path), weights(again.path))
     assert library.audit(photos, models["dinov2"]) == library.audit(load(photos, size=8), models["dinov2"])
+
+
+def test_a_heads_validation_is_a_curve_that_ends_at_its_score(models, photos):
+    Path("photos/test").rename("photos/val")
+    run = finetune(data := load(photos, size=32), models["resnet"])
+    loss = sklearn.metrics.log_loss(data.val.y, scipy.special.softmax(run.logits(data.val.x).astype(float), 1))
+    assert all("val_loss" in row for row in run.history) and run.history[-1]["val_loss"] == pytest.approx(loss, 1e-3)
+    assert run.history[-1]["val_accuracy"] == pytest.approx(run.result["accuracy"]) == run.result["val_accuracy"]
