@@ -7,6 +7,7 @@ import numpy as np
 from tinygrad import Context, Tensor, TinyJit
 from tinygrad.nn.state import get_parameters
 
+from extra.data import collate
 from extra.data.dataset import Array
 from extra.kernels.precision import products
 from extra.nets.contract import Model, contract
@@ -86,10 +87,10 @@ class Forward:
         size += -size % len(devices)
         if (key := (size, images.dtype.kind)) not in self._jits:
             self._jits[key] = jit(self._traced, contract(self._model).stateless)
-        batch = np.zeros((size, *images.shape[1:]), images.dtype)
-        batch[: len(images)] = images
+        batch = collate.empty((size, *images.shape[1:]), images.dtype)
+        batch[: len(images)], batch[len(images) :] = images, 0
         with tensor_cores(self._precision):
-            outputs = self._jits[key](Tensor(batch, devices[0])).numpy()[: len(images)]
+            outputs = self._jits[key](collate.to_tensor(batch, ours=True).to(devices[0])).numpy()[: len(images)]
         self._captured = [tensor.uop for tensor in weights]
         return outputs
 

@@ -81,7 +81,7 @@ class Images(View):
 
 def image_hashes(pieces: Iterable[Array], length: int = 8) -> list[bytes]:
     """The first bytes of a hash of each image's pixels."""
-    return [hashlib.sha256(image.tobytes()).digest()[:length] for piece in pieces for image in piece]
+    return [hashlib.sha256(image).digest()[:length] for piece in pieces for image in np.ascontiguousarray(piece)]
 
 
 def fingerprint_of(digests: Sequence[str], task: Task) -> str:

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import json
 import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -93,6 +94,34 @@ def run_measured(*command, env=None):
         if process.returncode:
             sys.exit(f"{command} failed:\n{errors.read()}")
         return Measured(time.perf_counter() - started, output.read(), resident, private)
+
+
+def in_slices(commands, length=0.5):
+    """The seconds that each pair of a command and its variables ran for. One runs while the others are stopped.
+
+    So a machine whose speed drifts slows them alike.
+    """
+    processes, spent = {}, [0.0] * len(commands)
+    try:
+        while waiting := [at for at in range(len(commands)) if at not in processes or processes[at].returncode is None]:
+            for at in waiting:
+                (command, env), started = commands[at], time.perf_counter()
+                if at not in processes:
+                    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "start_new_session": True}
+                    processes[at] = psutil.Popen(list(map(str, command)), env=os.environ | env, **quiet)
+                os.killpg(processes[at].pid, signal.SIGCONT)
+                while processes[at].poll() is None and time.perf_counter() - started < length:
+                    time.sleep(0.02)
+                if processes[at].returncode is None:
+                    os.killpg(processes[at].pid, signal.SIGSTOP)
+                elif processes[at].returncode:
+                    sys.exit(f"{command} failed. Run it alone to see why.")
+                spent[at] += time.perf_counter() - started
+    finally:
+        for process in processes.values():
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+    return spent
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from datasets import load
 from test.processes import CLI, MPIEXEC, start, wait_for
 from test.runs import result
 from test.sources import picture
-from test.speed.harness import parser, run_measured, run_parts, verdict
+from test.speed.harness import in_slices, parser, run_measured, run_parts, verdict
 from test.speed.photos import few
 
 SEEDS = 0, 1, 2
@@ -57,23 +57,34 @@ def quick(flags):
 
 
 def release(flags):
-    """The main jobs, in turns with another checkout of tinyfeed. The side that starts alternates with the seed."""
+    """The whole commands of the main jobs, in slices of half a second with another checkout of tinyfeed."""
     if not flags.release:
         return
-    sides = {"this": CLI, "release": Path(flags.release, "examples/cli.py")}
+    sides = CLI, Path(flags.release, "examples/cli.py")
     jobs = {"train-mnist": ["--data", flags.mnist], "train-cifar": ["--data", flags.cifar, "--preset", "quick"]}
     jobs |= {"finetune": [few(flags)]} if flags.photos else {}
-    for command, arguments in jobs.items():
-        runs = {side: [] for side in sides}
-        for cli in sides.values():  # which warms the caches
-            train(flags, command, *arguments, *["--steps", 3] * (command != "finetune"), cli=cli)
+    for job, arguments in jobs.items():
+        for cli in sides:  # which warms the caches
+            train(flags, job, *arguments, *["--steps", 3] * (job != "finetune"), cli=cli)
+        rows = []
         for seed in SEEDS[: flags.seeds]:
-            for side in list(sides)[:: (-1) ** seed]:
-                empty = {"TINYFEED_CACHE": tempfile.mkdtemp(dir=flags.scratch)} if command == "finetune" else None
-                runs[side].append(train(flags, command, *arguments, "--seed", seed, env=empty, cli=sides[side]))
-        for key, scale in (("accuracy", 100), ("train_seconds", 1), ("seconds", 1)):
-            print(f"  {key}:", {side: [round(scale * run[key], 2) for run in runs[side]] for side in sides})
-            verdict(f"{command}: {key}", *(scale * mean(runs[side], key) for side in sides), at_most=key != "accuracy")
+            outs, order = [tempfile.mkdtemp(dir=flags.scratch) for _ in sides], (-1) ** seed
+            commands = [
+                (
+                    [sys.executable, cli, job, *arguments, "--seed", seed, "--out", out],
+                    {"TINYFEED_CACHE": f"{out}/cache"} if job == "finetune" else {},  # or no feature would be computed
+                )
+                for cli, out in zip(sides, outs, strict=True)
+            ]
+            seconds = in_slices(commands[::order])[::order]
+            rows.append([*seconds, *(100 * result(out)["accuracy"] for out in outs)])
+            print(
+                "  seed {}: {:.1f} s and the release's {:.1f} s; {:.2f}% and {:.2f}%".format(seed, *rows[-1]),
+                flush=True,
+            )
+        means = [statistics.mean(column) for column in zip(*rows, strict=True)]
+        verdict(f"{job}: the whole command", *means[:2], at_most=True, unit=" s")
+        verdict(f"{job}: accuracy", *means[2:], unit="%")
 
 
 def full(flags):
