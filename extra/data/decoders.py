@@ -82,10 +82,11 @@ def _worker() -> Iterator["subprocess.Popen[bytes]"]:
 def _serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends us
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    with contextlib.suppress(EOFError, pickle.UnpicklingError):
+    # Under PYTHONUNBUFFERED, sys.stdout would drop the rest of a write that Ctrl-Z cuts short.
+    with contextlib.suppress(EOFError, pickle.UnpicklingError), open(sys.stdout.fileno(), "wb") as answers:
         while True:
-            pickle.dump(decode(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
-            sys.stdout.buffer.flush()
+            pickle.dump(decode(*pickle.load(sys.stdin.buffer)), answers)
+            answers.flush()
 
 
 def decode_groups(

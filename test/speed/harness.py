@@ -102,13 +102,14 @@ def in_slices(commands, length=0.5):
     So a machine whose speed drifts slows them alike.
     """
     processes, spent = {}, [0.0] * len(commands)
+    buffered = os.environ | {"PYTHONUNBUFFERED": ""}  # or the decoders of version 0.2 may hang when they are stopped
     try:
         while waiting := [at for at in range(len(commands)) if at not in processes or processes[at].returncode is None]:
             for at in waiting:
                 (command, env), started = commands[at], time.perf_counter()
                 if at not in processes:
                     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "start_new_session": True}
-                    processes[at] = psutil.Popen(list(map(str, command)), env=os.environ | env, **quiet)
+                    processes[at] = psutil.Popen(list(map(str, command)), env=buffered | env, **quiet)
                 os.killpg(processes[at].pid, signal.SIGCONT)
                 while processes[at].poll() is None and time.perf_counter() - started < length:
                     time.sleep(0.02)
