@@ -131,13 +131,15 @@ class Batches:
         o = self._options
         if o.transform and (batch := o.transform(map_leaves(batch, to_numpy))) is None:
             raise UsageError("transform returned None. Have it return the batch.")
-        numbers = rows.copy()
+        size = o.batch_size // o.world_size
         if o.last == "pad":
-            batch, numbers = (pad(part, len(rows), o.batch_size // o.world_size) for part in (batch, numbers))
-        if o.indices and isinstance(batch, Mapping):
-            batch = {**batch, "index": numbers}
-        elif o.indices:
-            batch = (*batch, numbers) if isinstance(batch, tuple | list) else (batch, numbers)
+            batch = pad(batch, len(rows), size)
+        if o.indices:
+            numbers = pad(rows.copy(), len(rows), size) if o.last == "pad" else rows.copy()
+            if isinstance(batch, Mapping):
+                batch = {**batch, "index": numbers}
+            else:
+                batch = (*batch, numbers) if isinstance(batch, tuple | list) else (batch, numbers)
         if not o.tensors:
             return map_leaves(batch, to_numpy)
         return map_leaves(batch, lambda value: to_tensor(value, ours=o.transform is None), self._shared_tensor)

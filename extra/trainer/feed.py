@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Generator
-from typing import Any
 
 import numpy as np
 from tinygrad import Tensor, dtypes
@@ -30,10 +29,19 @@ class Streamed:
         return self._plan.preparation.batch(x), self._plan.inputs.task.for_device(y), rows.astype(np.int32)
 
     def _loader(self, data: object, epoch: int, start: int) -> Batches:
-        plan, ranks = self._plan, self._plan.world
-        place: dict[str, Any] = {"epoch": epoch, "start": start, "rank": ranks.rank, "world_size": ranks.size}
-        size = plan.recipe.batch_size
-        return batches(data, size, shuffle=True, seed=plan.seed, last="drop", indices=True, tensors=False, **place)
+        return batches(
+            data,
+            self._plan.recipe.batch_size,
+            shuffle=True,
+            seed=self._plan.seed,
+            epoch=epoch,
+            start=start,
+            last="drop",
+            indices=True,
+            tensors=False,
+            rank=self._plan.world.rank,
+            world_size=self._plan.world.size,
+        )
 
     def _positions(self, epoch: int) -> Array:
         if self._plan.recipe.balance:
