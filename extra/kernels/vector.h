@@ -63,6 +63,7 @@ INLINE vec load_few(const float *from, long n) {
   return __builtin_ia32_loadups512_mask(from, (vec){0}, first_lanes(n));
 }
 INLINE void store_few(float *to, vec value, long n) { __builtin_ia32_storeups512_mask(to, value, first_lanes(n)); }
+INLINE void copy_few(float *to, const float *from, long n) { store_few(to, load_few(from, n), n); }
 #else
 // At most one move for each bit of n.
 INLINE void copy_few(float *to, const float *from, long n) {
