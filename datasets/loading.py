@@ -160,11 +160,11 @@ def _from_hub(address: str, download: bool) -> Path:
     return hub.dataset_folder(repository, patterns, revision or None, download) / inside
 
 
-def _label_file(labels: StrPath | None) -> tuple[str | None, str]:
-    """Its full path and a signature, if there is such a file. Otherwise it may be a file inside the source."""
-    if labels is None or not os.path.isfile(path := os.path.expanduser(labels)):
-        return None if labels is None else os.fspath(labels), ""
-    return os.path.realpath(path), list_path(Path(path))[1]
+def _label_file(labels: StrPath | None) -> str | None:
+    """Its full path, if there is such a file. Otherwise it may be a file inside the source."""
+    if labels is None:
+        return None
+    return os.path.realpath(path) if os.path.isfile(path := os.path.expanduser(labels)) else os.fspath(labels)
 
 
 def _size(size: int | tuple[int, int] | None) -> tuple[int, int] | None:
@@ -183,10 +183,9 @@ def _named(name: str, options: Options, roots: list[Path], download: bool) -> Da
 
 def _listed(path: Path, labels: str | None, roots: list[Path]) -> tuple[Listing, str]:
     """The files of a source, and a signature that changes when they or the label file do."""
-    listing, signature = list_path(
-        path, skip=[root / kind for root in roots for kind in (cache.SETS, cache.STATISTICS)]
-    )
-    return listing, signature + _label_file(labels)[1]
+    caches = [root / kind for root in roots for kind in (cache.SETS, cache.STATISTICS)]
+    listing, signature = list_path(path, skip=caches)
+    return listing, signature + (list_path(Path(labels))[1] if labels and os.path.isfile(labels) else "")
 
 
 def _own(source: str, listing: Listing, signature: str, options: Options, roots: list[Path]) -> Dataset:
@@ -239,7 +238,7 @@ def load(
     """
     if class_level is not None and not isinstance(class_level, int):
         raise UsageError(f"{option('class_level')} is {class_level!r}. Give a whole number, such as 2 or -1.")
-    given, rule = _label_file(labels)[0], None if resize == DEFAULT_RULE else resize
+    given, rule = _label_file(labels), None if resize == DEFAULT_RULE else resize
     options = Options(_size(size), skip_unreadable, coarse, rule, given, label_column, class_level)
     roots = cache_roots(cache_dir)
     if isinstance(name_or_path, str) and name_or_path in CATALOG:

@@ -11,7 +11,7 @@ from datasets.flags import add_loading_flags, loading_options
 from datasets.photos import with_model
 from extra.errors import UsageError
 from extra.system.command import Parser, run_command, say
-from extra.system.files import can_write, remove_partials, write_whole
+from extra.system.files import can_write, write_output
 from extra.system.progress import note
 from extra.system.world import world
 from extra.trainer import audit
@@ -37,8 +37,7 @@ def command() -> None:
     if world().rank:
         return
     if out:
-        remove_partials(out)
-        write_whole(out, pages.audit_page(findings, data).encode(errors="replace"))
+        write_output(out, pages.audit_page(findings, data).encode(errors="replace"))
     for found in findings:
         if flags.json:
             print(json.dumps(found))

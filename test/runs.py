@@ -36,6 +36,11 @@ def weights(folder):
     return safetensors.numpy.load_file(Path(folder, "model.safetensors"))
 
 
+def predicted(run, images):
+    """The probabilities that `predict` gives, in the order of the run's classes."""
+    return np.array([[dict(row)[name] for name in run.classes] for row in run.predict(images, len(run.classes))])
+
+
 def checkpoints(folder):
     return sorted(Path(folder).glob("checkpoint-*.safetensors"))
 

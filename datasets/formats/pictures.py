@@ -64,9 +64,8 @@ def _groups(pictures: Iterable[Picture], shape: images.Shape, failures: Tally) -
 def _shape_for(seen: set[images.Shape], options: Options) -> images.Shape:
     sides = {shape[1:] for shape in seen}
     kept = len(sides) == 1 and max(max(sides)) <= LARGEST_KEPT
-    return options.channels or max(shape[0] for shape in seen), *(
-        options.size or (min(sides) if kept else DEFAULT_SIZE)
-    )
+    channels = options.channels or max(shape[0] for shape in seen)
+    return channels, *(options.size or (min(sides) if kept else DEFAULT_SIZE))
 
 
 class _Pass:

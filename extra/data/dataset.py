@@ -25,9 +25,7 @@ class Split(NamedTuple):
 class Files(NamedTuple):
     """The way back from a Dataset to its source, which `load` provides."""
 
-    pixels: Mapping[
-        str, Array
-    ]  # of each split as it was loaded, since a copy of the Dataset may have been given others
+    pixels: Mapping[str, Array]  # of each split as it was loaded, since a copy of the Dataset may be given others
     resized: bool  # whether those may differ in size from the source's own
     # Loads the source at a shape and by a rule, or as it is for None. It gives None if the files have changed.
     read: Callable[[Shape | None, Rule], "Dataset | None"]

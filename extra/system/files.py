@@ -32,9 +32,9 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
-def remove_partials(path: Path) -> None:
-    """Removes what a process left that was killed while it was `replacing` this file."""
-    for partial in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.part"):
+def remove_partials(folder: Path, pattern: str) -> None:
+    """Removes what a process left that was killed while it was `replacing` a file whose name fits the glob pattern."""
+    for partial in folder.glob(f".{pattern}.{'[0-9a-f]' * 8}.part"):
         partial.unlink(missing_ok=True)
 
 
@@ -66,6 +66,12 @@ def locked(path: Path, waiting: str | None) -> Iterator[bool]:
 def write_whole(path: Path, content: bytes) -> None:
     with replacing(path) as file:
         file.write(content)
+
+
+def write_output(path: Path, content: bytes) -> None:
+    """For a file in a user's folder, where nothing else would remove what a killed attempt left."""
+    remove_partials(path.parent, glob.escape(path.name))
+    write_whole(path, content)
 
 
 def sha256_of(path: Path) -> str:

@@ -18,7 +18,7 @@ from extra.nets.contract import Model, contract
 from extra.nets.weights import set_values, values_of
 from extra.runtime import parts
 from extra.runtime.turns import turn
-from extra.system.files import StrPath, remove_partials, write_whole
+from extra.system.files import StrPath, write_output
 from extra.system.options import check_whole
 from extra.system.progress import note, progress
 from extra.trainer.forward import Forward, Outputs, over_views
@@ -207,8 +207,7 @@ class Run:
             ) from None
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
-            remove_partials(target)
-            write_whole(target, content)
+            write_output(target, content)
         except OSError as error:
             raise UsageError(
                 f"Could not write {target}: {error.strerror}. Make room, or choose another place."

@@ -14,7 +14,7 @@ from tinygrad import Tensor
 from datasets import batches, load
 from extra.nets import pretrained
 from extra.trainer import Recipe, finetune, fit, load_run
-from test.runs import interrupted, losses, weights
+from test.runs import interrupted, losses, predicted, weights
 from test.sources import publish, snapshot
 
 pytestmark = pytest.mark.usefixtures("plain_kernels")
@@ -109,10 +109,6 @@ def head(**more):
     return finetune((PHOTOS[:32], Y[:32]), resnet(), test=(PHOTOS[32:], Y[32:]), precision="float32", **more)
 
 
-def probabilities(run, images):
-    return np.array([[dict(row)[name] for name in run.classes] for row in run.predict(images, 3)])
-
-
 @pytest.fixture(params=["0.2", "0.3"])
 def release(request):
     """Both write version 2. The later adds keys, and has other rules for a new run."""
@@ -127,7 +123,7 @@ def test_an_unfinished_run_ends_as_its_own_release_ended_it(release, name):
     np.testing.assert_allclose(losses(name), expected["losses"], 1e-4)
     images = X if name == "own-loss" else PHOTOS
     for each in (run, load_run(name, Own() if name == "own-loss" else None)):
-        np.testing.assert_allclose(probabilities(each, images), expected["probabilities"], atol=1e-3)
+        np.testing.assert_allclose(predicted(each, images), expected["probabilities"], atol=1e-3)
     assert RUNS[name](out=name, resume=True).result == run.result
 
 
@@ -140,4 +136,4 @@ def test_a_head_run_and_its_features_cache(release, monkeypatch, capsys):
     again = head()
     assert "The features of 40 of 40 images are in the cache" in capsys.readouterr().err
     for run in (opened, again):
-        np.testing.assert_allclose(probabilities(run, PHOTOS), expected, atol=1e-3)
+        np.testing.assert_allclose(predicted(run, PHOTOS), expected, atol=1e-3)

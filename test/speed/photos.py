@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from test.processes import CLI
-from test.runs import result
+from test.runs import predicted, result
 from test.speed.harness import KEEP_MEMORY, parser, run_measured, run_parts, verdict
 
 MODELS = (
@@ -59,7 +59,7 @@ def calibration_and_export(out, folder):
     from extra.trainer import load_run
 
     run, paths = load_run(out), sorted(Path(folder, "test").glob("*/*"))
-    ours = np.array([[dict(row)[name] for name in run.classes] for row in run.predict(paths, len(run.classes))])
+    ours = predicted(run, paths)
     right, sure = np.array(run.classes)[ours.argmax(1)] == [path.parent.name for path in paths], ours.max(1)
     error = np.abs(np.bincount((sure * 15).astype(int).clip(0, 14), right - sure)).sum() / len(paths)
     verdict("expected calibration error, 15 bins", error, 0.05, at_most=True)

@@ -98,9 +98,8 @@ def audit_page(findings: list[dict[str, Any]], data: Dataset) -> str:
     parts = [f"<p>{count_in_words(findings)}. The most suspect of each kind come first.</p>"]
     for issue, (title, about) in _KINDS.items():
         listed = [finding for finding in findings if finding["issue"] == issue]
-        more = f"<p>and {len(listed) - MOST_FINDINGS:,} more, which the command lists.</p>" * (
-            len(listed) > MOST_FINDINGS
-        )
+        hidden = len(listed) - MOST_FINDINGS
+        more = f"<p>and {hidden:,} more, which the command lists.</p>" if hidden > 0 else ""
         parts.append(f"<h2>{title}</h2><p>{about if listed else 'There are none.'}</p>")
         parts += [*(_shown(finding, data) for finding in listed[:MOST_FINDINGS]), more]
     return document(f"Audit of {Path(data.name).name}", "".join(parts))

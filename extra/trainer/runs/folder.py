@@ -15,7 +15,7 @@ import filelock
 
 from extra.data.dataset import Array
 from extra.errors import Interrupted, TrainingError, UsageError
-from extra.system.files import StrPath, can_write, locked, replacing, write_whole
+from extra.system.files import StrPath, can_write, locked, remove_partials, replacing, write_whole
 from extra.system.options import option
 from extra.system.signals import Signals
 from extra.system.world import world
@@ -24,6 +24,7 @@ from extra.trainer.runs.files import METRICS, MODEL, REPLACEMENT, REPORT, RESULT
 from extra.trainer.runs.identity import differences
 
 _LOCK = ".lock"
+_FINISHED = MODEL, METRICS, REPORT, RESULT  # the result is last, since it marks the run as complete
 
 
 def check_options(out: StrPath | None, resume: bool, overwrite: bool) -> None:
@@ -63,7 +64,7 @@ def _put_in_place(folder: Path) -> None:
     (folder / RESULT).unlink(missing_ok=True)
     _remove_checkpoints(folder)
     _remove_checkpoints(waiting)
-    for name in (MODEL, METRICS, REPORT, RESULT):
+    for name in _FINISHED:
         if (waiting / name).exists():
             os.replace(waiting / name, folder / name)
     shutil.rmtree(waiting)
@@ -122,9 +123,8 @@ class Folder(contextlib.ExitStack):
             with self._writing():
                 waiting.mkdir(exist_ok=True)
             self.callback(self._drop_unless_saved)
-        for partial in (*path.glob(".*.part"), *waiting.glob(".*.part")):
-            if re.match(r"\.(checkpoint-|model\.|result\.|report\.|metrics\.)", partial.name):
-                partial.unlink()
+        for folder, pattern in itertools.product((path, waiting), ("checkpoint-*.safetensors", *_FINISHED)):
+            remove_partials(folder, pattern)
 
     def _drop_unless_saved(self) -> None:
         if not (files.checkpoints(self._work) or (self._work / RESULT).exists()):

@@ -9,13 +9,13 @@ import torch
 import transformers
 from PIL import Image
 from tinygrad import Tensor
-from tinygrad.nn.state import get_state_dict
 
 from extra.data.images import Rule, to_pixels
 from extra.data.normalization import Normalization
 from extra.errors import TinyfeedError, UsageError
 from extra.nets import pretrained
 from extra.nets.layers import bicubic
+from extra.nets.weights import values_of
 from test.hub import KINDS, SIZE, relative_error, their_answers, write_model
 from test.processes import python
 
@@ -24,10 +24,6 @@ pytestmark = pytest.mark.usefixtures("plain_kernels")
 
 def images(height=SIZE, width=SIZE):
     return np.random.default_rng(0).normal(size=(2, 3, height, width)).astype(np.float32)
-
-
-def values(model):
-    return {name: tensor.numpy() for name, tensor in get_state_dict(model).items()}
 
 
 def edit(path, **changes):
@@ -97,10 +93,10 @@ def test_classes_gives_a_new_head_and_draws_no_random_numbers():
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_half_precision_weights_in_several_files_are_read(dtype):
-    whole = values(pretrained(write_model("vit")))
+    whole = values_of(pretrained(write_model("vit")))
     folder = write_model("vit", "parts", dtype, max_shard_size="20KB")
     rounded = {name: torch.tensor(value).to(dtype).float().numpy() for name, value in whole.items()}
-    np.testing.assert_equal(values(pretrained(folder)), rounded)
+    np.testing.assert_equal(values_of(pretrained(folder)), rounded)
     (lost := max(folder.glob("*.safetensors"))).unlink()
     with pytest.raises(TinyfeedError, match=lost.name):
         pretrained(folder)

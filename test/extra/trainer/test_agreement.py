@@ -22,7 +22,7 @@ from extra.nets.weights import values_of
 from extra.trainer import audit, finetune, fit, load_run
 from extra.trainer.tasks import TASKS
 from test.processes import refusal, tinyfeed
-from test.runs import RECIPE, interrupted, result
+from test.runs import RECIPE, interrupted, predicted, result
 from test.sources import arrays, image_folder, npz, snapshot
 
 pytestmark = [pytest.mark.xdist_group("transfer"), pytest.mark.usefixtures("plain_kernels")]
@@ -149,10 +149,6 @@ def scored(monkeypatch):
 
         monkeypatch.setattr(kind, "answers", answers)
     return lambda: np.concatenate([seen.pop(0) for _ in range(len(seen))])[-ROWS[1] :]
-
-
-def predicted(run, images):
-    return np.array([[dict(row)[name] for name in NAMES] for row in run.predict(images, len(NAMES))])
 
 
 @pytest.mark.parametrize(("way", "kind"), CASES)
