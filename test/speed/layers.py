@@ -62,7 +62,7 @@ def time_kernels():
 
 def table(flags):
     peak, (log, plans), steps, peaks = peak_meter(), time_kernels(), [], []
-    _, work, _ = contestants.ours("94", "train", load(flags.cifar))
+    _, work, _ = contestants.ours("94", "train", load(flags.cifar), "float32")
     for _ in range(STEPS + 2):
         log.clear()
         started = time.perf_counter()

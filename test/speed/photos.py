@@ -95,8 +95,8 @@ def head(flags):
 
 
 def everything(flags):
-    out, _ = finetuned(flags, flags.photos)
-    verdict("all the photos", 100 * result(out)["accuracy"], 94, unit="%")
+    out, ours = finetuned(flags, flags.photos)
+    verdict(f"all the photos, in {ours.seconds:.0f} s", 100 * result(out)["accuracy"], 94, unit="%")
 
 
 def full(flags):
