@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,9 @@ from test import hub_server
 from test.server import Server
 
 os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))  # compiled kernels are shared by all the tests
+# The README's command installs with --no-compile, since most of PyTorch is never imported. The rest is compiled once.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 os.environ["TINYFEED_OFFLINE"] = "1"
 os.environ["POCL_EXTRA_BUILD_FLAGS"] = "-w"  # or, with a cold cache, PoCL counts its compiler's warnings on stderr
 for _flag in ("GPU", "METAL", "CUDA", "NV", "AMD", "CL", "CPU", "CLANG"):

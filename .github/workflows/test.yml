@@ -19,6 +19,6 @@ jobs:
           python-version: "3.11"
       - if: runner.os == 'Linux'
         run: sudo apt-get update && sudo apt-get install -y pocl-opencl-icd ocl-icd-libopencl1 qemu-user
-      - run: python3 -m venv .venv && .venv/bin/pip install -q -e ".[test]" && .venv/bin/pytest -n 2
+      - run: python3 -m venv .venv && .venv/bin/pip install -q --no-compile -e ".[test]" && .venv/bin/pytest -n 2
       - run: .venv/bin/pytest -n 2 -m slow
       - run: .venv/bin/pip install -q -e ".[lint]" && .venv/bin/ruff check . && .venv/bin/mypy
