@@ -158,6 +158,7 @@ def test_all_ways_to_an_answer_agree(way, kind, models, scored):
     run = WAYS[way](source, own(channels) if own else models)
     answers, before = {"result.json": scored()}, (snapshot("run"), values_of(run.model))
     opened, scores = load_run("run", own and own(channels)), {"result.json": result("run")}
+    assert list(run.classes) == list(opened.classes) == NAMES
     expected = predicted(run, source.images)
     answers["load_run"] = predicted(opened, source.images)
     answers["one at a time"] = np.concatenate([predicted(opened, [image]) for image in source.images])
