@@ -100,8 +100,8 @@ def _verify(flags: argparse.Namespace) -> int:
         names = shlex.join(dict.fromkeys(item.source for item, _ in broken))
         keep = " --keep-downloads" * all(item.kind != cache.DOWNLOADS for item, _ in broken)
         raise DatasetError(
-            f"These files are damaged: {', '.join(str(path) for _, path in broken)}.\n"
-            f"Run tinyfeed clean{keep} {names}, and the next load makes them anew."
+            f"These files are damaged: {', '.join(str(path) for _, path in broken)}.",
+            f"Run tinyfeed clean{keep} {names}, and the next load makes them anew.",
         )
     say("The cache is whole." if checked else "The cache is empty.")
     return 0

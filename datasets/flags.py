@@ -200,8 +200,10 @@ class Training:
             yield self
         except Interrupted as stop:
             saved = f"; step {stop.step} is saved" if stop.step else " before the first checkpoint"
-            remedy = f"Continue with:\n{_continuation(self._out or stop.folder, self._flags)}"
-            stop.args = (f"Stopped{saved}. {'Run it again.' if self._flags.overwrite and not stop.step else remedy}",)
+            if self._flags.overwrite and not stop.step:
+                stop.args = (f"Stopped{saved}. Run it again.",)
+            else:
+                stop.args = f"Stopped{saved}. Continue with:", _continuation(self._out or stop.folder, self._flags)
             raise
 
 

@@ -101,8 +101,9 @@ def _download(name: str, file: File, roots: list[Path]) -> Path:
         return download_file(urls, path, sha256=file.sha256, size=file.size)
     except NoMirrorError as error:
         raise DatasetError(
-            f"{error.cause}\nTry again with a network, give your own copy of {name} with --data PATH (in Python, "
-            "source=PATH) or to tinyfeed fetch, or use --data sample, which needs no download."
+            error.cause,
+            f"Try again with a network, give your own copy of {name} with --data PATH (in Python, "
+            "source=PATH) or to tinyfeed fetch, or use --data sample, which needs no download.",
         ) from None
 
 

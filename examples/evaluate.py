@@ -13,17 +13,17 @@ from datasets import load
 from datasets.flags import add_loading_flags, loading_options
 from extra.system.command import Parser, run_command, say
 from extra.system.progress import note
-from extra.trainer import load_run
+from extra.trainer.transfer.backbones import open_classifier
 
 
 def evaluate() -> None:
     parser = Parser(description=__doc__)
-    parser.add_argument("run", metavar="RUN_DIR", help="the folder that training wrote")
+    parser.add_argument("run", metavar="RUN_DIR|MODEL", help="the folder that training wrote, or a pretrained model")
     parser.add_argument("data", metavar="DATA", help="a set's name, or your own file or folder")
     parser.add_argument("--json", action="store_true", help="print the scores as one JSON object")
     add_loading_flags(parser)
     flags = parser.parse_args()
-    run = load_run(flags.run)
+    run = open_classifier(flags.run)
     if flags.size:
         note("--size has no effect: the images are loaded as the run's were.")
     as_trained: dict[str, Any] = {

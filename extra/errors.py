@@ -1,6 +1,7 @@
 """The errors that a user can put right. Each message gives the cause and the remedy."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 __all__ = ["BackendError", "DatasetError", "Interrupted", "TinyfeedError", "TrainingError", "UsageError"]
@@ -8,16 +9,27 @@ __all__ = ["BackendError", "DatasetError", "Interrupted", "TinyfeedError", "Trai
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
-def printable(text: object, keep: str = "") -> str:
-    """Writes control characters as escapes, except those in `keep`, so that a user's name cannot drive a terminal."""
-    return _UNPRINTABLE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], str(text))
+def printable(text: object) -> str:
+    """Writes control characters as escapes, so that a user's name cannot drive a terminal or forge a line."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def as_lines(lines: Iterable[object]) -> str:
+    return "\n".join(map(printable, lines))
+
+
+def html_text(text: object) -> str:
+    """A user's text, for a page."""
+    from html import escape
+
+    return escape(printable(text))
 
 
 class TinyfeedError(Exception):
-    """The base of them all. The commands print these without a traceback."""
+    """The base of them all. Each argument is a line of the message. The commands print these without a traceback."""
 
     def __str__(self) -> str:
-        return printable(super().__str__(), keep="\n")
+        return as_lines(self.args)
 
 
 class DatasetError(TinyfeedError):

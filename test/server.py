@@ -24,6 +24,11 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header("Retry-After", "1")
             self.end_headers()
             return
+        if manner in ("moves", "circles"):
+            self.send_response(302)
+            self.send_header("Location", self.server.elsewhere if manner == "moves" else self.path)
+            self.end_headers()
+            return
         if manner.isdecimal() or name not in self.server.files:
             self.send_error(int(manner) if manner.isdecimal() else 404)
             return

@@ -82,8 +82,8 @@ def _unknown(listing: Listing) -> DatasetError:
     seen = ", ".join(member.name + " (empty)" * (not member.size) for member in listing.members[:3]) or "no files"
     return DatasetError(
         f"{listing.where} holds no data in a format that tinyfeed knows; it has {seen}"
-        f"{' and more' * (len(listing.members) > 3)}.\nGive {', '.join(reader.NAME for reader in READERS)}, "
-        "in a folder, a tar or a zip."
+        f"{' and more' * (len(listing.members) > 3)}.",
+        f"Give {', '.join(reader.NAME for reader in READERS)}, in a folder, a tar or a zip.",
     )
 
 

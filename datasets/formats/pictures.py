@@ -151,8 +151,8 @@ def add_pictures(
         sink.reset()
     if done.failures.count and not sink.options.skip_unreadable:
         raise DatasetError(
-            f"Cannot read {done.failures.count} of the images: {done.failures}.\n"
-            f"Mend or remove them, or leave them out with {both_ways('skip_unreadable', True)}."
+            f"Cannot read {done.failures.count} of the images: {done.failures}.",
+            f"Mend or remove them, or leave them out with {both_ways('skip_unreadable', True)}.",
         )
     if done.failures.count:
         sink.note(f"skipped {done.failures.count} unreadable images: {done.failures}")

@@ -22,6 +22,20 @@ class Split(NamedTuple):
     y: Array
 
 
+class GroupedSplit(Split):
+    """A split whose rows belong to groups, such as patients. `groups` has a number for each row."""
+
+    groups: Array
+
+
+def with_groups(split: Split, groups: Array | None) -> Split:
+    if groups is None:
+        return split
+    grouped = GroupedSplit(*split)
+    grouped.groups = groups
+    return grouped
+
+
 class Files(NamedTuple):
     """The way back from a Dataset to its source, which `load` provides."""
 
@@ -68,6 +82,11 @@ class Dataset:
     def splits(self) -> dict[str, Split]:
         """Those that the set has, by name."""
         return {name: split for name in SPLITS if (split := getattr(self, name)) is not None}
+
+    @property
+    def groups(self) -> dict[str, Array]:
+        """Each row's group as a number, by split, where a label file has a `group` column."""
+        return {name: split.groups for name, split in self.splits.items() if isinstance(split, GroupedSplit)}
 
     def __repr__(self) -> str:
         splits = "".join(f"{name}={split.x.dtype}{list(split.x.shape)}, " for name, split in self.splits.items())

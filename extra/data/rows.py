@@ -11,7 +11,8 @@ import numpy as np
 from tinygrad import Tensor
 
 from extra.data.collate import collate, empty, leaves, to_numpy
-from extra.data.dataset import Array, Dataset
+from extra.data.dataset import Array, Dataset, GroupedSplit
+from extra.data.groups import held_out
 from extra.data.order import shuffled_rows
 from extra.errors import UsageError
 from extra.runtime import internals
@@ -47,7 +48,7 @@ class Columns:
     threads = 1
 
     def __init__(self, columns: Sequence[Any], *, bare: bool = False) -> None:
-        self._bare = bare
+        self._bare, self.groups = bare, columns.groups if isinstance(columns, GroupedSplit) else None
         self.columns = [self._column(column) for column in columns]
         lengths = [column.shape[0] if column.ndim else "no" for column in self.columns]
         if len(set(lengths)) != 1 or "no" in lengths:
@@ -93,6 +94,8 @@ class Columns:
 
 class Samples:
     """Any sequence. Its items are fetched by several threads at once, and must all be of one form."""
+
+    groups = None
 
     def __init__(self, samples: Any, threads: int) -> None:
         self._samples, self.threads = samples, threads
@@ -150,6 +153,12 @@ class View:
     def source_rows(self, positions: Array) -> Array:
         return positions if self._rows is None else self._rows[positions]
 
+    @property
+    def groups(self) -> Array | None:
+        """Each row's group, if the source has groups."""
+        groups = self.source.groups
+        return groups if groups is None or self._rows is None else groups[self._rows]
+
     def checksum(self) -> int:
         """A checksum of which rows were chosen, and of the content of a few of them."""
         probes = self.source_rows(np.linspace(0, len(self) - 1, min(_PROBES, len(self)), dtype=np.int64))
@@ -193,6 +202,8 @@ def random_split(data: Any, val_size: float, *, seed: int = 42) -> tuple[View, V
     """Splits `data` at random into two views, each in the source's order. `val_size` is rows, or a share below 1.
 
     train, val = random_split(data.train, 0.1, seed=42)
+
+    A split that has groups is divided between whole groups, as near to `val_size` as they allow.
     """
     view = as_view(data)
     size = math.ceil(round(val_size * len(view), 6)) if 0 < val_size < 1 else val_size
@@ -201,5 +212,8 @@ def random_split(data: Any, val_size: float, *, seed: int = 42) -> tuple[View, V
             f"val_size is {val_size}, of {len(view)} rows. Give a number of rows below that, or a share below 1."
         )
     held = np.zeros(len(view), bool)
-    held[shuffled_rows(len(view), seed, -1, 0, int(size))] = True  # no loader's epoch shares this order
+    if (groups := view.groups) is None or not size:
+        held[shuffled_rows(len(view), seed, -1, 0, int(size))] = True  # no loader's epoch shares this order
+    elif not (held := held_out(groups, np.zeros(len(view), np.int64), size / len(view), seed)).any():
+        raise UsageError("All the rows are of one group, so none can be held out. Add groups, or give val_size=0.")
     return subset(view, ~held), subset(view, held)

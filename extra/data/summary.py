@@ -3,12 +3,12 @@
 import base64
 import io
 from collections.abc import Mapping, Sequence
-from html import escape
 
 import numpy as np
 from numpy.typing import NDArray
 
 from extra.data.images import to_picture
+from extra.errors import html_text
 
 Split = tuple[NDArray[np.generic], NDArray[np.int64]]  # images and labels
 MOST_CLASSES, EXAMPLES = 20, 6
@@ -30,7 +30,7 @@ def as_html(title: str, classes: Sequence[str], splits: Mapping[str, Split]) -> 
     first, first_labels = next(iter(splits.values()))
     counts = [np.bincount(y, minlength=len(classes)) for _, y in splits.values()]
     rows = [
-        f"<td>{escape(name)}</td>{''.join(f'<td>{count[label]:,}</td>' for count in counts)}"
+        f"<td>{html_text(name)}</td>{''.join(f'<td>{count[label]:,}</td>' for count in counts)}"
         f'<td style="text-align:left">{_examples(first, first_labels, label)}</td>'
         for label, name in enumerate(classes[:MOST_CLASSES])
     ]
@@ -38,7 +38,7 @@ def as_html(title: str, classes: Sequence[str], splits: Mapping[str, Split]) -> 
     sizes = ", ".join(f"{len(y):,} {name}" for name, (_, y) in splits.items())
     more = len(classes) - MOST_CLASSES
     return (
-        f"<div><p><b>Dataset {escape(title)}</b>: {sizes} images of {first.dtype}, "
+        f"<div><p><b>Dataset {html_text(title)}</b>: {sizes} images of {first.dtype}, "
         f"{' x '.join(map(str, first.shape[1:]))}, in {len(classes):,} classes</p>"
         f"<table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>"
         f"{f'<p>and {more:,} more classes</p>' * (more > 0)}</div>"

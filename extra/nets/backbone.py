@@ -53,6 +53,7 @@ class Backbone(Trainable):
         self.head = Linear(width, classes) if classes else None
         self.classes: tuple[str, ...] | None = None  # the names of the head's outputs, where they are known
         self.trained = False  # whether a run gave it this head, and not its repository
+        self.problem: str | None = None  # what its repository says that its head was trained for
 
     @property
     def outputs(self) -> int | None:

@@ -44,20 +44,20 @@ def _why_absent(backend: str) -> str | None:
     return None
 
 
-def _why_broken(backend: str) -> str | None:
+def _why_broken(backend: str) -> tuple[str, str] | None:
     """For a GPU that opens: None if it also computes rightly, else the reason and the remedy."""
     fault = backend in GPUS and selftest.fault(device := _own_device(backend))
-    return f"the {backend} backend opens and cannot compute ({fault}).\n{selftest.remedy(device)}" if fault else None
+    return (f"the {backend} backend opens and cannot compute ({fault}).", selftest.remedy(device)) if fault else None
 
 
 def _require(backend: str, asked_by: str) -> str:
     if reason := _why_absent(backend):
         raise BackendError(
-            f"{asked_by}, but the {backend} backend does not open here ({reason}).\n"
-            "Install its driver, or unset that variable to use what this machine has."
+            f"{asked_by}, but the {backend} backend does not open here ({reason}).",
+            "Install its driver, or unset that variable to use what this machine has.",
         )
-    if reason := _why_broken(backend):
-        raise BackendError(f"{asked_by}, but {reason}")
+    if fault := _why_broken(backend):
+        raise BackendError(f"{asked_by}, but {fault[0]}", fault[1])
     return backend
 
 
@@ -85,14 +85,14 @@ def _choose() -> str:
             break
         broken.append(reason)
     if any_gpu and chosen == "CPU" and broken:
-        raise BackendError(f"GPU=1 is set, but {broken[0]}")
+        raise BackendError(f"GPU=1 is set, but {broken[0][0]}", broken[0][1])
     if any_gpu and chosen == "CPU":
         raise BackendError(
-            f"GPU=1 is set, but no GPU backend opens here (tried {', '.join(GPUS)}).\n"
-            "Install your GPU's driver, or unset GPU to train on the CPU."
+            f"GPU=1 is set, but no GPU backend opens here (tried {', '.join(GPUS)}).",
+            "Install your GPU's driver, or unset GPU to train on the CPU.",
         )
     for reason in broken:
-        note(f"{chosen} is used, since {reason}".replace("\n", " "))
+        note(f"{chosen} is used, since {' '.join(reason)}")
     return chosen
 
 
@@ -104,7 +104,8 @@ def _prepare(backend: str) -> None:
         if compiler.prepare() is None and backend == "CPU":
             raise BackendError(
                 "The CPU backend needs clang, and neither CC, clang on the PATH nor the ziglang package gave one that "
-                "works.\nRun `pip install ziglang`, or on macOS `xcode-select --install`."
+                "works.",
+                "Run `pip install ziglang`, or on macOS `xcode-select --install`.",
             )
         if backend in ("CUDA", "NV", "NULL"):
             nvidia.install()

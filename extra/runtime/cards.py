@@ -38,8 +38,8 @@ def visible(backend: str) -> list[int]:
         listed = os.environ[variable].split(",")
         if not all(word.strip().isdecimal() and int(word) < len(cards) for word in listed):
             raise BackendError(
-                f"{variable}={os.environ[variable]} names no card that the {backend} backend can use.\n"
-                f"Give it numbers below {len(cards)}, or set CPU=1."
+                f"{variable}={os.environ[variable]} names no card that the {backend} backend can use.",
+                f"Give it numbers below {len(cards)}, or set CPU=1.",
             )
         cards = [cards[int(word)] for word in listed]
     return cards

@@ -55,7 +55,8 @@ def _candidates(folder: Path) -> Iterator[str]:
         except OSError as error:
             raise BackendError(
                 f"The compiler needs one small file, and neither {folder} nor the temp folder takes it "
-                f"({error.strerror}).\nMake room there, or set XDG_CACHE_HOME to a folder on another disk."
+                f"({error.strerror}).",
+                "Make room there, or set XDG_CACHE_HOME to a folder on another disk.",
             ) from None
 
 

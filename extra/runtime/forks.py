@@ -27,8 +27,8 @@ def opened_devices() -> set[str]:
 def check_backend() -> None:
     if _lost and (backend := Device.DEFAULT.split(":")[0]) in _lost:
         raise BackendError(
-            f"This process was forked after its parent had opened the {backend} backend, which cannot survive a fork.\n"
-            'Start workers with multiprocessing.get_context("spawn"), use threads, or set CPU=1 with tinygrad 0.14.'
+            f"This process was forked after its parent had opened the {backend} backend, which cannot survive a fork.",
+            'Start workers with multiprocessing.get_context("spawn"), use threads, or set CPU=1 with tinygrad 0.14.',
         )
 
 

@@ -68,7 +68,7 @@ def has(*paths: str) -> bool:
 def require(what: str, *paths: str) -> None:
     """Raises BackendError unless all these parts are there. `what` begins the message, as in "Training"."""
     if absent := _first_absent(paths):
-        raise BackendError(f"{what} needs tinygrad 0.14, and the one in use has no {absent}.\nRun {_REMEDY}.")
+        raise BackendError(f"{what} needs tinygrad 0.14, and the one in use has no {absent}.", f"Run {_REMEDY}.")
 
 
 def require_for_models(what: str) -> None:

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import NoReturn
 
-from extra.errors import TinyfeedError, UsageError, printable
+from extra.errors import TinyfeedError, UsageError, as_lines, printable
 from extra.system.options import named_as_flags
 from extra.system.world import World, world
 
@@ -39,9 +39,10 @@ def as_command(*, ranks: bool = False) -> Iterator[None]:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 1
     except KeyboardInterrupt as stop:
-        job.fail(printable(stop, keep="\n") or "Stopped.", status := 128 + getattr(stop, "signal", signal.SIGINT))
+        job.fail(as_lines(stop.args) or "Stopped.", status := 128 + getattr(stop, "signal", signal.SIGINT))
     except (TinyfeedError, OSError) as error:
-        job.fail(printable(f"error: {error}", keep="\n"), status := 2 if isinstance(error, UsageError) else 1)
+        message = error if isinstance(error, TinyfeedError) else printable(error)
+        job.fail(f"error: {message}", status := 2 if isinstance(error, UsageError) else 1)
     sys.exit(status)
 
 

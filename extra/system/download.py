@@ -26,7 +26,7 @@ class NoMirrorError(DatasetError):
     def __init__(
         self, cause: str, remedy: str = "Check the network and the URL, or copy the file there yourself."
     ) -> None:
-        super().__init__(f"{cause}\n{remedy}")
+        super().__init__(cause, remedy)
         self.cause = cause
 
 

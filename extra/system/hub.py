@@ -34,7 +34,7 @@ def _explained(repository: str, kind: str, revision: str | None, download: bool 
             message = f"{ban} forbids a download, and {what} is not in the hub's cache. Allow it once, or {folder}."
         else:
             cause = (str(error.__cause__ or error).strip() or type(error).__name__).splitlines()[0][:160]
-            message = f"Could not download {what} ({cause}).\nCheck the name, the network and the disk, or {folder}."
+            message = f"Could not download {what} ({cause}). Check the name, the network and the disk, or {folder}."
         raise (DatasetError if kind == "dataset" else TrainingError)(message) from None
 
 

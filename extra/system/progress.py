@@ -20,9 +20,9 @@ def mute() -> None:
 
 
 def note(text: str) -> None:
-    """Prints a message of one or more lines, clear of any bar."""
+    """Prints a line, clear of any bar."""
     if not _muted:
-        tqdm.write(printable(text, keep="\n"), file=sys.stderr)
+        tqdm.write(printable(text), file=sys.stderr)
 
 
 class _Lines(io.TextIOBase):

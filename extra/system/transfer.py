@@ -24,6 +24,7 @@ from extra.system.version import VERSION
 SLOW_RATE, SLOW_SECONDS = 200_000, 10.0  # bytes a second, over so long: a mirror that is worth leaving
 LONGEST_WAIT = 300.0  # seconds of Retry-After beyond which a mirror is given up
 SILENT_SECONDS = 30.0  # how long the last mirror may send nothing
+MOST_REDIRECTS = 10
 
 
 class MirrorError(Exception):
@@ -99,7 +100,7 @@ def _network() -> Iterator[None]:
         if isinstance(cause, ssl.SSLCertVerificationError):
             raise MirrorError(f"bad certificate: {cause.verify_message}", lasting=True) from error
         reason = getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
-        raise MirrorError(reason, lasting=isinstance(error, ValueError) or "redirects" in reason) from error
+        raise MirrorError(reason, lasting=isinstance(error, ValueError)) from error
 
 
 def _manager(url: str) -> urllib3.PoolManager:
@@ -114,20 +115,37 @@ def _manager(url: str) -> urllib3.PoolManager:
     return urllib3.ProxyManager(address.url, proxy_headers=login, ssl_context=_tls())
 
 
+def _follow(url: str, headers: dict[str, str], timeout: float) -> urllib3.BaseHTTPResponse:
+    """Follows redirects one at a time, since each URL may call for another proxy, or for none."""
+    for _ in range(MOST_REDIRECTS + 1):
+        with _network():
+            response = _manager(url).request(
+                "GET",
+                url,
+                headers=headers,
+                timeout=timeout,
+                retries=False,
+                redirect=False,
+                preload_content=False,
+                decode_content=False,
+            )
+            if not (location := response.get_redirect_location()):
+                return response
+            response.close()
+            url = urllib.parse.urljoin(url, location)
+    raise MirrorError("too many redirects", lasting=True)
+
+
 def _request(url: str, headers: dict[str, str], timeout: float) -> urllib3.BaseHTTPResponse:
     """A good answer, or a 416 to a range. Which mirror to ask again, and when, is for the caller to say."""
     headers = {"User-Agent": f"tinyfeed/{VERSION}", "Accept-Encoding": "identity", **headers}
-    retries = urllib3.Retry(None, connect=0, read=0, other=0, redirect=10, respect_retry_after_header=False)
-    with _network():
-        response = _manager(url).request(
-            "GET", url, headers=headers, timeout=timeout, retries=retries, preload_content=False, decode_content=False
-        )
+    response = _follow(url, headers, timeout)
     if response.status < 300 or (response.status == 416 and "Range" in headers):
         return response
     response.close()
     wait = 0.0
     with contextlib.suppress(urllib3.exceptions.InvalidHeader):
-        wait = retries.get_retry_after(response) or 0
+        wait = urllib3.Retry().get_retry_after(response) or 0
     lasting = (response.status < 500 and response.status not in (408, 429)) or wait > LONGEST_WAIT
     asked = f", and asks to wait {wait:.0f} s" * bool(wait)
     raise MirrorError(f"HTTP {response.status} {response.reason}{asked}", lasting=lasting, wait=wait)

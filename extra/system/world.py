@@ -111,12 +111,12 @@ def world() -> World:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         raise BackendError(
-            f"{started}: mpi4py does not load ({str(error).splitlines()[0]}).\n"
-            'Run pip install ".[mpi]" in tinyfeed\'s folder, or start one task.'
+            f"{started}: mpi4py does not load ({str(error).splitlines()[0]}).",
+            'Run pip install ".[mpi]" in tinyfeed\'s folder, or start one task.',
         ) from None
     if MPI.COMM_WORLD.size != tasks:
         raise BackendError(
-            f"{started}: MPI's world size is {MPI.COMM_WORLD.size}, so mpi4py uses another MPI than the launcher.\n"
-            "Start the job with that MPI's own mpiexec, or install mpi4py for the launcher's."
+            f"{started}: MPI's world size is {MPI.COMM_WORLD.size}, so mpi4py uses another MPI than the launcher.",
+            "Start the job with that MPI's own mpiexec, or install mpi4py for the launcher's.",
         )
     return Ranks(MPI)

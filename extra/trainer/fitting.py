@@ -31,7 +31,7 @@ from extra.trainer.report import pages
 from extra.trainer.run import NotFiniteError, Run, rebuild
 from extra.trainer.runs.files import FORMAT
 from extra.trainer.runs.folder import Folder
-from extra.trainer.runs.identity import predates_0_3
+from extra.trainer.runs.identity import predates_0_3, takes_groups
 from extra.trainer.transfer import backbones
 from extra.trainer.transfer.head import solve_head
 
@@ -169,7 +169,8 @@ def fit(
     hooks, solve = gather_hooks(optimizer, schedule, loss, augment, callbacks, patience), _by_steps(checkpoint_every)
 
     def make_plan(earlier: dict[str, Any]) -> Plan:
-        inputs = gather_inputs(train, test, val, classes, needs_val=bool(patience))
+        by_groups = takes_groups(earlier.get("identity"))
+        inputs = gather_inputs(train, test, val, classes, needs_val=bool(patience), by_groups=by_groups)
         return plan_steps(inputs, recipe, recipe_fields, model, hooks, seed, devices, earlier)
 
     return _live(Folder(out, resume, overwrite), make_plan, solve)
@@ -224,8 +225,8 @@ def finetune(
         net.size, test, val = side, given.get("test"), given.get("val")
         as_loaded = test is not None or val is not None or predates_0_3(earlier.get("identity"))
         images = data if as_loaded else backbones.at_models_size(data, net, size is not None)
-        needs_val = bool(hooks.patience)
-        inputs = gather_inputs(images, test, val, given.get("classes"), needs_val=needs_val, hold_out=mode == "full")
+        drawing = {"needs_val": bool(hooks.patience), "by_groups": takes_groups(earlier.get("identity"))}
+        inputs = gather_inputs(images, test, val, given.get("classes"), hold_out=mode == "full", **drawing)
         backbones.suit(net, inputs.shape, size is not None)
         kept, names = net.keep_or_renew_head(inputs.task.names), inputs.task.names
         if mode == "head":

@@ -8,7 +8,17 @@ from typing import Any
 import numpy as np
 
 from extra.data.collate import to_numpy
-from extra.data.dataset import SPLITS, Array, Dataset, channel_statistics, look_like_glyphs, rows_per_chunk
+from extra.data.dataset import (
+    SPLITS,
+    Array,
+    Dataset,
+    Split,
+    channel_statistics,
+    look_like_glyphs,
+    rows_per_chunk,
+    with_groups,
+)
+from extra.data.groups import held_out
 from extra.data.images import DEFAULT_RULE
 from extra.data.order import shuffled_rows
 from extra.data.rows import Columns, View, as_view
@@ -25,10 +35,17 @@ HELD_OUT = 0.1  # of each stratum, where there is nothing else to score or to va
 
 
 class Images(View):
-    """Some `rows` of NCHW images and their targets, on the host. `paths` has the file of each of the source's rows."""
+    """Some `rows` of NCHW images and their targets, on the host. `paths` and `groups` are for all the source's rows."""
 
-    def __init__(self, x: Array, y: Array, rows: Array | None = None, paths: Sequence[str] | None = None) -> None:
-        super().__init__(Columns((x, y)), rows)
+    def __init__(
+        self,
+        x: Array,
+        y: Array,
+        rows: Array | None = None,
+        paths: Sequence[str] | None = None,
+        groups: Array | None = None,
+    ) -> None:
+        super().__init__(Columns(with_groups(Split(x, y), groups)), rows)
         self.x, self.y, self.rows, self.paths = x, y, rows, paths
         self.targets: Array = y if rows is None else y[rows]
 
@@ -44,12 +61,12 @@ class Images(View):
             raise UsageError(f"`{name}` has no images. Give one or more.")
         x, y = as_images(view.source.columns[0], f"The {name} images"), to_numpy(view.source.columns[1])
         if not isinstance(data, View):
-            return cls(x, task.targets(y, f"`{name}`"), None, paths)
+            return cls(x, task.targets(y, f"`{name}`"), None, paths, view.source.groups)
         rows = view.source_rows(np.arange(len(view)))
         chosen = task.targets(y[rows], f"`{name}`")  # the other rows may have none
         targets = np.zeros((len(y), *chosen.shape[1:]), chosen.dtype)
         targets[rows] = chosen
-        return cls(x, targets, rows, paths)
+        return cls(x, targets, rows, paths, view.source.groups)
 
     def images(self, positions: Array) -> Array:
         images: Array = self.x[self.source_rows(positions)]
@@ -61,7 +78,7 @@ class Images(View):
         return (self.images(np.arange(start, min(len(self), start + size))) for start in range(0, len(self), size))
 
     def take(self, positions: Array) -> "Images":
-        return Images(self.x, self.y, self.source_rows(positions), self.paths)
+        return Images(self.x, self.y, self.source_rows(positions), self.paths, self.source.groups)
 
     def share(self, ranks: World) -> "Images":
         """This rank's part of them."""
@@ -115,11 +132,14 @@ def by_stratum(strata: Array, seed: int, draw: int) -> Array:
 
 def _hold_out(images: Images, strata: Array, name: str) -> tuple[Images, Images]:
     """The same rows for every run's seed, so that runs can be compared. Each stratum keeps an image for training."""
-    order, held = by_stratum(strata, 0, -1), np.zeros(len(images), bool)
-    for rows in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
-        held[rows[: min(len(rows) - 1, max(1, round(HELD_OUT * len(rows))))]] = True
+    if images.groups is None:
+        order, held = by_stratum(strata, 0, -1), np.zeros(len(images), bool)
+        for rows in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
+            held[rows[: min(len(rows) - 1, max(1, round(HELD_OUT * len(rows))))]] = True
+    else:
+        held = held_out(images.groups, strata, HELD_OUT, 0)
     if not held.any():
-        raise too_few_images(name)
+        raise too_few_images(name, images)
     return images.take(np.flatnonzero(~held)), images.take(np.flatnonzero(held))
 
 
@@ -134,7 +154,12 @@ def balanced(strata: Array, seed: int, epoch: int) -> Array:
     return positions
 
 
-def too_few_images(name: str) -> DatasetError:
+def too_few_images(name: str, images: Images) -> DatasetError:
+    if images.groups is not None:
+        return DatasetError(
+            f"Each group of {name} holds all of some class, so none can be held out for scoring. "
+            "Add groups, or give the set a val or a test split."
+        )
     return DatasetError(f"{name} has one image in each class, so none can be held out for scoring. Add images.")
 
 
@@ -151,12 +176,22 @@ def _splits(train: Any, test: Any, val: Any, kind: type[Task]) -> dict[str, Imag
 
 
 def gather_inputs(
-    train: Any, test: Any, val: Any, names: Sequence[str] | None, *, needs_val: bool = False, hold_out: bool = True
+    train: Any,
+    test: Any,
+    val: Any,
+    names: Sequence[str] | None,
+    *,
+    needs_val: bool = False,
+    hold_out: bool = True,
+    by_groups: bool = True,
 ) -> Inputs:
     """Without `hold_out`, a set that has nothing else to score on gets all its training images as `scored`."""
     dataset, kind = train if isinstance(train, Dataset) else None, TASKS[DEFAULT_TASK]
     name, splits = dataset.name if dataset else "arrays", _splits(train, test, val, kind)
     whole, validated = splits["train"], splits.get("val")
+    if whole.groups is not None and not by_groups:
+        note("The run began without the groups of its data, and goes on without them.")
+        whole = Images(whole.x, whole.y, whole.rows, whole.paths)
     in_bytes = all(are_bytes(images.x) for images in splits.values())
     for split, images in splits.items():
         one_is_uint8 = (images.x.dtype == np.uint8) != (whole.x.dtype == np.uint8)

@@ -78,7 +78,7 @@ class Plan:
         if self.precision != "float32":
             resume = f" and {option('resume', True)}" * bool(saved_step)
             remedy = f"Try {option('precision', 'float32')}{resume}. If that diverges too, lower {option('lr')}."
-        return TrainingError(f"Training on {self.inputs.name} diverged: {what}. {saved}\n{remedy}")
+        return TrainingError(f"Training on {self.inputs.name} diverged: {what}. {saved}", remedy)
 
 
 class Solution(NamedTuple):

@@ -13,7 +13,7 @@ from tinygrad import Tensor
 
 from extra.data import images as pictures
 from extra.data.collate import to_numpy
-from extra.data.dataset import Array, Dataset, Split, rows_per_chunk
+from extra.data.dataset import Array, Dataset, Split, rows_per_chunk, with_groups
 from extra.data.images import DEFAULT_RULE, Rule, Shape
 from extra.data.normalization import Normalization
 from extra.errors import DatasetError, UsageError
@@ -80,7 +80,10 @@ def read_again(data: Dataset, shape: Shape | None, rule: Rule) -> Dataset | None
         return None
     if any(len(new.splits[name].x) != len(x) for name, x in data.files.pixels.items()):
         return None
-    splits: dict[str, Any] = {name: Split(new.splits[origins[name]].x, y) for name, (_, y) in data.splits.items()}
+    splits: dict[str, Any] = {
+        name: with_groups(Split(new.splits[origins[name]].x, y), data.groups.get(name))
+        for name, (_, y) in data.splits.items()
+    }
     changed = {field: getattr(new, field) for field in ("rule", "files", "mean", "std", "fingerprint")}
     return replace(data, **splits, **changed)
 

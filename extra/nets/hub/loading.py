@@ -9,7 +9,7 @@ from tinygrad.nn.state import get_state_dict
 from extra.errors import TrainingError, UsageError
 from extra.nets.backbone import Backbone
 from extra.nets.hub import of_timm, of_transformers
-from extra.nets.hub.blueprint import KNOWN, Blueprint, UnsupportedError
+from extra.nets.hub.blueprint import KNOWN, Blueprint, Bounds, UnsupportedError, check_input
 from extra.nets.hub.repository import CONFIG, WEIGHTS, Repository, open_repository
 from extra.nets.weights import set_values
 from extra.runtime.turns import turn
@@ -23,13 +23,13 @@ _NOT_NEEDED = re.compile(r"^(classifier|fc|pooler|decoder)\.|mask_token$|num_bat
 def _build(repository: Repository, own_head: bool) -> tuple[Backbone, Blueprint]:
     config = repository.read_json(CONFIG, f"Give a model as transformers or timm saves it, with {WEIGHTS} beside that.")
     remedy = "It states the size, mean and deviation: save the model's image processor there too."
+    bounds = Bounds(lambda: [weight.shape for weight in repository.weights.values()])
     try:
         if "architecture" in config:
-            blueprint = of_timm.read(config)
+            blueprint = of_timm.read(config, bounds)
         else:
-            blueprint = of_transformers.read(config, lambda: repository.read_json(PROCESSOR, remedy))
-        if min(blueprint.keywords["std"]) <= 0 or blueprint.keywords["size"] < 1:
-            raise ValueError("the size and the deviations must be above 0")
+            blueprint = of_transformers.read(config, lambda: repository.read_json(PROCESSOR, remedy), bounds)
+        check_input(blueprint.keywords)
         classes = len(blueprint.classes) if blueprint.classes and own_head else None
         return blueprint.family(**blueprint.keywords, classes=classes, origin={}), blueprint
     except UnsupportedError as error:
@@ -42,7 +42,7 @@ def _build(repository: Repository, own_head: bool) -> tuple[Backbone, Blueprint]
 
 
 def _load(model: Backbone, blueprint: Blueprint, repository: Repository) -> None:
-    stored, tensors, values = repository.read_weights(), get_state_dict(model), {}
+    stored, tensors, values = dict(repository.weights), get_state_dict(model), {}
     # transformers keeps the body of a model that has a head under the family's name.
     prefix = next((found[0] for name in stored if (found := re.match(r"(vit|dinov2|resnet)\.", name))), "")
     remedy = f"The weights do not belong to its {CONFIG}. {repository.again}"
@@ -78,6 +78,7 @@ def pretrained(name_or_folder: StrPath, classes: int | None = None) -> Backbone:
         model, blueprint = _build(repository, own_head=classes is None)
         _load(model, blueprint, repository)
         model.origin, model.classes = {"name": repository.name, "revision": repository.revision()}, blueprint.classes
+        model.problem = blueprint.problem
         if classes is not None:
             model.new_head(int(classes))
     return model

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from typing import Any
 
 from extra.data.images import Rule
-from extra.nets.hub.blueprint import Blueprint, UnsupportedError, per_channel, require, square
+from extra.nets.hub.blueprint import Blueprint, Bounds, UnsupportedError, per_channel, require, square
 from extra.nets.resnet import ResNet
 from extra.nets.vit import ViT
 
@@ -73,54 +73,64 @@ def _expects(processor: Config, model_type: str, channels: int) -> Config:
     return {"size": size, "mean": mean, "std": std, "rule": asdict(rule)}
 
 
-def _resnet(config: Config, has_head: bool) -> Blueprint:
+def _resnet(config: Config, has_head: bool, bounds: Bounds) -> Blueprint:
     require(config, hidden_act="relu", downsample_in_first_stage=False, downsample_in_bottleneck=False)
     shape = {
-        "stem": config.get("embedding_size", 64),
-        "widths": config.get("hidden_sizes", [256, 512, 1024, 2048]),
-        "depths": config.get("depths", [3, 4, 6, 3]),
+        "stem": bounds.side("embedding_size", config.get("embedding_size", 64)),
+        "widths": [bounds.side("a width", width) for width in config.get("hidden_sizes", [256, 512, 1024, 2048])],
+        "depths": bounds.depths("depths", config.get("depths", [3, 4, 6, 3])),
         "bottleneck": config.get("layer_type", "bottleneck") == "bottleneck",
     }
     return Blueprint(ResNet, shape, None, _RESNET)
 
 
-def _transformer(config: Config, has_head: bool) -> Blueprint:
+def _transformer(config: Config, has_head: bool, bounds: Bounds) -> Blueprint:
     require(config, hidden_act="gelu")
-    dino, width = config["model_type"] == "dinov2", config.get("hidden_size", 768)
+    dino, width = config["model_type"] == "dinov2", bounds.side("hidden_size", config.get("hidden_size", 768))
     gated, heads = dino and config.get("use_swiglu_ffn", False), config.get("num_attention_heads", 12)
     hidden = int(width * config.get("mlp_ratio", 4)) if dino else config.get("intermediate_size", 3072)
-    if width % heads:
+    if width % bounds.side("num_attention_heads", heads):
         raise ValueError(f"{heads} heads cannot share a width of {width}")
+    if not 0 <= (eps := config.get("layer_norm_eps", 1e-6 if dino else 1e-12)) < 1:
+        raise ValueError(f"layer_norm_eps is {eps}")
     layer = {
         "width": width,
         "heads": heads,
-        "hidden": (int(hidden * 2 / 3) + 7) // 8 * 8 if gated else hidden,
-        "eps": config.get("layer_norm_eps", 1e-6 if dino else 1e-12),
+        "hidden": bounds.side("the inner width", (int(hidden * 2 / 3) + 7) // 8 * 8 if gated else hidden),
+        "eps": eps,
         "bias": config.get("qkv_bias", True),
         "scaled": dino,
         "gated": gated,
     }
-    patch = _side(config.get("patch_size", 14 if dino else 16))
-    shape = {"patch": patch, "grid": _side(config.get("image_size", 224)) // patch, "layer": layer}
-    shape |= {"depth": config.get("num_hidden_layers", 12), "with_mean": dino and has_head}
+    patch = bounds.side("patch_size", _side(config.get("patch_size", 14 if dino else 16)))
+    grid = bounds.side("image_size in patches", _side(config.get("image_size", 224)) // patch)
+    depth = bounds.layers("num_hidden_layers", config.get("num_hidden_layers", 12))
+    shape = {"patch": patch, "grid": grid, "layer": layer, "depth": depth, "with_mean": dino and has_head}
     parts = _GATED_DINO if gated else _DINO if dino else _VIT
     return Blueprint(ViT, shape, None, [*((rf"\.{ours}\.", f".{its}.") for ours, its in parts.items()), *_TRANSFORMER])
 
 
-_READERS: dict[str, Callable[[Config, bool], Blueprint]] = {
+_READERS: dict[str, Callable[[Config, bool, Bounds], Blueprint]] = {
     "resnet": _resnet,
     "vit": _transformer,
     "dinov2": _transformer,
 }
 
 
-def read(config: Config, read_processor: Callable[[], Config]) -> Blueprint:
+def _classes(config: Config, bounds: Bounds) -> tuple[str, ...]:
+    if labels := config.get("id2label"):
+        return tuple(str(labels[str(label)]) for label in range(len(labels)))
+    return tuple(f"LABEL_{label}" for label in range(bounds.side("num_labels", config.get("num_labels", 2))))
+
+
+def read(config: Config, read_processor: Callable[[], Config], bounds: Bounds) -> Blueprint:
     if (model_type := config.get("model_type")) not in _READERS:
         raise UnsupportedError(f"is a {model_type}" if model_type else "states no model_type or architecture")
     has_head = any(name.endswith("ForImageClassification") for name in config.get("architectures") or ())
-    found = _READERS[model_type](config, has_head)
-    labels = config.get("id2label") or {str(label): f"LABEL_{label}" for label in range(config.get("num_labels", 2))}
-    return found._replace(
-        keywords=found.keywords | _expects(read_processor(), model_type, config.get("num_channels", 3)),
-        classes=tuple(str(labels[str(label)]) for label in range(len(labels))) if has_head else None,
+    blueprint = _READERS[model_type](config, has_head, bounds)
+    channels = bounds.side("num_channels", config.get("num_channels", 3))
+    return blueprint._replace(
+        keywords=blueprint.keywords | _expects(read_processor(), model_type, channels),
+        classes=_classes(config, bounds) if has_head else None,
+        problem=config.get("problem_type"),
     )

@@ -1,5 +1,6 @@
 """The files of a model, wherever they lie."""
 
+import functools
 import json
 import os
 import re
@@ -68,7 +69,8 @@ class Repository:
             raise TrainingError(f"The {INDEX} of {self.name} lists {absent}, so weights are missing. {self.again}")
         return [path for path in found.values() if path]
 
-    def read_weights(self) -> dict[str, Array]:
+    @functools.cached_property
+    def weights(self) -> dict[str, Array]:
         """Those that are floats, by name."""
         weights: dict[str, Array] = {}
         for path in self._weight_files():

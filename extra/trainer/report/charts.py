@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from html import escape
 from typing import Any
 
 import numpy as np
 
 from extra.data.dataset import Array
+from extra.errors import html_text
 
 # For elements of the class "tinyfeed", so that a notebook's own page is left alone.
 STYLE = """
@@ -24,7 +24,7 @@ _POINTS = 400  # of a curve; longer runs are averaged down to this
 
 
 def _short(name: str, length: int = 22) -> str:
-    return escape(name if len(name) <= length else name[: length - 1] + "…")
+    return html_text(name if len(name) <= length else name[: length - 1] + "…")
 
 
 def _ems(text: str) -> float:
@@ -34,7 +34,7 @@ def _ems(text: str) -> float:
 
 def _svg(width: float, height: float, title: str, parts: Sequence[str]) -> str:
     size = f'viewBox="0 0 {width:.0f} {height:.0f}" width="{width:.0f}" height="{height:.0f}"'
-    return f'<svg {size} role="img" aria-label="{escape(title)}">{"".join(parts)}</svg>'
+    return f'<svg {size} role="img" aria-label="{html_text(title)}">{"".join(parts)}</svg>'
 
 
 def _ticks(low: float, high: float) -> Array:
@@ -62,7 +62,7 @@ def _chart(title: str, lines: dict[str, tuple[Array, Array]], mark: tuple[str, f
     def level(y: float, style: str) -> str:
         return f'<path class="{style}" d="M{left} {at(0, y)[1]}h{width}"/>'
 
-    parts = [f'<text class="title" x="{left}" y="14">{escape(title)}</text>']
+    parts = [f'<text class="title" x="{left}" y="14">{html_text(title)}</text>']
     for y in ticks:
         parts += [level(y, "grid"), f'<text class="end" x="{left - 6}" y="{at(0, y)[1]}" dy="4">{y:.4g}</text>']
     for x in _ticks(0, max(5, steps)):
@@ -72,7 +72,7 @@ def _chart(title: str, lines: dict[str, tuple[Array, Array]], mark: tuple[str, f
     legend = {name: f"line {name}" for name in drawn} | ({mark[0]: "mark"} if mark else {})
     for place, (name, style) in enumerate(legend.items()):
         x = left + 90 * place + 10 * (place > 1)
-        parts.append(f'<path class="{style}" d="M{x} 28h18"/><text x="{x + 23}" y="32">{escape(name)}</text>')
+        parts.append(f'<path class="{style}" d="M{x} 28h18"/><text x="{x + 23}" y="32">{html_text(name)}</text>')
     for name, (xs, ys) in drawn.items():
         points = [at(x, y) for x, y in zip(xs, ys, strict=True)]
         parts.append(f'<polyline class="line {name}" points="{" ".join(map(",".join, [points[0], *points]))}"/>')
@@ -106,7 +106,7 @@ def class_bars(names: Sequence[str], right: Array, counts: Array) -> str:
         for place, label in enumerate(order[start : start + 25]):
             y, share = 18 * place, right[label] / counts[label]
             parts.append(
-                f"<g><title>{escape(names[label])}: {right[label]} of {counts[label]}</title>"
+                f"<g><title>{html_text(names[label])}: {right[label]} of {counts[label]}</title>"
                 f'<text class="end" x="150" y="{y + 13}">{_short(names[label])}</text>'
                 f'<rect class="track" x="156" y="{y + 3}" width="240" height="12"/>'
                 f'<rect class="bar" x="156" y="{y + 3}" width="{240 * share:.1f}" height="12"/>'
@@ -137,7 +137,7 @@ def confusion(names: Sequence[str], matrix: Array) -> str:
         parts.append(
             f'<rect class="{"bar" if true == said else "wrong"}" x="{said * cell:.1f}" y="{true * cell:.1f}" '
             f'width="{cell:.1f}" height="{cell:.1f}" opacity="{strength:.2f}">'
-            f"<title>{escape(names[true])} taken for {escape(names[said])}: {matrix[true, said]}</title></rect>"
+            f"<title>{html_text(names[true])} taken for {html_text(names[said])}: {matrix[true, said]}</title></rect>"
             f'<text class="middle count{" light" * int(strength > 0.6)}" {place}>{matrix[true, said]}</text>'
         )
     return _svg(margin + count * cell + 4, margin + count * cell + 4, "Confusion matrix", [*parts, "</g></g>"])

@@ -3,12 +3,12 @@
 import base64
 import io
 from collections.abc import Sequence
-from html import escape
 from pathlib import Path
 from typing import Any
 
 from extra.data.dataset import Array, Dataset
 from extra.data.images import to_picture
+from extra.errors import html_text
 from extra.trainer.report import charts
 
 MOST_FINDINGS = 2000  # findings of one kind that get pictures
@@ -37,8 +37,8 @@ def document(title: str, body: str) -> str:
     """A page that needs nothing else. `title` is plain text, and `body` HTML."""
     return f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
-<link rel="icon" href="data:,"><title>{escape(title)}</title><style>{_STYLE}{charts.STYLE}</style>
-<body class="tinyfeed"><h1>{escape(title)}</h1>{body}
+<link rel="icon" href="data:,"><title>{html_text(title)}</title><style>{_STYLE}{charts.STYLE}</style>
+<body class="tinyfeed"><h1>{html_text(title)}</h1>{body}
 </html>
 """
 
@@ -51,8 +51,8 @@ def figure(image: Array, caption: str, where: str) -> str:
     picture.save(content, kind := "png" if small else "jpeg", quality=85)
     source = f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
     return (
-        f'<figure><img class="{"small" * small}" alt="{escape(where)}" src="{source}">'
-        f"<figcaption>{caption}<br><small>{escape(where)}</small></figcaption></figure>"
+        f'<figure><img class="{"small" * small}" alt="{html_text(where)}" src="{source}">'
+        f"<figcaption>{caption}<br><small>{html_text(where)}</small></figcaption></figure>"
     )
 
 
@@ -68,15 +68,15 @@ def run_report(
         f"{result['images_per_second']:,.0f} images a second."
     )
     final = f"{result['scored_on']}, at the end: {result[metric]:.1%}", 100 * result[metric]
-    warning = f"<p><b>{escape(warning)}</b></p>" if warning else ""
-    body = f"<p>{escape(about)}</p>{warning}{charts.curves(history, metric, final)}\n{parts}"
+    warning = f"<p><b>{html_text(warning)}</b></p>" if warning else ""
+    body = f"<p>{html_text(about)}</p>{warning}{charts.curves(history, metric, final)}\n{parts}"
     return document(f"{result[metric]:.2%} on {Path(result['dataset']).name}", body)
 
 
 def run_summary(score: str, lines: Sequence[str], history: list[dict[str, Any]], metric: str) -> str:
     return (
-        f'<div class="tinyfeed"><style>{charts.STYLE}</style><p><b>Run: {escape(score)}</b><br>'
-        f"{'<br>'.join(map(escape, lines))}</p>{charts.curves(history, metric)}</div>"
+        f'<div class="tinyfeed"><style>{charts.STYLE}</style><p><b>Run: {html_text(score)}</b><br>'
+        f"{'<br>'.join(map(html_text, lines))}</p>{charts.curves(history, metric)}</div>"
     )
 
 
@@ -86,11 +86,11 @@ def count_in_words(findings: list[dict[str, Any]]) -> str:
 
 
 def _shown(finding: dict[str, Any], data: Dataset) -> str:
-    image, label = data.splits[finding["split"]].x[finding["row"]], escape(finding["label"])
+    image, label = data.splits[finding["split"]].x[finding["row"]], html_text(finding["label"])
     if finding["issue"] == "label":
-        return figure(image, f"{label}<br><b>{escape(finding['suggested'])}</b>", finding["path"])
+        return figure(image, f"{label}<br><b>{html_text(finding['suggested'])}</b>", finding["path"])
     twin = data.splits[finding["other_split"]].x[finding["other_row"]]
-    other = figure(twin, escape(finding["other_label"]), finding["other"])
+    other = figure(twin, html_text(finding["other_label"]), finding["other"])
     return f'<div class="pair">{figure(image, label, finding["path"])}{other}</div>'
 
 

@@ -154,8 +154,8 @@ class Folder(contextlib.ExitStack):
             raise UsageError(f"The ranks differ in {differs[0]}. Give each the same data and options.")
         if earlier and (differs := differences(earlier["identity"], identity)):
             raise UsageError(
-                f"The run in {self.path} differs in {', '.join(differs)}.\n"
-                f"Give the same as then, or another {option('out')}."
+                f"The run in {self.path} differs in {', '.join(differs)}.",
+                f"Give the same as then, or another {option('out')}.",
             )
         if self._ranks.rank == 0 and not self._resume:
             self.path = self._work = new_folder(identity["preset"]) if self._out is None else self.path

@@ -31,6 +31,7 @@ _WORDS = {
     "data": "the data (its images, labels or classes)",
     "model": "the model (its weights' names or shapes)",
     MODEL_CODE: "the model (its code or settings)",
+    "groups": "the groups of the data",
     "val": "the validation split",
     "head input": "`mean`, `std` or the validation split",
 } | {name: f"`{name.split()[0]}`" for name in ("schedule", "loss", "augment", *_PROBES)}
@@ -39,6 +40,11 @@ _WORDS = {
 def predates_0_3(identity: dict[str, Any] | None) -> bool:
     """Such a run goes on under the rules that it began with."""
     return identity is not None and "task" not in identity
+
+
+def takes_groups(identity: dict[str, Any] | None) -> bool:
+    """A run that began without groups keeps the hold-out that it drew then."""
+    return identity is None or "groups" in identity
 
 
 def differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
@@ -114,6 +120,8 @@ def _optimizer(optimizer: Optimizer, model: Model) -> str:
 
 def _as_json(inputs: Inputs, recipe: Recipe, seed: int, fields: dict[str, Any], optional: dict[str, Any]) -> Any:
     common = {"data": inputs.fingerprint, "task": inputs.task.name, "preset": recipe.name, "seed": seed}
+    if (groups := inputs.whole.groups) is not None:
+        common["groups"] = hashlib.sha256(groups.tobytes()).hexdigest()[:16]
     return json.loads(json.dumps(common | fields | {key: value for key, value in optional.items() if value}))
 
 

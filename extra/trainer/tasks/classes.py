@@ -4,7 +4,6 @@ import math
 import statistics
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from html import escape
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,7 +12,7 @@ from tinygrad import Tensor
 from extra import augment
 from extra.data.dataset import Array
 from extra.data.labels import class_numbers, count_classes
-from extra.errors import DatasetError, UsageError
+from extra.errors import DatasetError, UsageError, html_text
 from extra.trainer.recipe import Recipe
 from extra.trainer.report import charts
 from extra.trainer.tasks.task import Scores, Task
@@ -103,7 +102,8 @@ class Classes(Task):
             raise DatasetError(
                 f"{source} has {len(unknown)} classes that the run does not know, such as "
                 f"{', '.join(map(repr, unknown[:5]))}. The run's are {', '.join(map(repr, self.names[:5]))}"
-                f"{' and others' * (len(self.names) > 5)}.\nName the classes as in training, or leave those images out."
+                f"{' and others' * (len(self.names) > 5)}.",
+                "Name the classes as in training, or leave those images out.",
             )
         labels: Array = table[y]
         return labels
@@ -224,7 +224,7 @@ class Classes(Task):
     def _confusions(self, pairs: Counter[tuple[int, int]]) -> str:
         names = self.names
         worst = [(pair, count) for pair, count in pairs.most_common() if pair[0] != pair[1]][:10]
-        rows = "".join(f"<tr><td>{escape(names[a])}<td>{escape(names[b])}<td>{count}" for (a, b), count in worst)
+        rows = "".join(f"<tr><td>{html_text(names[a])}<td>{html_text(names[b])}<td>{count}" for (a, b), count in worst)
         table = f"<table><tr><th>Class<th>Taken for<th>Images{rows}</table>" if worst else ""
         if len(names) > LARGEST_MATRIX:
             return table
@@ -235,7 +235,7 @@ class Classes(Task):
         return f'{about}<div class="wide">{charts.confusion(names, matrix)}</div>' + table * (len(names) > 20)
 
     def report(self, answers: Array, y: Array, figure: Callable[[int, str], str]) -> str:
-        said, sure, names = answers["said"], answers["probability"], [*map(escape, self.names)]
+        said, sure, names = answers["said"], answers["probability"], [*map(html_text, self.names)]
         wrong = np.flatnonzero(said != y)
         mistakes = "".join(
             figure(row, f"is {names[y[row]]}<br><b>{names[said[row]]}</b> {sure[row]:.0%}")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from extra.data.dataset import Array, Dataset
+from extra.data.groups import joined
 from extra.errors import UsageError
 from extra.nets.backbone import Backbone
 from extra.runtime import backend, keeping, parts
@@ -25,11 +26,12 @@ Finding = dict[str, Any]
 
 
 def _doubted(
-    task: Task, features: Array, y: Array, copies: list[tuple[int, int, float]]
+    task: Task, features: Array, y: Array, copies: list[tuple[int, int, float]], groups: Array | None
 ) -> Iterator[tuple[int, Finding]]:
     """The rows whose target a head that never saw them does not give."""
-    folds = head.folds_of(task.strata(y), 0)
-    for row, twin, _ in copies:  # or a copy would vouch for the same wrong target
+    pairs = [(row, twin) for row, twin, _ in copies]  # which share a fold, or one would vouch for the other's target
+    folds = head.folds_of(task.strata(y), 0, None if groups is None else joined(groups, pairs))
+    for row, twin in pairs:
         folds[row] = folds[twin] if min(folds[row], folds[twin]) >= 0 else folds[row]
     judged, trusted = folds >= 0, np.ones(len(y), bool)
     doubts: Iterator[tuple[int, Finding]] = iter(())
@@ -74,14 +76,15 @@ def audit(data: Dataset, model: StrPath | Backbone = DEFAULT_MODEL, *, size: int
         path = splits[name].describe(row) if name in data.paths else f"{name}[{row}]"
         return {"path": path, "split": name, "row": row, "label": task.label(y[at])}
 
-    groups = np.repeat(np.arange(len(splits)), [len(images) for images in splits.values()])
+    groups = np.concatenate(list(data.groups.values())) if data.groups.keys() == splits.keys() else None
+    sides = np.repeat(np.arange(len(splits)), [len(images) for images in splits.values()])
     copies = list(
-        duplicates.pairs(np.concatenate([duplicates.thumbnails(s) for s in splits.values()]), features, groups)
+        duplicates.pairs(np.concatenate([duplicates.thumbnails(s) for s in splits.values()]), features, sides)
     )
-    findings = [{"issue": "label", **about(at), **doubt} for at, doubt in _doubted(task, features, y, copies)]
+    findings = [{"issue": "label", **about(at), **doubt} for at, doubt in _doubted(task, features, y, copies, groups)]
     for at, twin, alike in copies:
         other = {"other" if key == "path" else f"other_{key}": value for key, value in about(twin).items()}
         findings.append(
-            {"issue": "duplicate" if groups[at] == groups[twin] else "leak", **about(at), **other, "score": alike}
+            {"issue": "duplicate" if sides[at] == sides[twin] else "leak", **about(at), **other, "score": alike}
         )
     return sorted(findings, key=lambda finding: -finding["score"])

@@ -14,7 +14,7 @@ from extra.system.options import check_whole, option
 from extra.system.progress import note
 from extra.trainer.preparation import PLAIN, Preparation, read_again
 from extra.trainer.run import Run, load_run
-from extra.trainer.tasks import DEFAULT_TASK, TASKS
+from extra.trainer.tasks.published import task_of_head
 
 SMALLEST_SIDE = 96  # images below this, and below the model's own size, are enlarged inside the model
 
@@ -71,5 +71,10 @@ def open_classifier(name: str) -> Run:
         raise UsageError(
             f"{name} has no head, so it names no classes. Give it one with tinyfeed finetune DATA --model {name}."
         )
+    if net.problem == "regression":
+        raise UsageError(
+            f"The head of {name} was trained for regression, so it gives numbers and no probabilities. "
+            "In Python, pretrained(name)(x) gives those."
+        )
     preparation = Preparation((len(net.mean), net.size, net.size), "uint8", net.mean, net.std, net.rule)
-    return Run(net, TASKS[DEFAULT_TASK](net.classes), preparation, PLAIN, Path(name))
+    return Run(net, task_of_head(net.classes, net.problem), preparation, PLAIN, Path(name))

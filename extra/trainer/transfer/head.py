@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from extra.data.dataset import Array
+from extra.data.groups import folds_of_groups
 from extra.nets.backbone import Backbone
 from extra.system.options import option
 from extra.system.progress import note
@@ -106,8 +107,10 @@ class Problem:
         return self._head(self._solution)
 
 
-def folds_of(strata: Array, seed: int) -> Array:
+def folds_of(strata: Array, seed: int, groups: Array | None = None) -> Array:
     """Each row's fold, with every stratum spread evenly. The only image of a stratum is in none, and gets -1."""
+    if groups is not None:
+        return folds_of_groups(groups, strata, FOLDS, seed)
     folds = np.empty(len(strata), np.int64)
     folds[by_stratum(strata, seed, -3)] = np.arange(len(strata)) % FOLDS
     return np.where(np.bincount(strata)[strata] > 1, folds, -1)
@@ -147,7 +150,7 @@ def choose(task: Task, path: Iterator[Array], y: Array, judged: Array | slice) -
 def _choose(plan: Plan, features: dict[str, Array]) -> tuple[float, tuple[Array, Array] | None, Array | None]:
     """The penalty, the held-out outputs and targets that chose it, and their training rows if they are out of fold."""
     inputs, task, y, balance = plan.inputs, plan.inputs.task, plan.inputs.train.targets, plan.recipe.balance
-    folds = folds_of(task.strata(y), plan.seed)
+    folds = folds_of(task.strata(y), plan.seed, inputs.train.groups)
     if inputs.val and (len(inputs.val) >= ENOUGH_VAL or np.sum(folds >= 0) < len(y) / 2):
         problem = Problem(task, features["train"], y, balance)
         path = (problem.solve(penalty).outputs(features["val"]) for penalty in PENALTIES)
@@ -157,7 +160,7 @@ def _choose(plan: Plan, features: dict[str, Array]) -> tuple[float, tuple[Array,
         _, penalty, outputs = choose(task, out_of_fold(task, features["train"], y, folds, balance=balance), y, rows)
         return penalty, (outputs[rows], y[rows]), rows
     if inputs.scored_on != "test":
-        raise too_few_images(inputs.name)
+        raise too_few_images(inputs.name, inputs.train)
     return 1, None, None
 
 

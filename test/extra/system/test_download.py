@@ -142,6 +142,24 @@ def test_proxy_variables(get, server, monkeypatch):
         assert len(get(origin.url("good", "a.bin"))) == 1 and not origin.requests
 
 
+@pytest.mark.parametrize("direct", ["first", "second"])
+def test_each_url_of_a_redirect_has_its_own_proxy(direct, get, server, monkeypatch):
+    with Server() as first, Server() as second:
+        first.elsewhere = server.elsewhere = second.url("good", "a.bin")
+        second.files = server.files
+        monkeypatch.setenv("http_proxy", server.base)
+        monkeypatch.setenv("no_proxy", {"first": first, "second": second}[direct].base.removeprefix("http://"))
+        get(first.url("moves", "a.bin"))
+        asked = [[manner for manner, *_ in each.requests] for each in (first, second, server)]
+    assert asked == ([["moves"], [], ["good"]] if direct == "first" else [[], ["good"], ["moves"]])
+
+
+def test_redirects_that_never_end(get, server):
+    with pytest.raises(DatasetError, match="too many redirects"):
+        get("circles")
+    assert len(server.requests) == 11
+
+
 def test_offline_opens_no_connection(get, server, monkeypatch):
     monkeypatch.setenv("TINYFEED_OFFLINE", "1")
     with pytest.raises(DatasetError, match="TINYFEED_OFFLINE"):
