@@ -57,12 +57,14 @@ def _add(listing: Listing, archive: Member, name: str, size: int | None, opener:
     if size is None:
         listing.folders.append(parts)
     else:
-        listing.members.append(Member(parts, size, f"{'/'.join(inside)} in {archive}", opener, archive))
+        listing.members.append(
+            Member(parts, size, f"{'/'.join(inside)} in {archive}", opener, archive, split=archive.split)
+        )
 
 
 def _as_file(archive: Member, spool: Spool, stack: contextlib.ExitStack) -> IO[bytes]:
     if archive.archive is None and not archive.is_gzipped:
-        return stack.enter_context(archive.opener())
+        return stack.enter_context(archive.raw())
     return spool(archive.blocks())
 
 
@@ -138,7 +140,7 @@ def _list_tar(listing: Listing, archive: Member, spool: Spool, stack: contextlib
 
     file = spool(copied())
     if in_place:
-        file = stack.enter_context(archive.opener())
+        file = stack.enter_context(archive.raw())
     for name, extent in extents.items():
         _add(listing, archive, name, extent and extent[1], functools.partial(_open_slice, file, *(extent or (0, 0))))
 

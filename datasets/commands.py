@@ -1,24 +1,30 @@
 """The data commands: `tinyfeed list` and the others, or `python -m datasets list` in a clone."""
 
 import argparse
+import itertools
 import os
 import shlex
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from tqdm import tqdm
 
 from extra.data.dataset import SPLITS, Dataset
-from extra.errors import DatasetError
+from extra.errors import DatasetError, UsageError
 from extra.system.cache import cache_roots
 from extra.system.command import Parser, run_command, say
-from extra.system.files import replacing
+from extra.system.files import replacing, write_output
+from extra.system.options import option
 
 from . import cache, store, upkeep
 from .catalog import CATALOG
 from .flags import add_loading_flags, loading_options
-from .loading import adopt, load
+from .loading import adopt, load, plan_of
 from .sheet import contact_sheet
+
+if TYPE_CHECKING:
+    from .layout.source import Plan
 
 
 def _load(flags: argparse.Namespace, source: str) -> Dataset:
@@ -57,8 +63,43 @@ def _fetch(flags: argparse.Namespace) -> None:
             say(f"It is the published {data.official}, so that name now works with no download.")
 
 
-def _info(flags: argparse.Namespace) -> None:
+def _write_manifest(plan: "Plan", target: Path) -> None:
+    """An earlier manifest may hold the user's edits, so it is kept under another name."""
+    from .layout.manifest import as_manifest
+
+    content = as_manifest(plan)
+    try:
+        if target.exists() and (earlier := target.read_bytes()) != content and earlier:
+            kept = next(path for n in itertools.count(1) if not (path := Path(f"{target}.{n}.bak")).exists())
+            write_output(kept, earlier)
+            say(f"The earlier {target} is now {kept}.")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        write_output(target, content)
+    except OSError as error:
+        raise UsageError(f"Could not write {target}: {error.strerror}. Make room, or choose another place.") from None
+    say(f"Wrote {target}, with {len(plan.source.pictures):,} pictures. {option('labels', target)} reads it back.")
+
+
+def _load_with_manifest(flags: argparse.Namespace, target: Path) -> Dataset:
+    """The manifest is written even if the set is then refused."""
+    if target.suffix.lower() != ".csv" or target.is_dir():
+        raise UsageError(f"{target} cannot be the manifest. Give --manifest a file name that ends in .csv.")
+    plan = plan_of(flags.source, **loading_options(flags), coarse=flags.coarse)
+    if plan.doubts or not flags.skip_unreadable:
+        _write_manifest(plan, target)
+        if plan.doubts:
+            raise plan.doubts[0]
+        del plan  # which may be large
+        return _load(flags, flags.source)
     data = _load(flags, flags.source)
+    read = {path for paths in data.paths.values() for path in paths}
+    plan.leave_out([p for p in plan.source.pictures if p not in plan.left_out and p.path not in read], "unreadable")
+    _write_manifest(plan, target)
+    return data
+
+
+def _info(flags: argparse.Namespace) -> None:
+    data = _load_with_manifest(flags, flags.manifest.expanduser()) if flags.manifest else _load(flags, flags.source)
     say(data.name)
     say("content ", f"official {data.official}" if data.official else "not official: it matches no named set")
     for name, source in data.layout.items():
@@ -143,6 +184,9 @@ def _run() -> int | None:
                 metavar="NAME|PATH",
                 nargs=None if sources == "one" else sources,
             )
+    made[_info].add_argument(
+        "--manifest", type=Path, metavar="FILE.csv", help="write each picture's split and label, for --labels"
+    )
     made[_show].add_argument("--out", "-o", type=Path, metavar="FILE", help="(default: NAME.png)")
     made[_show].add_argument("--split", choices=SPLITS)
     made[_clean].add_argument(

@@ -41,7 +41,7 @@ def add_loading_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--size", type=int, metavar="PIXELS", help="resize and crop the images to this square")
     add("--skip-unreadable", action="store_true", help="leave out images that cannot be read")
-    add("--labels", metavar="FILE", help="a table or a list that gives each picture's label")
+    add("--labels", action="append", metavar="FILE", help="a table of the pictures' labels or splits; may be repeated")
     add("--label-column", metavar="NAME", help="which column holds the labels: its name, or its number from 1")
     add(
         "--class-level",
@@ -49,11 +49,15 @@ def add_loading_flags(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="which folders are the classes: 1 the first below the split, -1 each picture's own, 0 the top ones",
     )
+    add("--config", metavar="NAME", help="which subset of a repository on the hub, or of a folder with its card")
 
 
 def loading_options(flags: argparse.Namespace) -> dict[str, Any]:
     """The keywords of `load` that those flags stand for."""
-    return {name: getattr(flags, name) for name in ("size", "skip_unreadable", "labels", "label_column", "class_level")}
+    options = {
+        name: getattr(flags, name) for name in ("size", "skip_unreadable", "label_column", "class_level", "config")
+    }
+    return options | {"labels": flags.labels[0] if len(flags.labels or ()) == 1 else flags.labels}
 
 
 def new_parser(about: str | None, data: str | None) -> Parser:

@@ -6,30 +6,32 @@ import functools
 import operator
 import os
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, replace
+import urllib.parse
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from extra.data.dataset import Dataset, Files, look_like_glyphs
+from extra.data.dataset import Dataset, Files
 from extra.data.images import DEFAULT_RULE, Rule, Shape
 from extra.errors import DatasetError, UsageError
 from extra.system import hub
 from extra.system.cache import cache_roots, writable
-from extra.system.files import StrPath, locked, sha256_of
+from extra.system.files import StrPath, sha256_of
 from extra.system.options import option
 from extra.system.progress import note
 
 from . import cache, copies, store
+from .caching import DECODER, Build, cached, decode_into, plan_again
 from .catalog import CATALOG, File
-from .formats import decode
-from .formats.pictures import DEFAULT_SIZE
-from .formats.sink import Options
+from .formats.sink import DEFAULT_SIZE, Options
 from .members import Listing, is_loop, link_loop, list_path, reading
 
-DECODER = 3  # raise it when a reader would make something else of the same files, so that they are decoded anew
-Build = Callable[[Path], store.Manifest]  # decodes a set into a folder of the store
+if TYPE_CHECKING:
+    from .layout.source import Plan
+
 Read = Callable[[Options], Dataset | None]  # loads a source again, unless it has changed
 
 
@@ -39,56 +41,6 @@ _PLAIN = Options(None, False, False)
 def _named_folder(name: str, options: Options) -> str:
     """With no decoder's version in it: a named set's files are known, and it must open when they are gone."""
     return store.folder_name(name, [name, options.key()])
-
-
-def _open(folder: Path, signature: str | None) -> Dataset | None:
-    manifest = store.read_manifest(folder)
-    if manifest is None or manifest["signature"] != signature or (dataset := store.open_set(folder, manifest)) is None:
-        return None
-    for text in manifest["notes"]:
-        note(text)
-    return dataset
-
-
-def _cached(roots: list[Path], name: str, signature: str | None, build: Build) -> Dataset:
-    for root in roots:
-        if dataset := _open(root / cache.SETS / name, signature):
-            return dataset
-    folder = writable(roots, cache.SETS, name)
-    with locked(folder / "lock", f"Waiting for another process that is preparing {folder}.") as alone:
-        if (dataset := _open(folder, signature)) is None:
-            if alone:
-                store.remove_leftovers(folder)
-            build(folder)
-            if alone:
-                store.remove_leftovers(folder)
-            dataset = _open(folder, signature)
-    if dataset is None:
-        raise DatasetError(f"{folder} was changed by another process while it was written. Try again.")
-    return dataset
-
-
-def _decode_into(
-    folder: Path, listing: Listing, options: Options, name: str, signature: str | None, *, verified: bool = False
-) -> store.Manifest:
-    """A named set has no `signature`. Unless its files are `verified`, it must prove to be that set."""
-    with contextlib.ExitStack() as stack:
-        writer = store.Writer(folder, stack)
-        found = decode(listing, options, writer, stack)
-        official = name if verified else copies.official_name(found.used, writer.fingerprint)
-        if signature is None and official != name:
-            raise DatasetError(f"{listing.where} is not the published {name}.")
-        known = CATALOG[official].classes if official else None
-        classes = known if known and len(known) == len(found.classes) else found.classes
-        about = {"name": name, "signature": signature, "official": official, "classes": classes, "notes": found.notes}
-        mirror = CATALOG[official].mirror if official else not look_like_glyphs(classes)
-        return writer.commit(
-            **about,
-            rule=asdict(found.rule),
-            layout=found.layout,
-            mirror=mirror,
-            source=name,
-        )
 
 
 def _download(name: str, file: File, roots: list[Path]) -> Path:
@@ -120,7 +72,7 @@ def _named_builder(name: str, options: Options, roots: list[Path], download: boo
         own = [Path(found["copy"]) for found in adopted if found and os.path.exists(found.get("copy", ""))]
         for path in (*own, *copies.candidates(entry)):
             try:
-                yield _decode_into(folder, list_path(path)[0], options, name, None)
+                yield decode_into(folder, list_path(path)[0], options, name, None)
             except DatasetError as error:
                 note(f"Not using {path}: {str(error).partition('. ')[0]}")
             else:
@@ -137,7 +89,7 @@ def _named_builder(name: str, options: Options, roots: list[Path], download: boo
             )
         found = [path or _download(name, file, roots) for path, file in zip(paths, entry.files, strict=True)]
         members = [m for path in ([entry.bundled] if entry.bundled else found) for m in list_path(path)[0].members]
-        return _decode_into(folder, Listing(name, members), options, name, None, verified=True)
+        return decode_into(folder, Listing(name, members), options, name, None, verified=True)
 
     return build
 
@@ -149,23 +101,43 @@ def adopt(data: Dataset, coarse: bool) -> None:
     assert isinstance(x, np.memmap) and x.filename
     about: store.Manifest = {"name": name, "source": name, "signature": None, "copy": data.name, "notes": []}
     source = Path(x.filename).parent
-    _cached(roots, _named_folder(name, replace(_PLAIN, coarse=coarse)), None, lambda to: store.copy(source, to, about))
+    cached(roots, _named_folder(name, replace(_PLAIN, coarse=coarse)), None, lambda to: store.copy(source, to, about))
 
 
-def _from_hub(address: str, download: bool) -> Path:
-    found = re.fullmatch(r"hf://datasets/([^/@]+/[^/@]+)(?:@([^/]+))?(?:/(.*?))?/?", address)
-    if not found:
-        raise UsageError(f"{address} is no set on the hub. Write hf://datasets/OWNER/NAME, or add /FOLDER for a part.")
-    repository, revision, inside = found.groups("")
-    patterns = [inside, f"{inside}/*"] if inside else None
-    return hub.dataset_folder(repository, patterns, revision or None, download) / inside
+def _subset_patterns(card: Path, config: str | None) -> list[str] | None:
+    """What to download of a repository that has several subsets. None is all of it."""
+    from .formats.subsets import configs_in
+    from .layout.card import choose_config
 
-
-def _label_file(labels: StrPath | None) -> str | None:
-    """Its full path, if there is such a file. Otherwise it may be a file inside the source."""
-    if labels is None:
+    if not card.is_file() or not (configs := configs_in(list_path(card)[0].members[0])):
         return None
-    return os.path.realpath(path) if os.path.isfile(path := os.path.expanduser(labels)) else os.fspath(labels)
+    chosen = choose_config(configs, config, f"The card of {card.parents[2].name.partition('--')[2].replace('--', '/')}")
+    own = [pattern.replace("**/", "*") for patterns in chosen.patterns.values() for pattern in patterns]
+    return (
+        [*own, *(f"{pattern}/*" for pattern in own), card.name, "*metadata.*", "*class*.txt"] if chosen.others else None
+    )
+
+
+def _from_hub(address: str, config: str | None, download: bool) -> Path:
+    match = re.fullmatch(r"hf://datasets/([^/@]+/[^/@]+)(?:@(refs/(?:convert|pr)/[^/]+|[^/]+))?(?:/(.*?))?/?", address)
+    if not match:
+        raise UsageError(f"{address} is no set on the hub. Write hf://datasets/OWNER/NAME, or add /FOLDER for a part.")
+    repository, revision, inside = match.groups("")
+    fetch = functools.partial(
+        hub.dataset_folder, repository, revision=urllib.parse.unquote(revision) or None, download=download
+    )
+    if inside:
+        return fetch([inside, f"{inside}/*"]) / inside
+    return fetch(_subset_patterns(fetch(["README.md"]) / "README.md", config))
+
+
+def _label_files(labels: StrPath | Sequence[StrPath] | None) -> str | tuple[str, ...] | None:
+    """Each one's full path, if there is such a file. Otherwise it may be a file inside the source."""
+    listed = [labels] if isinstance(labels, str | os.PathLike) else labels or ()
+    paths = [
+        os.path.realpath(p) if os.path.isfile(p := os.path.expanduser(each)) else os.fspath(each) for each in listed
+    ]
+    return tuple(paths) if len(paths) > 1 else next(iter(paths), None)
 
 
 def _size(size: int | tuple[int, int] | None) -> tuple[int, int] | None:
@@ -179,23 +151,26 @@ def _size(size: int | tuple[int, int] | None) -> tuple[int, int] | None:
 
 
 def _named(name: str, options: Options, roots: list[Path], download: bool) -> Dataset:
-    return _cached(roots, _named_folder(name, options), None, _named_builder(name, options, roots, download))
+    return cached(roots, _named_folder(name, options), None, _named_builder(name, options, roots, download))
 
 
-def _listed(path: Path, labels: str | None, roots: list[Path]) -> tuple[Listing, str]:
-    """The files of a source, and a signature that changes when they or the label file do."""
+def _listed(path: Path, options: Options, roots: list[Path]) -> tuple[Listing, str]:
+    """The files of a source, and a signature that changes when they or the label files do."""
     caches = [root / kind for root in roots for kind in (cache.SETS, cache.STATISTICS)]
     listing, signature = list_path(path, skip=caches)
-    return listing, signature + (list_path(Path(labels))[1] if labels and os.path.isfile(labels) else "")
+    return listing, signature + "".join(
+        list_path(Path(file))[1] for file in options.label_files if os.path.isfile(file)
+    )
 
 
 def _own(source: str, listing: Listing, signature: str, options: Options, roots: list[Path]) -> Dataset:
     folder = store.folder_name(Path(source).name, [source, DECODER, options.key()])
-    return _cached(roots, folder, signature, lambda into: _decode_into(into, listing, options, source, signature))
+    recheck = functools.partial(plan_again, listing, options)
+    return cached(roots, folder, signature, lambda to: decode_into(to, listing, options, source, signature), recheck)
 
 
 def _unchanged(source: str, path: Path, signature: str, options: Options, roots: list[Path]) -> Dataset | None:
-    listing, now = _listed(path, options.labels, roots)
+    listing, now = _listed(path, options, roots)
     return _own(source, listing, signature, options, roots) if now == signature else None
 
 
@@ -215,6 +190,65 @@ def _with_files(data: Dataset, options: Options, read: Read) -> Dataset:
     return replace(data, files=Files(pixels, resized, functools.partial(_read_again, read, options, channels == 3)))
 
 
+def _options(
+    size: int | tuple[int, int] | None = None,
+    skip_unreadable: bool = False,
+    coarse: bool = False,
+    resize: Rule | None = None,
+    labels: StrPath | Sequence[StrPath] | None = None,
+    label_column: str | int | None = None,
+    class_level: int | None = None,
+    config: str | None = None,
+) -> Options:
+    if class_level is not None and not isinstance(class_level, int):
+        raise UsageError(f"{option('class_level')} is {class_level!r}. Give a whole number, such as 2 or -1.")
+    given, rule = _label_files(labels), None if resize == DEFAULT_RULE else resize
+    subset = None if config is None else str(config)
+    return Options(_size(size), skip_unreadable, coarse, rule, given, label_column, class_level, config=subset)
+
+
+def _is_named(name_or_path: StrPath) -> bool:
+    """Whether it means a named set. Where it could also mean a folder, a note says which."""
+    name, is_text = os.fspath(name_or_path), isinstance(name_or_path, str)
+    if name in CATALOG and os.path.exists(name):
+        if is_text:
+            note(f"{name} is taken as the named set, and not as the folder here. Give ./{name} for that folder.")
+        else:
+            note(f"The Path {name} is taken as the folder here. Give the string {name!r} for the named set.")
+    return is_text and name in CATALOG
+
+
+def _locate(
+    name_or_path: StrPath, options: Options, roots: list[Path], download: bool
+) -> tuple[Path, str, Listing, str]:
+    """A user's source: its path, its name in the cache, its files and their signature."""
+    address = name_or_path if isinstance(name_or_path, str) and name_or_path.startswith("hf://") else None
+    path = _from_hub(address, options.config, download) if address else Path(os.path.expanduser(name_or_path))
+    if is_loop(path):
+        raise link_loop(path)
+    with reading(path):
+        exists = bool(os.fspath(name_or_path)) and path.exists()
+    if not exists:
+        close = difflib.get_close_matches(path.name.lower(), CATALOG, 1) if len(path.parts) == 1 else []
+        advice = f"Did you mean {close[0]}?" if close else f"Check the path, or give one of {', '.join(CATALOG)}."
+        raise DatasetError(f"{name_or_path} does not exist, and is not the name of a set. {advice}")
+    listing, signature = _listed(path, options, roots)
+    listing.where = address or listing.where
+    return path, address or str(path.resolve()), listing, signature
+
+
+def plan_of(source: str, **options: Any) -> "Plan":
+    """How `load` would read a source of picture files with these options. The plan may have doubts."""
+    from .formats.readers import plan
+
+    if _is_named(source):
+        raise UsageError(f"{source} is a named set, which takes no label file. Give the path of a folder of pictures.")
+    chosen, roots = _options(**options), cache_roots(None)
+    with contextlib.ExitStack() as stack:
+        writer = store.Writer(writable(roots), stack, dry=True)
+        return plan(_locate(source, chosen, roots, True)[2], chosen, writer.spool, stack)
+
+
 def load(
     name_or_path: StrPath,
     *,
@@ -224,9 +258,10 @@ def load(
     download: bool = True,
     coarse: bool = False,
     resize: Rule | None = None,
-    labels: StrPath | None = None,
+    labels: StrPath | Sequence[StrPath] | None = None,
     label_column: str | int | None = None,
     class_level: int | None = None,
+    config: str | None = None,
 ) -> Dataset:
     """Reads a named set, your own file or folder, or "hf://datasets/OWNER/NAME". It is decoded only once.
 
@@ -234,31 +269,20 @@ def load(
         load("photos", size=64, labels="breeds.csv")
 
     A string that is a set's name means that set: write "./mnist" for a folder. `size` resizes and crops the images, by
-    the rule `resize`. `labels` is a label file, `label_column` a column's name or its number from 1, and `class_level`
-    the level of folders that holds the classes. `coarse` takes CIFAR-100's superclasses. docs/data.md has the formats.
+    the rule `resize`. `labels` is a label file or a list of them, `label_column` a column's name or its number from 1,
+    and `class_level` the level of folders that holds the classes. `config` is a subset of a repository, and `coarse`
+    takes CIFAR-100's superclasses. docs/data.md has the formats.
     """
-    if class_level is not None and not isinstance(class_level, int):
-        raise UsageError(f"{option('class_level')} is {class_level!r}. Give a whole number, such as 2 or -1.")
-    given, rule = _label_file(labels), None if resize == DEFAULT_RULE else resize
-    options = Options(_size(size), skip_unreadable, coarse, rule, given, label_column, class_level)
+    options = _options(size, skip_unreadable, coarse, resize, labels, label_column, class_level, config)
     roots = cache_roots(cache_dir)
-    if isinstance(name_or_path, str) and name_or_path in CATALOG:
-        name = name_or_path
-        if unused := [key for key in ("labels", "label_column", "class_level") if getattr(options, key) is not None]:
-            raise UsageError(f"{name} has its own labels. Leave {option(unused[0])} out, or give the path of a copy.")
+    if _is_named(name_or_path):
+        name, keys = str(name_or_path), ("labels", "label_column", "class_level", "config")
+        if unused := [key for key in keys if getattr(options, key) is not None]:
+            raise UsageError(
+                f"{name} has its own labels and splits. Leave {option(unused[0])} out, or give the path of a copy."
+            )
         again: Read = functools.partial(_named, name, roots=roots, download=False)
         return _with_files(_named(name, options, roots, download), options, again)
-    address = name_or_path if isinstance(name_or_path, str) and name_or_path.startswith("hf://") else None
-    path = _from_hub(address, download) if address else Path(os.path.expanduser(name_or_path))
-    if is_loop(path):
-        raise link_loop(path)
-    with reading(path):
-        exists = bool(os.fspath(name_or_path)) and path.exists()
-    if not exists:
-        close = difflib.get_close_matches(path.name.lower(), CATALOG, 1) if len(path.parts) == 1 else []
-        advice = f"Did you mean {close[0]}?" if close else f"Check the path, or give one of {', '.join(CATALOG)}."
-        raise DatasetError(f"{name_or_path} does not exist, and is not the name of a set. {advice}")
-    listing, signature = _listed(path, given, roots)
-    source, listing.where = address or str(path.resolve()), address or listing.where
+    path, source, listing, signature = _locate(name_or_path, options, roots, download)
     again = functools.partial(_unchanged, source, path.absolute(), signature, roots=roots)
     return _with_files(_own(source, listing, signature, options, roots), options, again)

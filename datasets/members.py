@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import functools
 import gzip
 import hashlib
 import lzma
@@ -61,9 +60,10 @@ class Member:
     parts: tuple[str, ...]
     size: int
     where: str
-    opener: Callable[[], IO[bytes]]
+    opener: Callable[[], IO[bytes]] | None = None  # for one that is not the file `where`
     archive: "Member | None" = None
     is_source: bool = False
+    split: str | None = None  # as a card declares it
     _head: bytes | None = None
     _layers: int = 0
 
@@ -83,11 +83,14 @@ class Member:
     def outermost(self) -> "Member":
         return self.archive.outermost if self.archive else self
 
+    def raw(self) -> IO[bytes]:
+        return self.opener() if self.opener else open(self.where, "rb")
+
     @contextlib.contextmanager
     def open(self, *, unpack: bool = True) -> Iterator[IO[bytes]]:
         """Its content. `unpack` takes off gzip, going by the bytes and not the name, and twice or thrice if need be."""
         with reading(self), contextlib.ExitStack() as stack:
-            stream, layers = stack.enter_context(self.opener()), 0
+            stream, layers = stack.enter_context(self.raw()), 0
             while unpack and layers < 3 and stream.peek(3)[:3] == GZIP:  # type: ignore[attr-defined]
                 stream, layers = cast(IO[bytes], stack.enter_context(gzip.open(stream))), layers + 1
             if unpack:
@@ -134,10 +137,6 @@ class Listing:
     links: int = 0  # archive members that point at another name, and are not followed
 
 
-def _open(path: str) -> IO[bytes]:
-    return open(path, "rb")
-
-
 def is_loop(path: "os.DirEntry[str] | Path") -> bool:
     try:
         return path.is_symlink() and not os.stat(path)
@@ -160,7 +159,7 @@ def list_path(path: Path, skip: Collection[Path] = ()) -> tuple[Listing, str]:
             size, stamp = found.st_size, (found.st_size, found.st_mtime_ns, found.st_ctime_ns)
         except OSError:  # a broken link: the reader that wants it will say so
             size, stamp = 0, (0, 0, 0)
-        listing.members.append(Member(parts, size, where, functools.partial(_open, where)))
+        listing.members.append(Member(parts, size, where))
         signature.update(f"{parts!a}{stamp}".encode())
 
     def walk(folder: str, parts: tuple[str, ...], above: set[tuple[int, int]]) -> None:

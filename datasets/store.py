@@ -19,7 +19,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from extra.data.dataset import SPLITS, Array, Dataset, Split, channel_statistics
+from extra.data.dataset import SPLITS, Array, Dataset, Split, channel_statistics, with_groups
 from extra.data.images import Rule
 from extra.errors import DatasetError
 from extra.system.cache import writing
@@ -30,7 +30,7 @@ from . import cache
 VERSION = 1
 MANIFEST = "manifest.json"
 Manifest = dict[str, Any]
-_PATHS = "paths"  # kept beside the splits, since file names are no part of the fingerprint
+_PATHS, _GROUPS = "paths", "groups"  # kept beside the splits, since they are no part of the fingerprint
 
 
 def _checksum(value: object) -> str:
@@ -63,7 +63,7 @@ def _path(folder: Path, array: Manifest) -> Path:
 
 def _arrays(manifest: Manifest) -> list[Manifest]:
     columns = [array for split in manifest["splits"].values() for array in split.values()]
-    return [*columns, *manifest.get("paths", {}).values()]
+    return [*columns, *manifest.get(_PATHS, {}).values(), *manifest.get(_GROUPS, {}).values()]
 
 
 def _map(folder: Path, array: Manifest) -> Array:
@@ -99,6 +99,8 @@ def open_set(folder: Path, manifest: Manifest) -> Dataset | None:
     try:
         splits = {name: Split(_map(folder, s["x"]), _map(folder, s["y"])) for name, s in manifest["splits"].items()}
         paths = _Paths({name: _map(folder, array) for name, array in manifest.get("paths", {}).items()})
+        for name, array in manifest.get(_GROUPS, {}).items():
+            splits[name] = with_groups(splits[name], _map(folder, array))
     except OSError:
         return None
     fields: Manifest = {name: splits.get(name) for name in SPLITS}
@@ -121,11 +123,11 @@ def damaged_files(folder: Path) -> list[Path]:
 
 
 class _Column:
-    """An array that grows by rows in a temporary file."""
+    """An array that grows by rows in a temporary file. A `dry` one is only hashed."""
 
-    def __init__(self, folder: Path, first: Array) -> None:
-        self.path = folder / f".{secrets.token_hex(8)}.part"
-        self.file, self.hash = open(self.path, "xb"), hashlib.sha256()  # noqa: SIM115  (closed by `Writer.reset`)
+    def __init__(self, folder: Path, first: Array, dry: bool) -> None:
+        self.path, self.hash = folder / f".{secrets.token_hex(8)}.part", hashlib.sha256()
+        self.file = open(os.devnull, "wb") if dry else open(self.path, "xb")  # noqa: SIM115  (`Writer.reset` closes it)
         self.dtype, self.row_shape, self.rows = first.dtype.newbyteorder("<"), first.shape[1:], 0
 
     def append(self, rows: Array) -> None:
@@ -142,10 +144,10 @@ class _Column:
 
 
 class Writer:
-    """Collects a set's rows. Nothing is visible to readers until `commit`."""
+    """Collects a set's rows. Nothing is visible to readers until `commit`. A `dry` one can only compare."""
 
-    def __init__(self, folder: Path, stack: contextlib.ExitStack) -> None:
-        self._folder, self._stack = folder, stack
+    def __init__(self, folder: Path, stack: contextlib.ExitStack, dry: bool = False) -> None:
+        self._folder, self._stack, self._dry = folder, stack, dry
         self._columns: dict[str, dict[str, _Column]] = {}
         stack.callback(self.reset)
 
@@ -153,13 +155,27 @@ class Writer:
         with writing(self._folder):
             columns = self._columns.setdefault(split, {})
             if column not in columns:
-                columns[column] = _Column(self._folder, rows)
+                columns[column] = _Column(self._folder, rows, self._dry)
             columns[column].append(rows)
 
     def append_paths(self, split: str, paths: Sequence[str]) -> None:
         if paths:
             text = "".join(path.replace("\0", "\ufffd") + "\0" for path in paths)
             self.append(_PATHS, split, np.frombuffer(text.encode(errors="surrogatepass"), np.uint8))
+
+    def append_groups(self, split: str, groups: Array) -> None:
+        self.append(_GROUPS, split, groups)
+
+    def agrees_with(self, manifest: Manifest) -> bool:
+        """Whether a stored set has just these splits, and each array that was given for them."""
+        splits, stored = self._splits(), manifest["splits"]
+        alike = splits.keys() == stored.keys() and all(
+            stored[name] | own == stored[name] for name, own in splits.items()
+        )
+        return alike and self._beside(_GROUPS) == manifest.get(_GROUPS, {})
+
+    def _beside(self, what: str) -> Manifest:
+        return {split: column.describe() for split, column in self._columns.get(what, {}).items()}
 
     def spool(self, blocks: Iterable[bytes]) -> IO[bytes]:
         """Writes the blocks to a temporary file, which is deleted with the writer, or when the process is killed."""
@@ -202,12 +218,12 @@ class Writer:
                 os.replace(column.path, _path(self._folder, column.describe()))
             manifest = {"version": VERSION, **about, "fingerprint": self.fingerprint, "mean": mean, "std": std}
             manifest["splits"] = splits
-            manifest["paths"] = {split: column.describe() for split, column in self._columns.get(_PATHS, {}).items()}
-            _write_manifest(self._folder, manifest)
+            manifest |= {_PATHS: self._beside(_PATHS), _GROUPS: self._beside(_GROUPS)}
+            write_manifest(self._folder, manifest)
         return manifest
 
 
-def _write_manifest(folder: Path, manifest: Manifest) -> None:
+def write_manifest(folder: Path, manifest: Manifest) -> None:
     write_whole(folder / MANIFEST, json.dumps(manifest | {"checksum": _checksum(manifest)}).encode())
 
 
@@ -218,7 +234,7 @@ def copy(source: Path, folder: Path, about: Manifest) -> Manifest:
         for array in _arrays(manifest):
             with open(_path(source, array), "rb") as old, replacing(_path(folder, array)) as new:
                 shutil.copyfileobj(old, new)
-        _write_manifest(folder, manifest)
+        write_manifest(folder, manifest)
     return manifest
 
 

@@ -10,8 +10,8 @@ from extra.errors import DatasetError
 from extra.system.progress import progress
 
 from ..members import Member, damaged
-from .naming import by_role
 from .pickles import unpickle
+from .roles import by_role
 from .sink import Sink
 from .text import lines
 

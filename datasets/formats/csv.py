@@ -12,13 +12,14 @@ from extra.data.dataset import SPLITS, Array
 from extra.errors import DatasetError
 from extra.system.progress import progress
 
+from ..layout.columns import split_in_cell, unknown_split
+from ..layout.label_names import merged_cases
+from ..layout.naming import examples, has_picture_suffix, normal, sorted_classes
+from ..layout.picture_index import key_of
 from ..members import Member
 from .arrays import flat_image_shape, unflattened
-from .columns import split_in_cell, unknown_split
 from .csv_layout import NUMBER, Layout, cells_of, filled_lines, find_layout, first_rows
-from .label_names import merged_cases
-from .naming import by_role, examples, normal, sorted_classes, split_of
-from .picture_index import has_picture_suffix, key_of
+from .roles import by_role, split_of
 from .sink import Sink
 from .text import is_text
 
@@ -139,7 +140,7 @@ def read(members: list[Member], sink: Sink) -> list[str] | None:
         raise DatasetError(
             f"{files.get(split, first)} has the label {odd!r} among class numbers. Mend or remove that row."
         )
-    spelling = merged_cases(names, sink) if len(numbers) < len(names) else {}
+    spelling = merged_cases(names, sink.note) if len(numbers) < len(names) else {}
     classes = list(sorted_classes(spelling.values())) or None
     index = numbers if classes is None else {label: float(classes.index(name)) for label, name in spelling.items()}
     for split, found in labels.items():

@@ -12,9 +12,9 @@ import numpy as np
 from extra.errors import DatasetError
 from extra.system.options import option
 
+from ..layout.columns import LABELS, ROW_NUMBERS, chosen_column, holds_splits, plain, which_column
 from ..members import Member
 from .arrays import flat_image_shape
-from .columns import LABELS, ROW_NUMBERS, chosen_column, holds_splits, plain, which_column
 from .sink import Sink
 from .text import lines
 

@@ -7,10 +7,11 @@ import numpy as np
 
 from extra.data.dataset import Array
 
+from ..layout.naming import words
 from ..members import Member, damaged
 from .arrays import add_split, stream_rows
-from .naming import pairs, words
 from .raw import is_dump
+from .roles import pairs
 from .sink import Sink
 
 NAME = "IDX"

@@ -1,16 +1,27 @@
-"""Picture files, labelled by their folders or by a file beside them."""
+"""Picture files, labelled by their folders or by a file beside them. `datasets.layout` plans how."""
 
+import json
 from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import cast
+
+import numpy as np
 
 from extra.data import images
+from extra.errors import DatasetError
+from extra.system.options import option
 
-from ..members import Member
-from .layout import plan
+from ..layout.picture_index import key_of
+from ..layout.planning import plan_pictures
+from ..layout.source import Choices, File, Plan, Source
+from ..members import Listing, Member, list_path
+from . import parquet, text
 from .pictures import Picture, add_pictures, content_of
-from .sink import Sink
+from .sink import Options, Sink
 
 NAME = "image folders"
 OPTIONS = "labels", "label_column", "class_level"
+_HEAD = 1 << 16  # bytes
 
 
 def claims(member: Member) -> bool:
@@ -19,18 +30,70 @@ def claims(member: Member) -> bool:
 
 
 def has_classes(members: list[Member]) -> bool:
-    return len({member.parts[:-1] for member in members}) > 1
+    return any(member.parts[:-1] != members[0].parts[:-1] for member in members)
+
+
+def _label_file(path: str, others: list[Member]) -> Member:
+    """`load` has made the path absolute if there is such a file. Otherwise it may be one inside the source."""
+    inside = [m for m in others if path in (m.where, m.path)] or [m for m in others if m.path.endswith(f"/{path}")]
+    if Path(path).is_file():
+        same = [m for m in others if m.name == Path(path).name and Path(m.where).resolve() == Path(path)]
+        inside = same or list_path(Path(path))[0].members
+    if len(inside) > 1:
+        raise DatasetError(f"The label file {path} may be {inside[0].path} or {inside[1].path}. Give its whole path.")
+    if not inside:
+        raise DatasetError(f"The label file {path} does not exist. Check {option('labels')}.")
+    return inside[0]
+
+
+def _lines(file: File) -> Iterator[str]:
+    member = cast(Member, file)
+    if parquet.claims(member):
+        return (json.dumps(row, default=str) for row in parquet.records(member))
+    if not text.is_text(member.head):
+        raise DatasetError(f"{member} is not text. Save it as CSV, in UTF-8.")
+    return text.lines(member)
+
+
+def _head(file: File) -> str:
+    with cast(Member, file).open() as stream:
+        return stream.read(_HEAD).decode(errors="replace")
+
+
+def _same(one: File, other: File) -> bool:
+    return content_of(cast(Member, one)) == content_of(cast(Member, other))
+
+
+def plan_of(members: list[Member], listing: Listing, options: Options) -> Plan:
+    pictures = set(members) if len(members) < len(listing.members) else None
+    others = [member for member in listing.members if member not in pictures] if pictures else []
+    given = [_label_file(path, others) for path in options.label_files]
+    choices = Choices(given, options.label_column, options.class_level)
+    return plan_pictures(Source(listing.where, members, others, _lines, _head, _same, listing.folders, choices))
 
 
 def read(members: list[Member], sink: Sink) -> Sequence[str]:
-    classes, splits = plan(members, sink)
+    plan = plan_of(members, sink.listing, sink.options)
+    if plan.doubts:
+        raise plan.doubts[0]
+    for note in plan.notes:
+        sink.note(note)
+    if sink.listing.links:
+        sink.note(f"left out {sink.listing.links} links inside archives, which are not followed")
+    sink.layout |= plan.layout
+    classes, splits = plan.rows()
+    rows = [(split, cast(Member, file), label) for split, listed in splits.items() for file, label in listed]
+    is_needed = sink.stored is None or sink.options.skip_unreadable
 
-    def pictures() -> Iterator[Picture]:
-        for split, rows in splits.items():
-            yield from (Picture(split, content_of(member), label, member.path, member) for member, label in rows)
+    def pictures() -> Iterator[Picture]:  # each has its row's number for a label, since some may prove unreadable
+        for row, (split, member, _) in enumerate(rows):
+            yield Picture(split, content_of(member) if is_needed else b"", row, member.path, member)
 
-    used = [member for rows in splits.values() for member, _ in rows]
-    few = [content_of(member) for member in used[:: len(used) // 8 + 1]]
-    for split, labels in add_pictures(pictures, len(used), sum(member.size for member in used), sink, few).items():
-        sink.add_labels(split, labels, sink.listing.where)
+    few = [content_of(member) for _, member, _ in rows[:: len(rows) // 8 + 1]]
+    numbers: dict[object, int] = {}  # of the groups. A picture that is in none is a group of its own
+    for split, kept in add_pictures(pictures, len(rows), sum(member.size for _, member, _ in rows), sink, few).items():
+        sink.add_labels(split, np.array([rows[row][2] for row in kept.tolist()]), sink.listing.where)
+        if plan.groups:
+            names = (key_of(plan.groups.get(rows[row][1], "")) or row for row in kept.tolist())
+            sink.add_groups(split, np.array([numbers.setdefault(name, len(numbers)) for name in names], np.int64))
     return classes

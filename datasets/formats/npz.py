@@ -10,16 +10,30 @@ from numpy.lib import format as npy
 from extra.data.dataset import Array
 from extra.errors import DatasetError
 
+from ..layout.naming import normal, splits_in, words
 from ..members import Member, damaged
 from .arrays import add_split, pieces, stream_rows
-from .naming import normal, pairs, words
+from .roles import pairs, split_of
 from .sink import Sink
 
 NAME = "numpy arrays (.npz)"
 _ROLES = {
-    "classes": {"classes", "names"},
     "y": {"y", "label", "labels", "target", "targets"},
     "x": {"x", "image", "images", "img", "imgs", "data", "features"},
+}
+_CLASS_WORDS = {
+    "classes",
+    "names",
+    "name",
+    "class",
+    "label",
+    "labels",
+    "target",
+    "category",
+    "y",
+    "list",
+    "arr",
+    "fine",
 }
 
 
@@ -30,9 +44,16 @@ def claims(member: Member) -> bool:
 def _role(member: Member) -> str | None:
     """Tells what an array holds from its name, or where that is numpy's `arr_0`, from the archive's."""
     for name in member.parts[::-1][: 2 if member.name.startswith("arr_") else 1]:
-        if role := next((role for role, known in _ROLES.items() if known & set(words(name))), None):
+        own = set(words(name)) - {"npy", "npz"}
+        if own & {"classes", "names", "name"}:  # `feature_names` and `image_names` are no classes
+            return "classes" if own <= _CLASS_WORDS else None
+        if role := next((role for role, known in _ROLES.items() if known & own), None):
             return role
     return None
+
+
+def has_images(members: list[Member]) -> bool:
+    return {"x", "y"} <= set(map(_role, members))
 
 
 def _rows(member: Member, sink: Sink) -> Iterator[Array]:
@@ -61,11 +82,25 @@ def read(members: list[Member], sink: Sink) -> list[str] | None:
             f"{sink.listing.where} has the arrays {found}, "
             "and none is named as images. Name them x_train, y_train, x_test and y_test."
         )
-    if unknown := [member.name for member, role in roles.items() if role is None]:
+    unknown = [member.name for member, role in roles.items() if role is None]
+    one_split = len({split_of(member) for member, role in roles.items() if role == "x"}) == 1
+    marks = [
+        name
+        for name in unknown
+        if splits_in(name) - {"train"}
+        or "split" in name
+        or ({"is", "idx", "indices", "mask"} & {*words(name)} and splits_in(name))
+    ]
+    if marks and one_split:
+        raise DatasetError(
+            f"{sink.listing.where} has {marks[0]}, which looks like splits, but all its images are in one array. "
+            "Save each split apart, as x_train, y_train, x_test and y_test."
+        )
+    if unknown:
         sink.note(f"left out {', '.join(unknown[:8])}, named as neither images nor labels")
     for split, (x, y) in pairs([m for m in members if roles[m] in ("x", "y")], lambda m: roles[m] == "y", sink).items():
         add_split(sink, split, (x, _rows(x, sink)), (y, _rows(y, sink)))
-    for member in (member for member, role in roles.items() if role == "classes" and "file" not in member.name):
+    for member in (member for member, role in roles.items() if role == "classes"):
         names = [name for piece in _rows(member, sink) for name in piece.ravel().tolist()]
         return [normal(name.decode(errors="replace") if isinstance(name, bytes) else str(name)) for name in names]
     return None

@@ -1,6 +1,7 @@
 """Parquet as Hugging Face writes it: a column of encoded pictures, and class names in the schema."""
 
 import contextlib
+import io
 import json
 import os
 from collections import Counter
@@ -10,10 +11,10 @@ from typing import IO, Any, NamedTuple
 
 from extra.errors import DatasetError
 
+from ..layout import columns
+from ..layout.label_names import tidy
+from ..layout.naming import examples, normal
 from ..members import Member, check_limit, damaged, list_path
-from . import columns
-from .label_names import tidy
-from .naming import examples, normal
 from .pictures import Picture, add_pictures, content_of
 from .shards import Labels, by_split
 from .sink import Sink
@@ -29,6 +30,7 @@ class _Shard(NamedTuple):
     image: str
     label: str | None
     names: list[str] | None  # of a ClassLabel
+    split: str | None  # the column that gives each row's split
 
 
 def claims(member: Member) -> bool:
@@ -48,6 +50,22 @@ def _opened(member: Member, source: str | IO[bytes]) -> Iterator[Any]:
         yield pyarrow.parquet.ParquetFile(source, pre_buffer=False, buffer_size=1 << 20)
     except (pyarrow.ArrowException, OSError, UnicodeError) as error:
         raise damaged(member, str(error).splitlines()[0].rstrip(".")[:120]) from None
+
+
+def records(member: Member) -> Iterator[dict[str, Any]]:
+    """The rows of a table that only describes pictures."""
+    with _opened(member, io.BytesIO(member.read())) as file:
+        yield from (row for batch in file.iter_batches() for row in batch.to_pylist())
+
+
+def _split_column(file: Any) -> str | None:
+    for name in (
+        name for name in file.schema_arrow.names if columns.plain(name) in (*columns.SPLIT_COLUMNS, *columns.FLAGS)
+    ):
+        values = next(file.iter_batches(1000, columns=[name]), {name: None})[name]
+        if values and columns.holds_splits(columns.plain(name), list(map(str, values.to_pylist()))):
+            return str(name)
+    return None
 
 
 def _features(schema: Any) -> dict[str, dict[str, Any]]:
@@ -74,6 +92,7 @@ def _shard(member: Member, sink: Sink) -> _Shard:
     source = member.where if member.archive is None and not member.is_gzipped else sink.spool(member.blocks())
     with _opened(member, source) as file:
         schema, about = file.schema_arrow, file.metadata
+        split = _split_column(file)
         groups = [about.row_group(group) for group in range(about.num_row_groups)]
         unpacked = sum(group.total_byte_size for group in groups)
         check_limit(member, unpacked if unpacked > 2 * member.size else 0, member.size)
@@ -92,7 +111,7 @@ def _shard(member: Member, sink: Sink) -> _Shard:
         sink.notes
     ):
         sink.note(text)
-    return _Shard(member, source, about.num_rows, image, label, names and [normal(str(name)) for name in names])
+    return _Shard(member, source, about.num_rows, image, label, names and [normal(str(name)) for name in names], split)
 
 
 def _by_path(path: str | None, shard: _Shard, files: dict[tuple[str, ...], Member], sink: Sink) -> bytes | str:
@@ -112,7 +131,10 @@ def read(members: list[Member], sink: Sink) -> Sequence[str] | None:
     shards = [shard for listed in splits.values() for shard in listed]
     if not (first := next((shard for shard in shards if shard.label), None)):
         raise DatasetError(f"{members[0]} has no column of class labels. Name one with label_column (--label-column).")
-    classes = list(first.names or ())
+    classes, by_column = list(first.names or ()), len(splits) == 1 and first.split is not None
+    if first.split and not by_column:
+        sink.note(f"the splits are from the files' names, and the column {first.split} is not used")
+    sink.describe("splits", f"the column {first.split}" if by_column else "the files' names")
     classes += [name for name in dict.fromkeys(n for s in shards for n in s.names or ()) if name not in set(classes)]
     places = {name: place for place, name in enumerate(classes)}
     files, labels, unlabelled = {member.parts: member for member in sink.listing.members}, Labels(), Counter[str]()
@@ -128,8 +150,13 @@ def read(members: list[Member], sink: Sink) -> Sequence[str] | None:
     def rows(split: str, shard: _Shard) -> Iterator[Picture]:
         size, row = max(1, min(1024, shard.rows * (1 << 23) // shard.member.size)), -1
         with _opened(shard.member, shard.source) as file:
-            for batch in file.iter_batches(size, columns=[shard.image, shard.label], use_threads=False):
-                for image, value in zip(batch[shard.image].to_pylist(), batch[shard.label].to_pylist(), strict=True):
+            wanted = [shard.image, shard.label, *[shard.split] * (by_column and shard.split is not None)]
+            for batch in file.iter_batches(size, columns=wanted, use_threads=False):
+                for image, value, *mark in zip(*(batch[name].to_pylist() for name in wanted), strict=True):
+                    if mark and not (
+                        split := columns.split_in_cell(str(mark[0]), columns.plain(wanted[2] or "")) or ""
+                    ):
+                        raise columns.unknown_split(shard.member, str(mark[0]), row + 2)
                     if (number := number_of(value, shard, row := row + 1)) is None:
                         unlabelled[split] += 1
                         continue
@@ -151,4 +178,4 @@ def read(members: list[Member], sink: Sink) -> Sequence[str] | None:
     for split, count in (+unlabelled).items():
         sink.note(f"left out {count:,} unlabelled rows of {split}" + ", which is all of it" * (split not in found))
     sink.describe("labels", f"the column {first.label}")
-    return labels.add(found, classes or None, columns.plain(first.label or ""), sink)
+    return labels.add(found, classes or None, first.label or "", sink)

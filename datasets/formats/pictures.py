@@ -1,6 +1,7 @@
 """Decodes a stream of picture files into the store, on all cores and in flat memory."""
 
 import contextlib
+import re
 from array import array
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -10,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from extra.data import images
-from extra.data.dataset import Array
+from extra.data.dataset import Array, Dataset
 from extra.data.decoders import decode, decode_groups
 from extra.data.survey import Survey
 from extra.errors import DatasetError
@@ -18,13 +19,17 @@ from extra.system.limits import usable_cores
 from extra.system.options import option
 from extra.system.progress import progress
 
+from ..layout.naming import Tally, both_ways
 from ..members import Member
-from .naming import Tally, both_ways
-from .sink import Options, Sink
+from .sink import DEFAULT_SIZE, ChangedError, Options, Sink
 
-LARGEST_KEPT, DEFAULT_SIZE = 128, (64, 64)
+LARGEST_KEPT = 128
 GROUP_FILES, GROUP_BYTES = 256, 1 << 22  # what a worker is given at a time
 WORKER_FILES, WORKER_BYTES = 2000, 1 << 23  # enough work to pay for starting one
+# The notes that only decoding can give, and that a stored set so keeps when it is planned again.
+_OF_DECODING = re.compile(
+    r": (the 16-bit images|some images are white|skipped \d+ unreadable|the images (differ|have a))"
+)
 
 
 class Picture(NamedTuple):
@@ -40,7 +45,7 @@ def content_of(member: Member) -> bytes | str:
     if member.size > images.LARGEST_FILE:
         return images.too_large(member.size)
     try:
-        with member.opener() as file:
+        with member.raw() as file:
             return file.read(member.size + 1)
     except Exception as error:  # of the file system or of an archive: it is one more unreadable image
         return getattr(error, "strerror", None) or str(error)
@@ -133,6 +138,23 @@ def _better_rule(survey: Survey, sink: Sink) -> bool:
     return sink.rule != before
 
 
+def _as_stored(pictures: Iterable[Picture], stored: Dataset, sink: Sink) -> dict[str, Array]:
+    """Decodes only those that the stored set lacks, which must be unreadable."""
+    labels: dict[str, list[int]] = {}
+    for picture in pictures:
+        row = len(own := labels.setdefault(picture.split, []))
+        if stored.paths.get(picture.split, ())[row : row + 1] == (picture.path,):
+            own.append(picture.label)
+        elif not sink.options.skip_unreadable or (
+            isinstance(picture.content, bytes) and not decode([picture.content], (1, 1, 1), sink.rule).unreadable
+        ):
+            raise ChangedError
+    for split, own in labels.items():
+        sink.count_pictures(split, len(own))
+    sink.notes += filter(_OF_DECODING.search, stored.notes)
+    return {split: np.array(own, np.int64) for split, own in labels.items() if own}
+
+
 def add_pictures(
     pictures: Callable[[], Iterable[Picture]], count: int | None, size: int, sink: Sink, few: Iterable[bytes | str] = ()
 ) -> dict[str, Array]:
@@ -141,6 +163,8 @@ def add_pictures(
     The shape is guessed from a `few` of them. If a later one proves that wrong, or the rule turns out to lose what the
     pictures show, `pictures` is called again, and we start anew.
     """
+    if sink.stored:
+        return _as_stored(pictures(), sink.stored, sink)
     workers = min(usable_cores(), max((count or 0) // WORKER_FILES, size // WORKER_BYTES))
     few = few or [picture.content for picture, _ in zip(pictures(), range(8), strict=False)]
     seen = decode([content for content in few if isinstance(content, bytes)], (1, 1, 1), images.DEFAULT_RULE).natural

@@ -16,7 +16,7 @@ from extra.system.files import StrPath
 
 from ..members import Member, damaged, reading
 from .arrays import add_split, flat_image_shape, stream_rows
-from .naming import pairs
+from .roles import pairs
 from .sink import Sink
 
 NAME = "raw dumps"

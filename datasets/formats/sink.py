@@ -7,12 +7,15 @@ from typing import IO
 import numpy as np
 
 from extra.data import images
-from extra.data.dataset import Array
+from extra.data.dataset import Array, Dataset
 from extra.data.labels import class_numbers, first_stray, stray_label
 from extra.errors import DatasetError
 
+from ..layout.label_names import lookalikes
 from ..members import Listing
 from ..store import Writer
+
+DEFAULT_SIZE = 64, 64  # of pictures that are large or differ in size
 
 
 @dataclass(frozen=True)
@@ -23,10 +26,15 @@ class Options:
     skip_unreadable: bool
     coarse: bool
     resize: images.Rule | None = None
-    labels: str | None = None
+    labels: str | tuple[str, ...] | None = None
     label_column: str | int | None = None
     class_level: int | None = None
     channels: int | None = None  # of pictures, for a run that reads them again. None takes colour if any has it
+    config: str | None = None
+
+    @property
+    def label_files(self) -> tuple[str, ...]:
+        return (self.labels,) if isinstance(self.labels, str) else self.labels or ()
 
     def key(self) -> dict[str, object]:
         """What names a set's folder in the cache. A default is left out, so that a new option keeps the old names."""
@@ -34,9 +42,14 @@ class Options:
         return {field.name: values[field.name] for field in fields(self) if getattr(self, field.name) != field.default}
 
 
+class ChangedError(Exception):
+    """The source now gives other rows than the `stored` set has."""
+
+
 class Sink:
-    def __init__(self, listing: Listing, options: Options, writer: Writer) -> None:
-        self.listing, self.options, self._writer = listing, options, writer
+    def __init__(self, listing: Listing, options: Options, writer: Writer, stored: Dataset | None = None) -> None:
+        """With a `stored` set, pictures are compared with its paths and are not decoded."""
+        self.listing, self.options, self._writer, self.stored = listing, options, writer, stored
         self.notes: list[str] = []
         self.layout: dict[str, str] = {}
         self.rule = options.resize or images.DEFAULT_RULE
@@ -87,8 +100,15 @@ class Sink:
         if self._kind not in (None, kind):
             raise DatasetError(f"{origin} has images of {kind}, but others are {self._kind}. Keep one set in a source.")
         self._kind = kind
-        self._rows.setdefault(split, [0, 0])[0] += len(x)
+        self.count_pictures(split, len(x))
         self._writer.append(split, "x", x)
+
+    def count_pictures(self, split: str, count: int) -> None:
+        if count:
+            self._rows.setdefault(split, [0, 0])[0] += count
+
+    def add_groups(self, split: str, groups: Array) -> None:
+        self._writer.append_groups(split, groups)
 
     def add_paths(self, split: str, paths: Sequence[str]) -> None:
         """The files of more rows. A split has them for all its rows or for none."""
@@ -123,4 +143,6 @@ class Sink:
             raise DatasetError(
                 f"{origin} has the label {highest}, but there are {len(classes)} classes. Copy it again."
             )
+        if alike := lookalikes(classes or ()):
+            self.note(alike)
         return tuple(map(str, range(highest + 1)) if classes is None else classes)

@@ -12,10 +12,11 @@ from extra.data.dataset import SPLITS, Array
 from extra.errors import DatasetError
 
 from ..archives import is_zip, list_archives
+from ..layout.naming import split_named
 from ..members import Member, damaged
 from .arrays import add_split, pieces
-from .naming import by_role, split_named, split_of
 from .pickles import unpickle
+from .roles import by_role, split_of
 from .sink import Sink
 
 NAME = "torch.save files"

@@ -1,6 +1,7 @@
 """WebDataset: tar shards in which the files that follow each other and share a key are one sample."""
 
 import contextlib
+import functools
 import itertools
 import json
 import tarfile
@@ -11,10 +12,11 @@ from extra.data import images
 from extra.errors import DatasetError
 
 from ..archives import is_archive, is_zip
+from ..layout import columns
+from ..layout.label_names import tidy
+from ..layout.naming import Tally, has_picture_suffix, split_named
+from ..layout.shards import main_picture, samples
 from ..members import Member, check_limit, damaged
-from . import columns
-from .label_names import tidy
-from .naming import Tally
 from .pictures import Picture, add_pictures
 from .shards import Labels, by_split
 from .sink import Sink
@@ -24,77 +26,91 @@ NAME = "WebDataset shards"
 OPTIONS = ("label_column",)
 _LONGEST_LABEL = 1 << 20
 _CLASS_LISTS = ("classes.txt", "classnames.txt")
+_plain = functools.lru_cache(1024)(columns.plain)
 Sample = tuple[str, dict[str, bytes | str]]  # the key, and each file by what follows it, as `Picture.content`
 
 
-def _is_picture(extension: str) -> bool:
-    return f".{extension.rpartition('.')[2].lower()}" in images.SUFFIXES
-
-
-def _files(member: Member) -> Generator[tuple[str, str, bytes | str], None, None]:
+def _files(member: Member) -> Generator[tuple[str, bytes | str], None, None]:
     with member.open() as stream, tarfile.open(fileobj=stream, mode="r|*", bufsize=1 << 14) as tar:
         opened: Any = tar
         while info := tar.next():
             opened.members.clear()  # which would grow with the shard
-            folder, _, name = info.name.rpartition("/")
+            name = info.name.rpartition("/")[2]
             if info.isfile() and not info.issparse() and not images.is_clutter(name):
                 if (end := info.offset_data + info.size) > 2 * member.size:
                     check_limit(member, end, member.size)
-                key, _, extension = name.partition(".")
-                fits = info.size <= (images.LARGEST_FILE if _is_picture(extension) else _LONGEST_LABEL)
+                fits = info.size <= (images.LARGEST_FILE if has_picture_suffix(name) else _LONGEST_LABEL)
                 content = opened.fileobj.read(info.size) if fits else images.too_large(info.size)
-                yield f"{folder}/{key}".removeprefix("./").lstrip("/"), extension, content
+                yield info.name.removeprefix("./").lstrip("/"), content
         # tarfile stops without a word at a cut or broken header.
         if opened.fileobj.tell() < tar.offset + tarfile.BLOCKSIZE or opened.fileobj.read(1 << 20).strip(b"\0"):
             raise damaged(member, "it is cut short, or has a broken header")
 
 
-def _samples(member: Member) -> Generator[Sample, None, None]:
+def _label_names(wanted: str | int | None) -> Sequence[str]:
+    return columns.LABELS if wanted is None else (columns.plain(str(wanted)),)
+
+
+def _samples(member: Member, wanted: str | int | None) -> Generator[Sample, None, None]:
+    endings = {*_label_names(wanted), "json"}
     with contextlib.closing(_files(member)) as files:
-        for key, group in itertools.groupby(files, lambda file: file[0]):
-            yield key, {extension: content for _, extension, content in group}
+        yield from samples(files, lambda name: _plain(name.rpartition(".")[2]) in endings)
 
 
-def _label(files: dict[str, bytes | str], wanted: str | int | None) -> tuple[str, Any] | None:
-    """Where a sample's label stands, and its value: in `.cls`, or under a label's name in `.json`."""
-    names = columns.LABELS if wanted is None else (columns.plain(str(wanted)),)
-    for extension, content in files.items():
-        if columns.plain(extension) in names and isinstance(content, bytes):
-            return f".{extension}", content.decode(errors="replace")
+def _fields(files: dict[str, bytes | str]) -> dict[str, Any]:
     with contextlib.suppress(KeyError, ValueError, AttributeError, RecursionError):
-        fields = {columns.plain(key): value for key, value in json.loads(files["json"]).items()}
-        return next(((f"{name} in .json", fields[name]) for name in names if name in fields), None)
-    return None
+        return {_plain(key): value for key, value in json.loads(files["json"]).items()}
+    return {}
+
+
+def _label(files: dict[str, bytes | str], fields: dict[str, Any], wanted: str | int | None) -> tuple[str, Any] | None:
+    """What a sample's label is called, and its value: in `.cls`, or under a label's name in `.json`."""
+    names = _label_names(wanted)
+    for extension, content in files.items():
+        if _plain(extension) in names and isinstance(content, bytes):
+            return extension, content.decode(errors="replace")
+    return next(((name, fields[name]) for name in names if name in fields), None)
 
 
 def claims(member: Member, wanted: str | int | None = None) -> bool:
     """Any tar may hold pictures. It is a shard if one of its first pictures has a label beside it."""
     if not is_archive(member) or is_zip(member):
         return False
-    with contextlib.suppress(DatasetError), contextlib.closing(_samples(member)) as samples:
-        first = itertools.takewhile(lambda s: all(isinstance(c, bytes) for c in s[1].values()), samples)
-        return any(_label(files, wanted) and any(map(_is_picture, files)) for _, files in itertools.islice(first, 3))
+    with contextlib.suppress(DatasetError), contextlib.closing(_samples(member, wanted)) as listed:
+        first = itertools.takewhile(lambda s: all(isinstance(c, bytes) for c in s[1].values()), listed)
+        return any(_label(f, _fields(f), wanted) and main_picture(f)[0] for _, f in itertools.islice(first, 3))
     return False
 
 
+def _own_split(key: str, fields: dict[str, Any]) -> str | None:
+    """In shards whose names give no splits, a sample's `split` field or its top folder may."""
+    folder = key.partition("/")[0] if "/" in key else ""
+    return columns.split_in_cell(str(fields.get("split", ""))) or (split_named(folder) if folder.isalpha() else None)
+
+
 def read(members: list[Member], sink: Sink) -> Sequence[str] | None:
-    splits, labels, places = by_split(members, sink), Labels(), set[str]()
+    splits, labels, places, wanted = by_split(members, sink), Labels(), set[str](), sink.options.label_column
     lacking: dict[str, Tally] = {}
+    by_sample = list(splits) == ["train"]
 
     def pictures() -> Iterator[Picture]:
-        lacking.update(label=Tally(), picture=Tally())
+        lacking.update(label=Tally(), picture=Tally(), part=Tally())
         for split, member in ((split, member) for split, listed in splits.items() for member in listed):
-            for key, files in _samples(member):
-                place, value = _label(files, sink.options.label_column) or ("", None)
-                label, picture = tidy(value, member, key), next(filter(_is_picture, files), None)
-                if picture is None or label in (None, "-1"):
+            for key, files in _samples(member, wanted):
+                fields, (picture, others) = _fields(files) if "json" in files else {}, main_picture(files)
+                place, value = _label(files, fields, wanted) or ("", None)
+                if (label := tidy(value, member, key)) in (None, "-1") or picture is None:
                     lacking["picture" if picture is None else "label"].add(f"{key} in {member.name}")
                     continue
                 places.add(place)
-                path = f"{member.path}/{key}.{picture}"
-                yield Picture(split, files[picture], labels.number(label or ""), path, path)
+                for other in others:
+                    lacking["part"].add(f"{key}.{other}")
+                own, path = by_sample and _own_split(key, fields), f"{member.path}/{key}.{picture}"
+                yield Picture(own or split, files[picture], labels.number(label or ""), path, path)
 
     found = add_pictures(pictures, None, sum(member.size for member in members), sink)
+    if (others := lacking.pop("part")).count:
+        sink.note(f"each sample gives one picture; left out {others.count:,} others, such as masks or views: {others}")
     if min(tally.count for tally in lacking.values()) > sum(map(len, found.values())) / 10:
         raise DatasetError(
             f"In {sink.listing.where}, the files of many samples do not follow each other, as with {lacking['label']}. "
@@ -103,6 +119,7 @@ def read(members: list[Member], sink: Sink) -> Sequence[str] | None:
     for what, tally in lacking.items():
         if tally.count:
             sink.note(f"left out {tally.count:,} samples with no {what}: {tally}")
-    sink.describe("labels", ", ".join(sorted(places)))
+    sink.describe("labels", "each sample's " + ", ".join(sorted(places)))
     listed = next((member for member in sink.listing.members if member.name.lower() in _CLASS_LISTS), None)
-    return labels.add(found, [line.strip() for line in lines(listed) if line.strip()] if listed else None, "", sink)
+    names = [line.strip() for line in lines(listed) if line.strip()] if listed else None
+    return labels.add(found, names, min(places, default=""), sink)

@@ -38,6 +38,8 @@ def option(keyword: str, value: object = None) -> str:
     if keyword in set_only:
         return f"--set {keyword}" + f"={value}" * (value is not None)
     flag = "--" + "no-" * (value is False) + keyword.replace("_", "-")
+    if isinstance(value, list):
+        return " ".join(option(keyword, each) for each in value)
     return flag if value is None or isinstance(value, bool) else f"{flag} {shlex.quote(str(value))}"
 
 

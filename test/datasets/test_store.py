@@ -7,7 +7,8 @@ import stat
 
 import pytest
 
-from datasets import DatasetError, load, loading, store
+from datasets import DatasetError, load, store
+from datasets.formats import readers
 from test.processes import finish, python, start_python
 from test.sources import arrays, assert_holds, idx_files, npz, publish, snapshot
 
@@ -21,7 +22,7 @@ def source():
 
 def test_a_set_is_decoded_once(source, monkeypatch):
     load(source)
-    monkeypatch.delattr(loading, "decode")
+    monkeypatch.delattr(readers, "decode")
     assert_holds(load(source), SPLITS)
 
 
@@ -29,11 +30,12 @@ def test_eight_processes_download_and_decode_once(server):
     server.files = idx_files(SPLITS)
     code = """
         import pytest
-        from datasets import load, loading
+        from datasets import load
+        from datasets.formats import readers
         from test.sources import arrays, assert_holds, idx_files, publish
         publish(pytest.MonkeyPatch(), "toy", idx_files(arrays()))
-        decode = loading.decode
-        loading.decode = lambda *arguments: print("decoding") or decode(*arguments)
+        decode = readers.decode
+        readers.decode = lambda *arguments: print("decoding") or decode(*arguments)
         assert_holds(load("toy"), arrays())
     """
     processes = [start_python(code, env={"TINYFEED_MIRRORS": server.url("slow")}) for _ in range(8)]

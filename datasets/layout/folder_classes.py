@@ -5,21 +5,20 @@ from typing import NamedTuple
 from extra.errors import DatasetError
 from extra.system.options import option
 
-from ..members import Member
 from .folder_splits import Branch, folders_at
 from .naming import both_ways, examples, normal
-from .sink import Sink
+from .source import File, Source
 
 
 class ByFolders(NamedTuple):
-    classes: dict[Member, str]
+    classes: dict[File, str]
     notes: list[str]  # which hold only if the classes are indeed taken from the folders
     doubt: DatasetError | None  # likewise
 
 
 def _unwrapped(branch: Branch, known: set[str]) -> Branch:
     """Goes through folders such as `train/images/`, which hold the class folders and nothing else."""
-    while len(folders := folders_at(branch.members, branch.depth)) == 1:
+    while len(folders := folders_at(branch.pictures, branch.depth)) == 1:
         [(name, inside)] = folders.items()
         if normal(name) in known or not folders_at(inside, branch.depth + 1):
             break
@@ -27,50 +26,50 @@ def _unwrapped(branch: Branch, known: set[str]) -> Branch:
     return branch
 
 
-def _at_level(branches: list[Branch], level: int) -> dict[Member, str]:
-    found: dict[Member, str] = {}
+def _at_level(branches: list[Branch], level: int) -> dict[File, str]:
+    found: dict[File, str] = {}
     names: dict[str, str] = {}
     for branch in branches:
-        for member in branch.members:
-            folders = (branch.name,) if branch.name else member.parts[branch.depth : -1]
+        for picture in branch.pictures:
+            folders = (branch.name,) if branch.name else picture.parts[branch.depth : -1]
             if len(folders) >= abs(level):
                 name = folders[level - (level > 0)]
-                found[member] = names.get(name) or names.setdefault(name, normal(name))
+                found[picture] = names.get(name) or names.setdefault(name, normal(name))
     return found
 
 
-def _repeated(branches: list[Branch], sink: Sink) -> DatasetError | None:
+def _repeated(branches: list[Branch], source: Source) -> DatasetError | None:
     """A folder that holds folders named like those beside it is another version of the set, and no class."""
     for branch in branches:
-        folders = folders_at(branch.members, branch.depth)
+        folders = folders_at(branch.pictures, branch.depth)
         for name, inside in folders.items():
             if len(again := sorted(folders_at(inside, branch.depth + 1).keys() & folders.keys() - {name})) > 1:
                 return DatasetError(
-                    f"In {sink.listing.where}, {name} holds {examples(again)} again, with other pictures. Move it "
+                    f"In {source.where}, {name} holds {examples(again)} again, with other pictures. Move it "
                     f"away, give {option('class_level', -1)} to read both as one set, or {option('class_level', 1)} to "
                     "make it a class."
                 )
     return None
 
 
-def find_classes(branches: list[Branch], sink: Sink) -> ByFolders:
+def find_classes(branches: list[Branch], source: Source) -> ByFolders:
     known: set[str] = set()
     unwrapped = []
     for branch in sorted(branches, key=lambda branch: branch.split != "train"):
         unwrapped.append(branch if branch.name or branch.split is None else _unwrapped(branch, known))
-        known |= set(map(normal, folders_at(branch.members, unwrapped[-1].depth)))
-    if (level := sink.options.class_level) is not None:
+        known |= set(map(normal, folders_at(branch.pictures, unwrapped[-1].depth)))
+    if (level := source.choices.class_level) is not None:
         classes = _at_level(unwrapped, level or 1)
         if not classes:
             raise DatasetError(
-                f"{sink.listing.where} has no folders at {option('class_level', level)}. Give a level nearer to 1."
+                f"{source.where} has no folders at {option('class_level', level)}. Give a level nearer to 1."
             )
         return ByFolders(classes, [], None)
     classes, notes = _at_level(unwrapped, 1), []
-    deepest = max((len(m.parts) - 1 - b.depth for b in unwrapped if not b.name for m in b.members), default=0)
+    deepest = max((len(p.parts) - 1 - b.depth for b in unwrapped if not b.name for p in b.pictures), default=0)
     for level in dict.fromkeys((2, deepest)) if deepest > 1 else ():
         if len(others := sorted(set(_at_level(unwrapped, level).values()))) > 1:
             notes.append(f"{both_ways('class_level', level)} would give {len(others)} classes: {examples(others)}")
     if notes:
         notes = [f"the classes are the first level of folders ({examples(sorted(known))}); {'; '.join(notes)}"]
-    return ByFolders(classes, notes, _repeated(unwrapped, sink) if deepest > 1 else None)
+    return ByFolders(classes, notes, _repeated(unwrapped, source) if deepest > 1 else None)

@@ -1,21 +1,16 @@
-"""What names say: which split a file belongs to, which files go together, and the order of classes."""
+"""What names say of splits and classes, and how a message lists them."""
 
 import functools
-import hashlib
 import itertools
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Iterable, Sequence
 
-from extra.data.dataset import SPLITS
-from extra.errors import DatasetError
+from extra.data.images import SUFFIXES
 from extra.system.options import named_as_flags, option
 
-from ..members import Member
-from .sink import Sink
-
-K = TypeVar("K")
+# Words that say nothing of what a folder holds, as in `train_images` and `test_set`.
+FILLERS = {"set", "sets", "data", "dataset", "images", "image", "imgs", "img", "split", "photos", "pictures", "files"}
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "tune"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
@@ -23,6 +18,7 @@ _SPLIT_WORDS = {
 }
 _HUB_WORDS = {"dev": "val", "eval": "test", "evaluation": "test"}  # which count only for a whole folder or shard
 _JOINED = re.compile(r"^(train|training|val|valid|validation|test|testing)(set|sets|data|images|imgs|labels)$")
+_RUN_ON = re.compile(r"({0})({0}|list|ids|files|split|set)?".format("|".join(_SPLIT_WORDS)))
 
 
 def words(name: str) -> list[str]:
@@ -35,6 +31,12 @@ def other_words(name: str) -> set[str]:
     return set(words(name)) - {*_SPLIT_WORDS, *_HUB_WORDS, "zip", "tar", "gz", "tgz", "xz", "bz"}
 
 
+def splits_in(name: str) -> set[str]:
+    """Every split that a name speaks of. Joined words count, as in `trainval` and `testlist01`."""
+    joined = (_RUN_ON.fullmatch(word) for word in words(name))
+    return {_SPLIT_WORDS[word] for match in joined if match for word in match.groups() if word in _SPLIT_WORDS}
+
+
 @functools.lru_cache(4096)
 def split_named(name: str, hub: bool = False) -> str | None:
     """The one split that a name speaks of, as `Train`, `mnist_test.csv` and `t10k-images` do."""
@@ -43,44 +45,13 @@ def split_named(name: str, hub: bool = False) -> str | None:
     return found.pop() if len(found) == 1 else None
 
 
-def split_of(member: Member) -> str:
-    """Takes a file's split from its name, or its nearest folder's. A file that names none is for training."""
-    return next(filter(None, map(split_named, reversed(member.parts))), "train")
+def has_picture_suffix(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in SUFFIXES
 
 
-def _content(member: Member) -> bytes:
-    digest = hashlib.sha256()
-    for block in member.blocks():
-        digest.update(block)
-    return digest.digest()
-
-
-def by_role(members: Iterable[Member], role: Callable[[Member], K]) -> dict[K, Member]:
-    """One file for each role. Two for one role are fine if they have the same content, as a file and its .gz do."""
-    chosen: dict[K, Member] = {}
-    for member in members:
-        other = chosen.setdefault(role(member), member)
-        if other is not member and _content(other) != _content(member):
-            raise DatasetError(
-                f"{other} and {member} differ, but stand for the same part of a set. "
-                "Give the path of one set alone, with train, val or test in its files' names."
-            )
-    return chosen
-
-
-def pairs(
-    members: Iterable[Member], is_labels: Callable[[Member], bool], sink: Sink
-) -> dict[str, tuple[Member, Member]]:
-    """For each split, its file of images and its file of labels."""
-    files = by_role(members, lambda member: (split_of(member), is_labels(member)))
-    for (split, labels), member in files.items():
-        if (split, not labels) not in files:
-            raise DatasetError(
-                f"{member} holds the {split} {'labels' if labels else 'images'}, but "
-                f"{sink.listing.where} has no {'images' if labels else 'labels'} for them. "
-                "Give a folder or an archive that has both."
-            )
-    return {split: (files[split, False], files[split, True]) for split in SPLITS if (split, False) in files}
+def stem_of(name: str) -> str:
+    """A name without a picture's suffix."""
+    return name[: name.rfind(".")] if has_picture_suffix(name) else name
 
 
 def examples(names: Iterable[str], most: int = 5, between: str = ", ") -> str:

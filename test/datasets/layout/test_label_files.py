@@ -108,10 +108,10 @@ def test_lists_give_the_splits(files):
     }
 
 
-def test_folders_that_are_classes_stay_so_unless_the_labels_run_across_them(capsys):
+def test_a_table_beside_class_folders_is_taken_only_if_its_labels_run_across_them():
     breeds = "file,breed\ncat/0.png,manx\ncat/1.png,rex\ndog/0.png,pug\ndog/1.png,pug\n"
-    assert labelled("cat/ dog/", {"info.csv": breeds})["cat/1.png"] == "train cat"
-    assert "labels='info.csv'" in capsys.readouterr().err
+    with pytest.raises(DatasetError, match=r"other labels than the class folders.*labels='info\.csv'.*class_level=1"):
+        labelled("cat/ dog/", {"info.csv": breeds})
     assert labelled("", {}, labels="info.csv")["cat/1.png"] == "train rex"
     across = breeds.replace("breed", "label").replace("rex", "pug")
     assert labelled("", {"info.csv": across})["cat/1.png"] == "train pug"

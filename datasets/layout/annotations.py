@@ -1,0 +1,84 @@
+"""Knows the files of detection and segmentation sets, and those that hold one picture's label each."""
+
+import contextlib
+import json
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from extra.errors import DatasetError
+
+from . import columns
+from .picture_index import PictureIndex
+from .source import File, Plan
+
+LABELS = "labels"  # the kind of a file such as 7.cls
+_SAMPLE = 60  # files of one suffix that are looked at
+_YOLO = re.compile(r"^ *(\d+)(?:\.0)?(?:[ \t]+[-\d.eE]+){4,}\s*$", re.MULTILINE)
+_KITTI = re.compile(r"^ *([A-Za-z_]+)(?:[ \t]+[-\d.]+){4,}\s*$", re.MULTILINE)
+_VOC = re.compile(r"<object>\s*(?:<(?!name)[^>]*>[^<]*)*?<name>([^<]*)")
+_SHAPES = re.compile(r'"(shapes|bbox|boxes|polygon|objects)"\s*:')
+_LABEL_KEY = re.compile(rf'"({"|".join(columns.LABELS)})"\s*:', re.IGNORECASE)
+
+
+class Annotations(NamedTuple):
+    kind: str
+    files: list[File]
+    classes: list[tuple[File, str]]  # of some boxes, each with its picture
+
+
+def _of_one_picture(name: str, head: str) -> tuple[str, list[str]] | None:
+    """The kind of a file that has a picture's name, and the classes in it."""
+    if "<annotation" in head:
+        return "Pascal VOC", _VOC.findall(head)
+    for kind, pattern in (("YOLO", _YOLO), ("KITTI", _KITTI)):
+        if pattern.match(head.lstrip("\ufeff\r\n")):
+            return kind, pattern.findall(head)
+    if _SHAPES.search(head):
+        return "JSON", re.findall(r'"label"\s*:\s*"([^"]*)', head)
+    if _LABEL_KEY.search(head) or (name.lower().endswith((".txt", ".cls", ".label")) and len(head.split()) == 1):
+        return LABELS, [head.strip()] * (len(head.split()) == 1)
+    return None
+
+
+def _is_coco(head: str, size: int) -> bool:
+    keys = set(re.findall(r'"(\w+)"\s*:', head))
+    whole = keys & {"annotations", "categories"} or (size > len(head.encode()) and {"id", "height"} <= keys)
+    boxes = {"annotations", "image_id"} <= keys and keys & {"bbox", "segmentation"}
+    return bool(({"images", "file_name"} <= keys and whole) or boxes or "supercategory" in keys)
+
+
+def _coco_classes(file: File, index: PictureIndex, plan: Plan) -> list[tuple[File, str]]:
+    with contextlib.suppress(DatasetError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        content = json.loads("\n".join(plan.source.lines(file))) if file.size < 1 << 24 else {}
+        names, boxes = {image["id"]: image["file_name"] for image in content["images"]}, content["annotations"]
+        found = ((index.find(names[box["image_id"]]), box) for box in boxes[:: len(boxes) // 1000 + 1])
+        return [(pictures[0], str(box["category_id"])) for pictures, box in found if len(pictures) == 1]
+    return []
+
+
+def find_annotations(beside: list[File], others: list[File], index: PictureIndex, plan: Plan) -> list[Annotations]:
+    """`beside` are the files that have a picture's name. They are all left out, and so is COCO's JSON in `others`."""
+    by_suffix: dict[str, list[File]] = {}
+    for file in beside:
+        by_suffix.setdefault(file.name.rpartition(".")[2].lower() * ("." in file.name), []).append(file)
+    plan.leave_out(beside, "about one picture")
+    result = []
+    for files in by_suffix.values():
+        filled = [file for file in files if file.size]
+        sample = filled[:: len(filled) // _SAMPLE + 1]
+        read = {file: said for file in sample if (said := _of_one_picture(file.name, plan.source.head(file)))}
+        if 2 * len(read) > len(sample):
+            classes = []
+            for file, (_, names) in read.items():
+                pictures = index.find(file.name.rpartition(".")[0] or file.name)
+                nearest = sorted(pictures, key=lambda picture: -len({*picture.parts} & {*file.parts}))[:1]
+                classes += [(picture, name) for picture in nearest for name in set(names)]
+            result.append(Annotations(Counter(kind for kind, _ in read.values()).most_common(1)[0][0], files, classes))
+    coco = [f for f in others if f.name.lower().endswith(".json") and _is_coco(plan.source.head(f), f.size)]
+    if coco:
+        plan.leave_out(coco, "COCO's annotations")
+        result.append(
+            Annotations("COCO", coco, [pair for file in coco[:4] for pair in _coco_classes(file, index, plan)])
+        )
+    return result
