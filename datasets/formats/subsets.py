@@ -11,6 +11,7 @@ from ..archives import is_archive
 from ..layout import card as cards
 from ..layout.naming import has_picture_suffix
 from ..layout.shards import check_whole
+from ..layout.source import with_parents
 from ..members import Listing, Member
 from .text import is_text, lines
 
@@ -55,7 +56,7 @@ def narrowed(listing: Listing, wanted: str | None, notes: list[str]) -> Listing 
         chosen = cards.select_by_name(wanted, members, listing.where)
     taken = [member for member in members if member in chosen]
     check_whole(taken, members)
-    above = {folder[:depth] for folder in {member.parts[:-1] for member in taken} for depth in range(len(folder) + 1)}
+    above = with_parents(member.parts[:-1] for member in taken)
     names_pictures = not any(has_picture_suffix(member.name) or is_archive(member) for member in taken)
     kept, left = list[Member](), list[Member]()
     for member in members:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from extra.errors import DatasetError
 
 from . import columns
+from .naming import SAYS_LABELS, splits_in
 from .picture_index import PictureIndex
 from .source import File, Plan
 
@@ -57,11 +58,30 @@ def _coco_classes(file: File, index: PictureIndex, plan: Plan) -> list[tuple[Fil
     return []
 
 
-def find_annotations(beside: list[File], others: list[File], index: PictureIndex, plan: Plan) -> list[Annotations]:
-    """`beside` are the files that have a picture's name. They are all left out, and so is COCO's JSON in `others`."""
+def _stem(file: File) -> str:
+    return file.name.rpartition(".")[0] or file.name
+
+
+def _beside_pictures(files: list[File], index: PictureIndex, plan: Plan) -> list[File]:
+    """Those that have a picture's name, and those of their kind whose picture is missing."""
+    named = [file for file in files if _stem(file) in index]
+    beside = {f for f in named if not (_stem(f).isalpha() and (splits_in(_stem(f)) or SAYS_LABELS.search(_stem(f))))}
+    places = {(file.parts[:-1], file.name[len(_stem(file)) :]) for file in beside}
+
+    def is_orphan(file: File) -> bool:
+        if (file.parts[:-1], file.name[len(_stem(file)) :]) not in places or not re.search(r"\d", _stem(file)):
+            return False
+        return not file.size or (_of_one_picture(file.name, plan.source.head(file)) or (LABELS,))[0] != LABELS
+
+    return [file for file in files if file in beside or is_orphan(file)]
+
+
+def find_annotations(others: list[File], index: PictureIndex, plan: Plan) -> list[Annotations]:
+    """Leaves out the files that are about one picture each, and COCO's JSON. Returns those that annotate."""
+    beside = _beside_pictures(others, index, plan)
     by_suffix: dict[str, list[File]] = {}
     for file in beside:
-        by_suffix.setdefault(file.name.rpartition(".")[2].lower() * ("." in file.name), []).append(file)
+        by_suffix.setdefault(file.name[len(_stem(file)) :].lower(), []).append(file)
     plan.leave_out(beside, "about one picture")
     result = []
     for files in by_suffix.values():
@@ -71,12 +91,12 @@ def find_annotations(beside: list[File], others: list[File], index: PictureIndex
         if 2 * len(read) > len(sample):
             classes = []
             for file, (_, names) in read.items():
-                pictures = index.find(file.name.rpartition(".")[0] or file.name)
+                pictures = index.find(_stem(file))
                 nearest = sorted(pictures, key=lambda picture: -len({*picture.parts} & {*file.parts}))[:1]
                 classes += [(picture, name) for picture in nearest for name in set(names)]
             result.append(Annotations(Counter(kind for kind, _ in read.values()).most_common(1)[0][0], files, classes))
-    coco = [f for f in others if f.name.lower().endswith(".json") and _is_coco(plan.source.head(f), f.size)]
-    if coco:
+    documents = [file for file in others if file.name.lower().endswith(".json") and file not in plan.left_out]
+    if coco := [file for file in documents if _is_coco(plan.source.head(file), file.size)]:
         plan.leave_out(coco, "COCO's annotations")
         result.append(
             Annotations("COCO", coco, [pair for file in coco[:4] for pair in _coco_classes(file, index, plan)])

@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from extra.errors import DatasetError
 from extra.system.options import option
 
 from .naming import both_ways, examples, other_words, split_named
-from .source import File
-
-_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+from .source import File, Parts
 
 
 class Config(NamedTuple):
@@ -23,14 +22,23 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
+def _text(value: Any) -> str:
+    """YAML's aliases can nest a list until its text would fill the memory."""
+    if isinstance(value, list | dict):
+        raise TypeError
+    return str(value)
+
+
 def _patterns(entry: dict[str, Any]) -> dict[str | None, list[str]]:
-    files, folder = entry.get("data_files") or "**", str(entry.get("data_dir") or "")
+    files, folder = entry.get("data_files") or "**", _text(entry.get("data_dir") or "")
     if isinstance(files, dict) and "path" not in files:
         files = [{"split": split, "path": paths} for split, paths in files.items()]
     patterns: dict[str | None, list[str]] = {}
     for item in _listed(files):
-        split, paths = (str(item["split"]), item["path"]) if isinstance(item, dict) else (None, item)
-        parts = ([part for part in f"{folder}/{path}".split("/") if part not in ("", ".")] for path in _listed(paths))
+        split, paths = (_text(item["split"]), item["path"]) if isinstance(item, dict) else (None, item)
+        parts = (
+            [part for part in f"{folder}/{_text(path)}".split("/") if part not in ("", ".")] for path in _listed(paths)
+        )
         patterns.setdefault(split, []).extend(map("/".join, parts))
     return patterns
 
@@ -38,13 +46,13 @@ def _patterns(entry: dict[str, Any]) -> dict[str | None, list[str]]:
 def choose_config(configs: Any, wanted: str | None, card: object) -> Config:
     """`configs` is that key of the card."""
     try:
-        entries = {str(entry.get("config_name", "default")): entry for entry in _listed(configs)}
+        entries = {_text(entry.get("config_name", "default")): entry for entry in _listed(configs)}
         patterns = {name: _patterns(entry) for name, entry in entries.items()}
     except (AttributeError, KeyError, TypeError):
         raise DatasetError(
             f"The `configs` of {card} cannot be read. Give each a config_name, and data_files with a split and a path."
         ) from None
-    marked = [name for name, entry in entries.items() if str(entry.get("default")).lower() == "true"]
+    marked = [name for name, entry in entries.items() if entry.get("default") in (True, "true", "True")]
     usual = marked or [name for name in entries if name == "default" or len(entries) == 1]
     if (name := (usual[0] if len(usual) == 1 else None) if wanted is None else wanted) not in entries:
         problem = "several subsets, and no default" if wanted is None else f"no subset {wanted!r}"
@@ -53,55 +61,49 @@ def choose_config(configs: Any, wanted: str | None, card: object) -> Config:
     return Config(str(name), patterns[str(name)], [other for other in entries if other != name])
 
 
-def _matcher(pattern: str) -> re.Pattern[str]:
-    pieces = re.split(r"(\*\*/|\*\*|\*|\?|\[[^\]]+\])", pattern)
-    ranges = {
-        piece: "[" + "^" * (piece[1] == "!") + "-".join(map(re.escape, piece[1:-1].removeprefix("!").split("-"))) + "]"
-        for piece in pieces[1::2]
-        if piece[0] == "["
-    }
-    return re.compile(
-        "".join(_WILDCARDS.get(piece) or ranges.get(piece) or re.escape(piece) for piece in pieces) + "(?:/.*)?",
-        re.DOTALL,
-    )
+def _matches(pattern: list[str], parts: Parts) -> bool:
+    """Whether a glob, in its parts, names this file or a folder above it. `**` stands for any folders."""
+    depths = {0}
+    for piece in pattern:
+        if piece == "**":
+            depths = set(range(min(depths), len(parts) + 1))
+        else:
+            depths = {depth + 1 for depth in depths if depth < len(parts) and fnmatchcase(parts[depth], piece)}
+        if not depths:
+            return False
+    return True
 
 
-def select(config: Config, card: File, files: Sequence[File], notes: list[str]) -> dict[File, str | None]:
-    """The files of a subset, each with its split if the card names one."""
-    paths, by_name = (
-        {file: "/".join(file.parts[len(card.parts) - 1 :]) for file in files},
-        dict[str | None, list[File]](),
-    )
+def _files_of(config: Config, card: File, files: Sequence[File], notes: list[str]) -> dict[str | None, list[File]]:
+    """By the card's names for the splits."""
+    top, by_name = len(card.parts) - 1, dict[str | None, list[File]]()
     for name, patterns in config.patterns.items():
-        matchers = list(map(_matcher, patterns))
-        by_name[name] = [
-            file for file, path in paths.items() if file is not card and any(each.fullmatch(path) for each in matchers)
-        ]
+        globs = [re.sub(r"\*\*(?=[^/])", "**/*", pattern).split("/") for pattern in patterns]
+        by_name[name] = [f for f in files if f is not card and any(_matches(glob, f.parts[top:]) for glob in globs)]
     for name in [name for name, matched in by_name.items() if not matched]:
         absent = f"has {examples(config.patterns[name])} in the subset {config.name}, but there is no such file"
         if split_named(name or "train") == "train" or not any(by_name.values()):
             raise DatasetError(f"{card} {absent}. Download it, or mend the card.")
         notes.append(f"the split {name} is missing: {card.name} {absent}")
+    return {name: matched for name, matched in by_name.items() if matched}
+
+
+def select(config: Config, card: File, files: Sequence[File], notes: list[str]) -> dict[File, str | None]:
+    """The files of a subset, each with its split if the card names one."""
+    by_name, taken = _files_of(config, card, files, notes), set[str]()
     chosen: dict[File, str | None] = dict.fromkeys(by_name.pop(None, []))
-    taken = set[str]()
     for name in sorted(map(str, by_name), key=lambda name: len(other_words(name))):
-        split = split_named(name, hub=True) or ("train" if len(by_name) == 1 else None)
-        if not by_name[name]:
-            continue
+        split, own = split_named(name, hub=True) or ("train" if len(by_name) == 1 else None), by_name[name]
         if split is None or split in taken:
-            notes.append(
-                f"left out the split {name} ({len(by_name[name])} files), which is no further train, val or test"
-            )
-            continue
-        if twice := [file for file in by_name[name] if chosen.get(file)]:
+            notes.append(f"left out the split {name} ({len(own)} files), which is no further train, val or test")
+        elif twice := [file for file in own if chosen.get(file)]:
             raise DatasetError(f"{card} has {twice[0].path} in both {chosen[twice[0]]} and {name}. Keep it in one.")
-        taken.add(split)
-        chosen |= dict.fromkeys(by_name[name], split)
+        else:
+            taken.add(split)
+            chosen |= dict.fromkeys(own, split)
     if config.others:
-        notes.append(
-            f"read the subset {config.name}, and not {examples(config.others, 20)}; "
-            f"{both_ways('config', config.others[0])} takes another"
-        )
+        remedy = f"{both_ways('config', config.others[0])} takes another"
+        notes.append(f"read the subset {config.name}, and not {examples(config.others, 20)}; {remedy}")
     return chosen
 
 

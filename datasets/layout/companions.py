@@ -1,14 +1,13 @@
 """Finds the masks, depth maps and thumbnails that pair off by name with a set's pictures."""
 
 import functools
-import itertools
 import re
 from collections.abc import Iterator
 
 from extra.system.options import option
 
-from .naming import FILLERS, examples, other_words, split_named, stem_of, words
-from .source import File, Folders, Parts, Plan
+from .naming import FILLERS, other_words, split_named, stem_of, words
+from .source import File, Folders, Parts, Plan, paths_of, shared_depth
 
 MASKS, DEPTH, THUMBNAILS = "masks", "depth maps", "thumbnails"
 # Words that leave no doubt, wherever in a folder's name they stand.
@@ -66,8 +65,7 @@ class _Pairing:
         self.sides: dict[Parts, list[Parts]] = {}  # with the folders in each
         self._below: dict[Parts, list[Parts]] = {}  # the other folders, by each folder above them
         self._names = functools.cache(lambda folder: {_bare(picture.name) for picture in folders[folder]})
-        levels = zip(*folders, strict=False)  # a wrapper around them all, such as `pet_segmentation`, says nothing
-        top = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, levels)))
+        top = shared_depth(folders)  # a wrapper, such as `pet_segmentation`, says nothing
         for folder in folders:
             if depth := next((depth for depth in range(top + 1, len(folder) + 1) if named(folder[depth - 1])), 0):
                 self.sides.setdefault(folder[:depth], []).append(folder)
@@ -133,6 +131,5 @@ def leave_out_companions(folders: Folders, plan: Plan) -> tuple[Folders, set[str
             companions.setdefault(kind, []).append(picture)
     for kind, pictures in companions.items():
         plan.leave_out(pictures, f"one of the {kind}")
-        names = examples((picture.path for picture in pictures), 2)
-        plan.notes.append(f"left out {len(pictures):,} {kind}, which go with other pictures: {names}")
+        plan.notes.append(f"left out {len(pictures):,} {kind}, which go with other pictures: {paths_of(pictures, 2)}")
     return rest, set(companions)

@@ -7,11 +7,12 @@ from collections.abc import Callable
 from . import columns
 from .cells import is_number
 from .folders import ByFolders
+from .label_columns import Rank, meaning_of
 from .label_files import Files
 from .naming import both_ways, examples
 from .picture_index import Numbers
 from .source import File, Plan
-from .statements import Rank, Statement, as_option, family_remedy, meaning_of
+from .statements import Statement, as_option, family_remedy
 
 Labels = dict[File, str]
 Pairs = Counter[tuple[str, str]]  # of a picture's folder and its label in a table
@@ -73,7 +74,7 @@ class _Labeller:
         """Its splits may still be used."""
         if statement.file not in self._plan.used:
             self._plan.left_out[statement.file] = reason
-        if statement.file not in self._plan.used or statement.rank > Rank.CONTEXT:
+        if (statement.file not in self._plan.used and not statement.groups) or statement.rank > Rank.CONTEXT:
             self._plan.notes.append(f"the labels are not taken from {statement.file.path}: {reason}")
 
     def _clash(self, statement: Statement, labels: Labels, statements: list[Statement]) -> None:
@@ -133,7 +134,7 @@ class _Labeller:
 
     def _from_folders(self) -> Labels:
         self._plan.notes += self._folders.notes
-        self._plan.doubts += self._folders.doubts
+        self._plan.doubts += filter(None, [self._folders.doubt])
         self._plan.has_class_folders = True
         return dict(self._folders.classes)
 

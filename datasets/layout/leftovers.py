@@ -11,10 +11,11 @@ from . import columns
 from .annotations import LABELS, Annotations
 from .companions import THUMBNAILS, says_pictures
 from .folders import ByFolders, is_container
-from .label_files import SAYS_LABELS, Files
-from .naming import FILLERS, examples, splits_in, words
+from .label_columns import Rank
+from .label_files import Files
+from .naming import FILLERS, SAYS_LABELS, examples, splits_in, words
 from .source import File, Plan
-from .statements import Rank, Statement
+from .statements import Statement
 from .table import Table
 
 _SHEETS = ".xlsx", ".xls", ".ods", ".numbers", ".mat"
@@ -106,11 +107,14 @@ def _unmatched(table: Table, lacks: Lacks) -> str | None:
     has_splits = _says_splits(name) or (table.names_pictures and table.split is not None)
     if not (
         (lacks.classes and (has_labels or table.has_suffixes or "metadata" in name))
+        or (table.matches and (has_labels or has_splits))
         or (rows and ((lacks.labels and has_labels) or (lacks.splits and has_splits)))
         or ("label" in name and not splits_in(name) and (table.names_pictures or len(rows) < 2))
     ):
         return None
-    if not rows or (len(rows) == 1 and not table.header and not re.search(r"\d", str(rows[0]))):
+    if not rows or (
+        len(rows) == 1 and not table.has_suffixes and not table.header and not re.search(r"\d", str(rows[0]))
+    ):
         return "has no rows. Add one for each picture, with its name and its label"
     first = table.column(table.key)[:1] or rows[0][:1]
     return f"names none of the pictures: its first row has {first[0]!r}. Begin each row with a picture's name or path"

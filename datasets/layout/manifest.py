@@ -4,7 +4,7 @@ import csv
 import io
 
 from .cells import as_cell, is_number
-from .source import File, Plan
+from .source import NO_LABEL, File, Plan
 
 
 def _label_cell(label: str, picture: File) -> str:
@@ -23,7 +23,7 @@ def as_manifest(plan: Plan) -> bytes:
     writer.writerow(["path", "split", "label", *["group"] * grouped, "reason"])
     for picture in plan.source.pictures:
         reason, label = plan.left_out.get(picture, ""), plan.labels.get(picture, "")
-        split = plan.splits.get(picture, "") if not reason or (plan.doubts and reason == "no label") else ""
+        split = plan.splits.get(picture, "") if not reason or (plan.doubts and reason == NO_LABEL) else ""
         if (key := (label, picture.parts[:-1])) not in cells:
             cells[key] = _label_cell(label, picture)
         group = [as_cell(plan.groups.get(picture, ""))] if grouped else []

@@ -11,6 +11,7 @@ from extra.system.options import named_as_flags, option
 
 # Words that say nothing of what a folder holds, as in `train_images` and `test_set`.
 FILLERS = {"set", "sets", "data", "dataset", "images", "image", "imgs", "img", "split", "photos", "pictures", "files"}
+SAYS_LABELS = re.compile("label|annot|truth|solution|answer|target|^gt|^classes", re.IGNORECASE)  # in a file's name
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "tune"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),

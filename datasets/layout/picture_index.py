@@ -7,7 +7,7 @@ from typing import Protocol
 
 from .cells import as_read, is_plain
 from .naming import has_picture_suffix, normal, split_named, stem_of
-from .source import File, Parts, by_folder
+from .source import File, Parts, by_folder, with_parents
 
 _NUMBER = re.compile(r"0*(\d+?)(\.0)?")
 
@@ -79,8 +79,9 @@ class PictureIndex:
             for name, picture in names.items():
                 if picture not in aside:
                     self._by_key.setdefault(key_of(name), []).append(picture)
+        self._names_recur = len(self._by_key) + len(aside) < len(pictures)  # else a name alone says which is meant
         filled = (folder for folder, inside in folders.items() if any(picture not in aside for picture in inside))
-        self._folders = {folder[:depth] for folder in filled for depth in range(len(folder) + 1)}
+        self._folders = with_parents(filled)
         self._as_read = {normal(as_read(name)): name for name in {name for folder in folders for name in folder}}
         self._folder_names = {normal(name).casefold() for name in self._as_read.values()}
 
@@ -130,7 +131,7 @@ class PictureIndex:
             pictures = [picture for picture in pictures if not self._leads_elsewhere(folders, picture)]
         elif beside and beside in self._folders:
             pictures = [picture for picture in pictures if picture.parts[: len(beside)] == beside]
-        if split in self._present and not any(map(split_named, folders)):
+        if self._names_recur and split in self._present and not any(map(split_named, folders)):
             pictures = [picture for picture in pictures if self._splits.get(picture, split) == split]
         if len(pictures) < 2:
             return pictures

@@ -1,8 +1,9 @@
 """What the planner is given, and the plan that it gives back."""
 
 import contextlib
+import itertools
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -13,6 +14,7 @@ from extra.system.options import option
 from .naming import examples, normal, sorted_classes
 
 Parts = tuple[str, ...]
+NO_LABEL = "no label"  # the reason to leave out a picture that needs nothing else to be a row
 
 
 class File(Protocol):
@@ -120,6 +122,19 @@ class Plan:
                     pictures.sort(key=lambda picture: normal("/".join(picture.parts)))
                     rows.setdefault(split, []).extend((picture, number) for picture in pictures)
         return classes, rows
+
+
+def shared_depth(folders: Iterable[Parts]) -> int:
+    """How many folders wrap them all, as an archive's top folder does."""
+    return len(list(itertools.takewhile(lambda names: len(set(names)) == 1, zip(*folders, strict=False))))
+
+
+def with_parents(folders: Iterable[Parts]) -> set[Parts]:
+    return {folder[:depth] for folder in set(folders) for depth in range(len(folder) + 1)}
+
+
+def paths_of(files: Sequence[File], most: int = 5) -> str:
+    return examples((file.path for file in files), most)
 
 
 def by_folder(files: Sequence[File]) -> Folders:

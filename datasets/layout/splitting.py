@@ -1,4 +1,4 @@
-"""Gives each picture its split, from the tables and the folders."""
+"""Gives each picture its split and its group, from the tables and the folders."""
 
 from collections import Counter
 
@@ -7,157 +7,163 @@ from extra.system.options import option
 from .folders import ByFolders
 from .label_files import Files
 from .naming import examples, split_named, stem_of
-from .source import File, Plan
+from .source import File, Plan, paths_of
 from .statements import LEFT_OUT, Statement, as_option, family_remedy
 
+Splits = dict[File, str]
 
-def _merged(lists: list[Statement], plan: Plan) -> tuple[dict[File, str], tuple[str, ...] | None]:
-    """The splits that they agree on, and the message of the first doubt among them."""
-    splits: dict[File, str] = {}
-    doubt = next((each.split_fault.args for each in lists if each.split_fault), None)
+
+def _merged(lists: list[Statement], plan: Plan) -> tuple[Splits, tuple[str, ...]]:
+    """The splits that they agree on, and the lines of the first doubt among them."""
+    splits, doubt = Splits(), next((each.split_fault.args for each in lists if each.split_fault), ())
     for each in sorted(lists, key=lambda each: each.is_weak):
+        yields_to = "val" if each.is_weak else None
         for picture, split in each.named.items():
-            if split is None or (first := splits.setdefault(picture, split)) == split:
-                continue
-            if each.is_weak and first == "val":
+            if split is None or (first := splits.setdefault(picture, split)) in (split, yields_to):
                 continue
             if not doubt:
                 other = next(other for other in lists if other.named.get(picture) == first)
                 remedy = (not each.given and family_remedy(lists)) or "Keep each picture in one split."
-                doubt = (
-                    f"{picture} is in {first or 'no split'} by {other.file.path}, and in {split or 'no split'} by "
-                    f"{each.file.path}. {remedy}",
-                    plan.by_manifest,
-                )
+                where = f"{first or 'no split'} by {other.file.path}, and in {split or 'no split'} by {each.file.path}"
+                doubt = f"{picture} is in {where}. {remedy}", plan.by_manifest
             splits[picture] = LEFT_OUT
     return splits, doubt
 
 
-def stated_splits(files: Files, folders: ByFolders, plan: Plan) -> dict[File, str]:
+def _against_folders(splits: Splits, lists: list[Statement], folders: ByFolders, plan: Plan) -> tuple[str, ...]:
+    """A list may make a split that has no folder, as in taking val out of train. Otherwise it must agree."""
+    present = set(folders.splits.values())
+    moved = [picture for picture, own in folders.splits.items() if splits.get(picture, own) not in (own, LEFT_OUT)]
+    if not moved:
+        return ()
+    picture = next((picture for picture in moved if splits[picture] in present), moved[0])
+    table = next(each for each in lists if each.named.get(picture) == splits[picture])
+    if splits[picture] not in present or not (folders.are_classes or not table.labels):
+        plan.notes.append(f"{table.file.path} puts {len(moved):,} images in another split than their folder's")
+        return ()
+    remedy = folders.remedy if folders.are_classes else "without it the folders count"
+    return (
+        f"{table.file.path} puts {picture} in {splits[picture]}, but its folder is of {folders.splits[picture]}. "
+        f"{option('labels', table.file.path)} takes that file, and {remedy}.",
+    )
+
+
+def stated_splits(files: Files, folders: ByFolders, plan: Plan) -> Splits:
     """The splits that the tables state. A label file that was given overrides the others in the splits that it has."""
-    given, choices = [each for each in files.given if each.has_splits], plan.source.choices
+    given = [each for each in files.given if each.has_splits]
     splits, doubt = _merged(given, plan)
     if doubt and not any(each.split_fault for each in given):
         plan.doubt(*doubt)
-    taken = set(splits.values())
-    lists = [
-        each
-        for each in files.found
-        if each.has_splits and (each.table.split is not None or each.own_split not in taken)
-    ]
+    taken, lists = set(splits.values()), [each for each in files.found if each.has_splits]
+    lists = [each for each in lists if each.table.split is not None or each.own_split not in taken]
     lists = [] if any(each.is_complete for each in given) else lists
-    found, doubt = _merged(lists, plan)
-    present = set(folders.splits.values())
-    moved = (
-        [p for p, split in found.items() if folders.splits.get(p, split) != split and split in present]
-        if present
-        else []
-    )
-    if moved and not doubt and folders.are_classes:
-        table = next(each.file.path for each in lists if each.named.get(moved[0]) == found[moved[0]])
-        doubt = (
-            f"{table} puts {moved[0]} in {found[moved[0]]}, but its folder is of {folders.splits[moved[0]]}. "
-            f"{option('labels', table)} takes that file, and {folders.remedy}.",
-        )
-    if doubt and choices.override:
+    others, doubt = _merged(lists, plan)
+    doubt = doubt or _against_folders(others, lists, folders, plan)
+    if doubt and plan.source.choices.override:
         plan.notes.append(f"the splits in {examples(each.file.path for each in lists)} are in doubt, and are not used")
-        found, lists = {}, []
+        others, lists = {}, []
     elif doubt:
         plan.doubt(*doubt)
     plan.used.update(each.file for each in lists)
-    splits = {picture: split for picture, split in found.items() if split not in taken} | splits if splits else found
-    plan.split_sources = ["the folders"] * bool(present) + [each.file.path for each in given + lists]
-    return splits
+    plan.split_sources = ["the folders"] * bool(folders.splits) + [each.file.path for each in given + lists]
+    return {picture: split for picture, split in others.items() if split not in taken} | splits if splits else others
 
 
-def _check_names(pictures: list[File], folders: ByFolders, plan: Plan) -> dict[File, str]:
+def _by_names(pictures: list[File], plan: Plan) -> Splits:
     """Pictures that are all named like train_7.jpg and test_7.jpg may be meant as splits."""
-    by_name: dict[File, str] = {}
+    splits = Splits()
     for picture in pictures:
         if not (split := split_named(stem_of(picture.name).rstrip("0123456789"))):
             return {}
-        by_name[picture] = split
-    if len(set(by_name.values())) < 2 or plan.source.choices.override:
+        splits[picture] = split
+    if len(names := {split: picture.name for picture, split in splits.items()}) < 2 or plan.source.choices.override:
         return {}
     plan.doubt(
         f"The pictures in {plan.source.where} are in no split, but their names speak of splits, as "
-        f"{examples(picture.name for picture in {split: picture for picture, split in by_name.items()}.values())} do.",
+        f"{' and '.join(names.values())} do.",
         plan.by_manifest,
     )
-    return by_name
+    return splits
 
 
-def _unlisted(loose: list[File], stated: dict[File, str], files: Files, folders: ByFolders, plan: Plan) -> bool:
-    """Decides on labelled pictures that have no split. Returns whether they are for training."""
-    listed, choices, names = set(stated.values()), plan.source.choices, examples(picture.path for picture in loose)
-    if "train" not in listed and "train" not in folders.splits.values():
+def _are_for_training(loose: list[File], stated: Splits, files: Files, folders: ByFolders, plan: Plan) -> bool:
+    """Decides on labelled pictures that have no split."""
+    listed = set(stated.values())
+    if "train" not in listed and "train" not in plan.splits.values():
         return True
-    tables = [each for each in files.given + files.found if each.file in plan.used and each.labels]
-    apart = [each for each in tables if not any(p in stated or p in folders.splits for p in each.named)]
-    apart = [each for each in apart if any(picture in each.labels for picture in loose)]
+    tables = [each for each in files.statements if each.file in plan.used and not each.labels.keys().isdisjoint(loose)]
+    apart = [each for each in tables if each.named.keys().isdisjoint(plan.splits)]
     if apart or "train" not in listed:
-        table = (apart or [each for each in tables if loose[0] in each.labels] or tables)[0].file
         plan.doubt(
-            f"{table} labels {len(loose):,} pictures that are in no split, such as {names}, while other pictures have "
-            "splits. Give it a `split` column that says train, val or test.",
+            f"{(apart or tables)[0].file} labels {len(loose):,} pictures that are in no split, such as "
+            f"{paths_of(loose)}, while others have splits. Give it a `split` column that says train, val or test.",
             plan.by_manifest,
         )
         return False
     if len(listed - {LEFT_OUT}) > 1 or folders.splits or any(each.has_splits for each in files.given):
         return False
-    if not choices.override:
-        lists = [each.file.path for each in files.found if each.has_splits]
+    lists = [each.file.path for each in files.found if each.has_splits]
+    if (tables or folders.are_classes) and not plan.source.choices.override and LEFT_OUT not in listed:
         whole = folders.remedy if folders.are_classes else f"{option('labels', tables[0].file.path)} takes all"
         plan.doubt(
             f"{examples(lists)} in {plan.source.where} lists training pictures, but {len(loose):,} others are in no "
-            f"list, such as {names}. {as_option(lists)} leaves those out, and {whole}."
+            f"list, such as {paths_of(loose)}. {as_option(lists)} leaves those out, and {whole}."
         )
     return True
 
 
-def assign_splits(pictures: list[File], stated: dict[File, str], files: Files, folders: ByFolders, plan: Plan) -> bool:
+def _by_other_folders(stated: Splits, folders: ByFolders, plan: Plan) -> Splits:
+    """For folders that are named as splits, but lie where the others' layout has none."""
+    if folders.split_doubt and not stated:
+        plan.doubts.insert(0, folders.split_doubt)
+    names = {p: name for p, name in folders.unexplained.items() if plan.labels.get(p, name) != name and p not in stated}
+    splits = {picture: str(split_named(name)) for picture, name in names.items()}
+    if not (plan.has_class_folders or folders.splits):
+        plan.split_sources += ["the folders"] * bool(splits)
+        return splits
+    odd = [picture for picture, split in splits.items() if split != folders.splits.get(picture, "train")]
+    if odd and not plan.source.choices.override:
+        remedy = f", or give {option('class_level', folders.level)} to ignore that name" * folders.are_classes
+        plan.doubt(
+            f"{odd[0]} lies in a folder named {names[odd[0]]}, but the other folders put it in "
+            f"{folders.splits.get(odd[0], 'train')}. Lay the pictures out as SPLIT/CLASS/picture{remedy}.",
+            plan.by_manifest,
+        )
+        return splits
+    return {}
+
+
+def assign_splits(pictures: list[File], stated: Splits, files: Files, folders: ByFolders, plan: Plan) -> bool:
     """Comes after the labels. Returns whether some pictures are for training only because nothing says otherwise."""
-    plan.splits = folders.unsure | folders.splits | stated
-    if not plan.splits and (by_name := _check_names(pictures, folders, plan)):
-        plan.splits = by_name
+    plan.splits = folders.unsure | folders.splits | _by_other_folders(stated, folders, plan) | stated
+    plan.splits = plan.splits or _by_names(pictures, plan)
     if blank := [picture for picture, split in stated.items() if split == LEFT_OUT and picture not in plan.left_out]:
         plan.leave_out(blank, "its split is empty in the label file")
-        plan.notes.append(f"left out {len(blank):,} images with an empty split: {examples(p.path for p in blank)}")
-    loose = [picture for picture in pictures if picture not in plan.splits]
+        plan.notes.append(f"left out {len(blank):,} images with an empty split: {paths_of(blank)}")
+    is_complete = any(each.is_complete for each in files.given)
+    loose = [picture for picture in pictures if picture not in (stated if is_complete else plan.splits)]
     labelled = [picture for picture in loose if picture in plan.labels]
-    if any(each.is_complete for each in files.given):
-        loose = labelled = [picture for picture in pictures if picture not in stated and picture in plan.labels]
-    elif not labelled or _unlisted(labelled, stated, files, folders, plan):
-        plan.splits.update(dict.fromkeys(labelled if "train" in stated.values() else loose, "train"))
-        if labelled and stated:
-            plan.notes.append(
-                f"{len(labelled):,} images are in no list of a split, and are taken for train: "
-                + examples(picture.path for picture in labelled)
-            )
-        return bool(labelled)
-    if labelled:
+    if labelled and (is_complete or not _are_for_training(labelled, stated, files, folders, plan)):
         plan.leave_out(labelled, "in no list of a split")
-        names = examples(picture.path for picture in labelled)
-        plan.notes.append(f"left out {len(labelled):,} images that are in no list of a split: {names}")
-    return False
+        plan.notes.append(f"left out {len(labelled):,} images that are in no list of a split: {paths_of(labelled)}")
+        return False
+    plan.splits.update(dict.fromkeys(labelled if "train" in stated.values() else loose, "train"))
+    if labelled and stated:
+        plan.notes.append(f"{len(labelled):,} images are in no list, and are taken for train: {paths_of(labelled)}")
+    return bool(labelled)
 
 
-def note_groups(files: Files, plan: Plan) -> None:
-    """Takes the groups from the tables that were used, and notes those that the splits divide."""
-    tables = [each for each in files.found + files.given if each.groups and each.groups != each.labels]
-    tables += [
-        each for each in files.found + files.given if each.groups == each.labels != {} and each.file not in plan.used
-    ]
-    for each in tables:
-        plan.groups |= each.groups
-        plan.used.add(each.file)
-        plan.left_out.pop(each.file, None)
-        plan.group_sources.append(each.file.path)
-    places = {
-        (group, plan.splits[p]) for p, group in plan.groups.items() if p not in plan.left_out and p in plan.splits
-    }
+def assign_groups(files: Files, plan: Plan) -> None:
+    """A `group` column gives groups, unless it has become the labels. Those that the splits divide get a note."""
+    for each in files.found + files.given:
+        if each.groups and not (each.groups == each.labels and each.describe() in plan.label_sources):
+            plan.groups |= each.groups
+            plan.used.add(each.file)
+            plan.left_out.pop(each.file, None)
+            plan.group_sources.append(each.file.path)
+    places = {(group, plan.splits.get(p)) for p, group in plan.groups.items() if p not in plan.left_out}
     if divided := sorted(group for group, count in Counter(group for group, _ in places).items() if count > 1):
         plan.notes.append(
             f"{len(divided):,} groups have pictures in more than one split, so the scores may be too high: "
-            + examples(divided)
+            f"{examples(divided)}"
         )

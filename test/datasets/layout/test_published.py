@@ -158,6 +158,13 @@ READ = {
         SPLIT,
         "",
     ),
+    "a test folder beside another, by one table": (
+        "all/p.png all/r.png test/q.png test/s.png",
+        {"labels.csv": LABELS},
+        {},
+        SPLIT,
+        "",
+    ),
     "Kaggle's test.csv": (
         FLAT + " images/t.png",
         {"train.csv": LABELS, "test.csv": "id,label\nt,\n", "sample_submission.csv": "id,label\nt,a"},
@@ -340,6 +347,18 @@ REFUSED = {
         "folder holdout .* named as no split",
     ),
     "test beside the classes": ("a/ b/ test/", {}, "a class, or a split with no labels"),
+    "test inside each class": ("a/ b/ a/test/ b/test/", {}, "lies in a folder named test"),
+    "two splits beside other folders": ("train/ test/ a/ b/", {}, "a class, or a split"),
+    "two folders of one split": (
+        "train/a/ training/a/",
+        {"all.csv": "path,label\ntrain/a/0.png,x"},
+        "two train splits",
+    ),
+    "a list of names against the folders": (
+        "train/a/p.png train/b/r.png test/a/q.png",
+        {"test.txt": "q\nr"},
+        "its folder is of train",
+    ),
     "splits by number": (FLAT, {"all.csv": "id,label,split\np,a,0\nq,b,1"}, "the split '0' in line 2"),
     "splits in the names": ("a/train_1.png a/test_1.png b/train_2.png", {}, "their names speak of splits"),
     "val in other terms": (MIXED, {"val.csv": "id,label\nq,0\ns,1"}, "val split shares no class"),
