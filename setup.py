@@ -59,7 +59,7 @@ setup(
         "certifi",
         "urllib3>=2.2",
         "beautifulsoup4>=4.11",
-        "huggingface_hub",
+        "huggingface_hub>=1.22",
         "safetensors>=0.4",
         "ziglang>=0.13; sys_platform != 'darwin'",
     ],

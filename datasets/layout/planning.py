@@ -146,4 +146,7 @@ def plan_pictures(source: Source) -> Plan:
             f"train/CLASS/image.jpg, or give a file of their names and labels as {option('labels')}.",
             plan.by_manifest,
         )
+    if plan.doubts and lacks_classes:  # a manifest would offer the lone folder as each picture's label
+        plan.leave_out([picture for picture in pictures if picture not in plan.left_out], NO_LABEL)
+        plan.labels = {}
     return plan

@@ -93,13 +93,15 @@ def _are_for_training(loose: list[File], stated: Splits, files: Files, folders: 
         return True
     tables = [each for each in files.statements if each.file in plan.used and not each.labels.keys().isdisjoint(loose)]
     apart = [each for each in tables if each.named.keys().isdisjoint(plan.splits)]
-    if apart or "train" not in listed:
+    if apart or (tables and "train" not in listed):
         plan.doubt(
             f"{(apart or tables)[0].file} labels {len(loose):,} pictures that are in no split, such as "
             f"{paths_of(loose)}, while others have splits. Give it a `split` column that says train, val or test.",
             plan.by_manifest,
         )
         return False
+    if "train" not in listed:
+        return True
     if len(listed - {LEFT_OUT}) > 1 or folders.splits or any(each.has_splits for each in files.given):
         return False
     lists = [each.file.path for each in files.found if each.has_splits]

@@ -1,7 +1,8 @@
 """Decodes many images on all cores.
 
 Pillow spends most of a small image's time in Python, so the workers are processes. They run this file, and not
-`multiprocessing`, which would import the user's script again in each of them.
+`multiprocessing`, which would import the user's script again in each of them. Each has pipes of its own. The
+workers of a pool such as loky's share one, and if one is killed while it sends its pixels, that pool waits for ever.
 """
 
 import contextlib

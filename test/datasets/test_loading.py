@@ -9,16 +9,38 @@ import pytest
 
 from datasets import DatasetError, load
 from datasets.catalog import CATALOG
+from extra.trainer.report.pages import audit_page
 from test.processes import ROOT
-from test.sources import arrays, assert_holds, idx_files, image_folder, npz, publish, snapshot, write
+from test.sources import arrays, assert_holds, idx_files, image_folder, npz, pictures_at, publish, snapshot, write
 
 SPLITS = arrays()
 FILES = idx_files(SPLITS)
 DEBIANS = Path("/usr/share/datasets/fashion-mnist")
 
 
+def test_a_name_that_is_also_a_folder_says_which_it_took(capsys):
+    pictures_at("sample", "a/ b/")
+    for given, classes, said in (
+        ("sample", 10, "taken as the named set, and not as the folder here. Give ./sample"),
+        (Path("sample"), 2, "taken as the folder here. Give the string 'sample'"),
+    ):
+        assert len(load(given).classes) == classes and said in capsys.readouterr().err
+    assert len(load("./sample").classes) == 2 and not capsys.readouterr().err
+
+
+def test_a_line_break_in_a_name_is_shown_as_an_escape(capsys):
+    name, shown = "a\nerror: b\x1b[2J", r"a\nerror: b\x1b[2J"
+    write(pictures_at("set", "x/ y/"), {f"x/{name}.png": b"no picture"})
+    with pytest.raises(DatasetError) as caught:
+        load("set")
+    Path("set/y").rename(Path("set", name))
+    data = load("set", skip_unreadable=True)
+    finding = {"issue": "label", "split": "train", "row": 0, "path": name, "label": name, "suggested": name}
+    for text in (str(caught.value), capsys.readouterr().err, data._repr_html_(), audit_page([finding], data)):
+        assert shown in text and "\nerror" not in text and "\x1b" not in text
+
+
 def test_the_sample():
-    Path("sample").mkdir()  # a name wins over a path
     data = load("sample", download=False)
     assert [np.bincount(split.y).tolist() for split in (data.train, data.test)] == [[400] * 10, [100] * 10]
     assert data.train.x.shape == (4000, 1, 28, 28) and data.classes[9] == "Ankle boot" and data.val is None

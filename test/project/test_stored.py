@@ -3,7 +3,9 @@
 A new version of a format gets a new folder there, and a new test.
 """
 
+import hashlib
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -11,7 +13,7 @@ import numpy as np
 import pytest
 from tinygrad import Tensor
 
-from datasets import batches, load
+from datasets import DatasetError, batches, load, store
 from extra.nets import pretrained
 from extra.trainer import Recipe, finetune, fit, load_run
 from test.runs import interrupted, losses, predicted, weights
@@ -36,6 +38,55 @@ def test_cache_1(data):
     np.testing.assert_equal([*data.train, *data.test], [X[:32], Y[:32], X[32:], Y[32:]])
     assert load("toy", cache_dir="cache").classes == ("a", "b", "ç") and snapshot("cache") == before
     np.testing.assert_allclose(data.mean, X[:32].mean() / 255)
+
+
+def cached_by_0_2(name, **options):
+    """A source and its cache. That is tied to the source's path and times, so it is filed anew as 0.2 would file it."""
+    source, [stored] = (
+        shutil.copytree(STORED / "sets" / name, Path(name).resolve()),
+        (STORED / "sets/cache/sets").glob(f"{name}-*"),
+    )
+    files = sorted((path.relative_to(source).parts, path.stat()) for path in source.rglob("*") if path.is_file())
+    stamps = "".join(f"{parts!a}{(about.st_size, about.st_mtime_ns, about.st_ctime_ns)}" for parts, about in files)
+
+    def checksum(value):
+        return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+    key = checksum([str(source), 3, {"size": None, "skip_unreadable": False, "coarse": False} | options])
+    folder = shutil.copytree(stored, Path(os.environ["TINYFEED_CACHE"], "sets", f"{name}-{key[:16]}"))
+    manifest = json.loads((folder / "manifest.json").read_text()) | {
+        "signature": hashlib.sha256(stamps.encode()).hexdigest()
+    }
+    del manifest["checksum"]
+    (folder / "manifest.json").write_text(json.dumps(manifest | {"checksum": checksum(manifest)}))
+    return source, manifest
+
+
+@pytest.mark.parametrize(("name", "options"), [("right", {"skip_unreadable": True}), ("shards", {}), ("arrays", {})])
+def test_a_set_that_0_2_read_rightly_is_planned_again_once_and_kept(name, options, monkeypatch, cache):
+    source, manifest = cached_by_0_2(name, **options)
+    monkeypatch.delattr("datasets.store.Writer.commit")
+    data = load(source, **options)
+    assert (data.fingerprint, list(data.classes)) == (manifest["fingerprint"], manifest["classes"])
+    assert set(data.notes) == set(manifest["notes"]) if name != "right" else "skipped 1 unreadable" in str(data.notes)
+    before = snapshot(cache)
+    monkeypatch.delattr("datasets.formats.readers.decode")
+    assert load(source, **options).notes == data.notes and snapshot(cache) == before
+
+
+def test_a_set_that_0_2_misread_is_decoded_anew_or_refused(capsys):
+    source, manifest = cached_by_0_2("masks")
+    assert manifest["splits"]["train"]["y"]["shape"] == [4] and load(source).paths["train"] == ("a/0.png", "b/0.png")
+    assert "is now read in another way" in capsys.readouterr().err
+    source, manifest = cached_by_0_2("boxes")
+    assert manifest["classes"] == ["images"]
+    with pytest.raises(DatasetError, match="detection"):
+        load(source)
+
+
+def test_cache_1_with_groups():
+    [folder] = (STORED / "sets/0.3/sets").iterdir()
+    assert store.open_set(folder, store.read_manifest(folder)).groups["train"].tolist() == [0, 1, 0, 2]
 
 
 def test_loader_state_1(data):

@@ -127,10 +127,11 @@ def read(config: Config, read_processor: Callable[[], Config], bounds: Bounds) -
     if (model_type := config.get("model_type")) not in _READERS:
         raise UnsupportedError(f"is a {model_type}" if model_type else "states no model_type or architecture")
     has_head = any(name.endswith("ForImageClassification") for name in config.get("architectures") or ())
+    processor = read_processor()  # before the weights, which may be a long download
     blueprint = _READERS[model_type](config, has_head, bounds)
     channels = bounds.side("num_channels", config.get("num_channels", 3))
     return blueprint._replace(
-        keywords=blueprint.keywords | _expects(read_processor(), model_type, channels),
+        keywords=blueprint.keywords | _expects(processor, model_type, channels),
         classes=_classes(config, bounds) if has_head else None,
         problem=config.get("problem_type"),
     )

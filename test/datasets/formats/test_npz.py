@@ -59,3 +59,13 @@ def test_a_header_that_claims_too_much():
         archive.writestr("x.npy", header.getvalue())
     with pytest.raises(DatasetError, match=r"x\.npy in set\.npz is damaged: its header claims"):
         load("set.npz")
+
+
+def test_only_the_names_of_classes_are_classes():
+    x, y = arrays((1, 4, 4), (6,), 2)["train"]
+    np.savez("a.npz", images=x, labels=y, feature_names=list("abcd"), image_names=list("efghij"))
+    np.savez("b.npz", images=x, labels=y, feature_names=list("abcd"), target_names=["p", "q"])
+    np.savez("c.npz", images=x, labels=y, test_idx=[0, 1])
+    assert (load("a.npz").classes, load("b.npz").classes) == (("0", "1"), ("p", "q"))
+    with pytest.raises(DatasetError, match=r"test_idx.npy, which looks like splits"):
+        load("c.npz")

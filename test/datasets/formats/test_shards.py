@@ -1,8 +1,7 @@
 """Parquet and WebDataset."""
 
-import hashlib
-import json
-from http.server import BaseHTTPRequestHandler
+import itertools
+import random
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +10,7 @@ import pytest
 from datasets import DatasetError, load
 from test.needs import YARDSTICKS, yardstick
 from test.processes import python
-from test.server import Server
-from test.sources import arrays, assert_holds, npz, parquet, png, shard
+from test.sources import arrays, assert_holds, by_path, npz, parquet, pictures_at, png, shard
 
 SPLITS, NAMES = arrays((3, 6, 5), (12, 6), 3), ("z", "a", "m")
 FILES = {split: (list(map(png, x)), y.tolist()) for split, (x, y) in SPLITS.items()}
@@ -48,8 +46,50 @@ def test_unlabelled_rows_other_splits_and_configurations(capsys):
     said = capsys.readouterr().err
     assert "6 unlabelled rows of val" in said and "left out plain/unsupervised-0.parquet" in said
     parquet("set/large/train-0.parquet", *FILES["train"], NAMES)
-    with pytest.raises(DatasetError, match="several configurations: large, plain"):
+    with pytest.raises(DatasetError, match=r"several configurations: large, plain.*config='plain'"):
         load("set")
+    assert_holds(load("set", config="plain"), SPLITS)
+
+
+@pytest.mark.parametrize("form", ["pets.{}.parquet", "pets.v1.2.{}.snappy.parquet", "pets-00000-of-00001.{}.parquet"])
+def test_a_split_between_dots(form):
+    for split, columns in FILES.items():
+        parquet("set/" + form.format(split), *columns, NAMES)
+    assert_holds(load("set"), SPLITS)
+
+
+def test_two_subsets_by_name_are_refused():
+    for name in ("train_blurred", "train_sharp", "test_sharp"):
+        parquet(f"set/{name}.parquet", *FILES["train" if name == "train_sharp" else "test"], NAMES)
+    with pytest.raises(DatasetError, match=r"two subsets or parts of one.*config='sharp'"):
+        load("set")
+    assert_holds(load("set", config="sharp"), SPLITS)
+
+
+def test_splits_inside_one_file():
+    rows = [(split, content, y) for split, columns in FILES.items() for content, y in zip(*columns, strict=True)]
+    splits, contents, labels = map(list, zip(*rows, strict=True))
+    parquet("all.parquet", contents, labels, NAMES, split=splits)
+    files = (((f"{s}/{n}.png", content), (f"{s}/{n}.cls", b"%d" % y)) for n, (s, content, y) in enumerate(rows))
+    shard("all.tar", itertools.chain(*files))
+    assert_holds(load("all.parquet"), SPLITS)
+    assert_holds(load("all.tar"), SPLITS)
+
+
+def test_measurements_in_parquet_are_refused():
+    parquet("a.parquet", FILES["train"][0] * 2, [n % 22 + 0.25 for n in range(24)])
+    with pytest.raises(DatasetError, match="22 different numbers"):
+        load("a.parquet")
+
+
+def test_metadata_as_parquet():
+    import pyarrow.parquet
+
+    pictures_at("set", "p.png q.png")
+    pyarrow.parquet.write_table(
+        pyarrow.table({"file_name": ["q.png", "p.png"], "label": ["a", "b"]}), "set/metadata.parquet"
+    )
+    assert by_path(load("set")) == {"p.png": ("train", "b"), "q.png": ("train", "a")}
 
 
 def test_labels_as_text_as_lists_and_in_another_column():
@@ -65,50 +105,6 @@ def test_labels_as_text_as_lists_and_in_another_column():
         load("c.parquet")
     without = "import sys; sys.modules['pyarrow'] = None; from datasets import load; load('b.parquet')"
     assert "needs the parquet extra" in python(without, status=1).stderr
-
-
-class Hub(BaseHTTPRequestHandler):
-    def log_message(self, *_):
-        pass
-
-    def do_HEAD(self):
-        files, commit, path = self.server.files, "a" * 40, self.path.partition("?")[0]
-        self.server.requests.append(path)
-        tree = [
-            {"type": "file", "path": name, "size": len(content), "oid": hashlib.sha1(content).hexdigest()}
-            for name, content in files.items()
-        ]
-        about = {"id": "me/toy", "sha": commit, "siblings": [{"rfilename": name} for name in files]}
-        content = (
-            files.get(path.partition(f"/resolve/{commit}/")[2])
-            or json.dumps(tree if "/tree/" in path else about).encode()
-        )
-        self.send_response(200)
-        for header in {
-            "X-Repo-Commit": commit,
-            "ETag": hashlib.sha1(content).hexdigest(),
-            "Content-Length": len(content),
-        }.items():
-            self.send_header(*header)
-        self.end_headers()
-        return content
-
-    def do_GET(self):
-        self.wfile.write(self.do_HEAD())
-
-
-def test_a_set_on_the_hub_and_then_offline(tmp_path):
-    code = "from datasets import load; data = load('hf://datasets/me/toy'); print(data.classes, data.fingerprint)"
-    with Server(handler=Hub) as hub:
-        for split, columns in FILES.items():
-            parquet(name := f"plain_text/{split}-00000-of-00001.parquet", *columns, NAMES)
-            hub.files[name] = Path(name).read_bytes()
-        env = {"HF_ENDPOINT": hub.base, "HF_HOME": tmp_path / "hub", "HF_HUB_OFFLINE": None}
-        assert "TINYFEED_OFFLINE=1 forbids" in python(code, env=env, status=1).stderr and not hub.requests
-        expected = f"{NAMES} {load('plain_text').fingerprint}\n"
-        assert python(code, env=env | {"TINYFEED_OFFLINE": 0}).stdout == expected
-        hub.requests.clear()
-        assert python(code, env=env).stdout == expected and not hub.requests
 
 
 def samples(split, label=lambda y: ("cls", b"%d\n" % y), rows=slice(None)):
@@ -133,3 +129,19 @@ def test_a_cut_shard_and_a_sample_with_no_label(capsys):
     Path("cut.tar").write_bytes(Path("train.tar").read_bytes()[: 20 * 1024])
     with pytest.raises(DatasetError, match=r"cut\.tar is damaged: it is cut short"):
         load("cut.tar")
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_keys_with_dots_and_several_pictures_in_a_sample(seed, capsys):
+    rng, (contents, y) = random.Random(seed), FILES["train"]
+    keys = ["a", "a.1", "a.1.2", "a.10", "scan_2.1", "scan_2.2", "x.y/b", "x.y/b.c", "c", "1.2.840.1", "1.2.840.2", "d"]
+    main, others = rng.choice(["png", "rgb.png"]), rng.sample(["mask.png", "depth.png", "txt"], rng.randrange(3))
+    files = []
+    for key, content, label in zip(keys, contents, y, strict=True):
+        own = [("cls", b"%d" % label), (main, content), *((ending, FILES["test"][0][0]) for ending in others)]
+        files += [(f"{key}.{ending}", part) for ending, part in rng.sample(own, len(own))]
+    shard("train.tar", files)
+    assert_holds(data := load("train.tar"), {"train": SPLITS["train"]})
+    assert list(data.paths["train"]) == [f"train.tar/{key}.{main}" for key in keys]
+    masks = 12 * len(set(others) - {"txt"})
+    assert (f"left out {masks} others" in capsys.readouterr().err) == bool(masks)

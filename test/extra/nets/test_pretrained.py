@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,14 +11,18 @@ import transformers
 from PIL import Image
 from tinygrad import Tensor
 
+from examples.evaluate import evaluate
 from extra.data.images import Rule, to_pixels
 from extra.data.normalization import Normalization
 from extra.errors import TinyfeedError, UsageError
 from extra.nets import pretrained
 from extra.nets.layers import bicubic
 from extra.nets.weights import values_of
+from extra.trainer.transfer.backbones import open_classifier
 from test.hub import KINDS, SIZE, relative_error, their_answers, write_model
 from test.processes import python
+from test.runs import predicted
+from test.sources import arrays, image_folder
 
 pytestmark = pytest.mark.usefixtures("plain_kernels")
 
@@ -116,6 +121,27 @@ def change_weight(name, value):
         (lambda: edit("m/config.json", hidden_act="relu"), "hidden_act='relu'"),
         (lambda: edit("m/config.json", hidden_size="wide"), "describe no net"),
         (lambda: edit("m/config.json", num_hidden_layers=1), "weight vit.encoder.layer.1.* no place"),
+        (
+            lambda: edit("m/config.json", num_hidden_layers=10**7),
+            "num_hidden_layers is 10,000,000, more than its weights",
+        ),
+        (lambda: edit("m/config.json", id2label=None, num_labels=10**9), "num_labels is 1,000,000,000"),
+        (lambda: edit("m/config.json", num_channels=10**9), "num_channels is 1,000,000,000"),
+        (
+            lambda: edit(
+                "m/config.json",
+                model_type="resnet",
+                hidden_act="relu",
+                embedding_size=8,
+                hidden_sizes=[8],
+                depths=[10**7],
+            ),
+            "depths is 10,0",
+        ),
+        (lambda: edit("m/config.json", layer_norm_eps=float("nan")), "layer_norm_eps is nan"),
+        (lambda: edit("m/preprocessor_config.json", image_mean=[float("nan")] * 3), r"the mean \[nan"),
+        (lambda: edit("m/preprocessor_config.json", rescale_factor=float("inf")), "cannot normalise"),
+        (lambda: edit("m/preprocessor_config.json", size=10**6), "the size is 1000000"),
         (lambda: Path("m/config.json").write_text("[1"), "config.json cannot be read"),
         (lambda: Path("m/config.json").unlink(), "has no config.json"),
         (lambda: Path("m/preprocessor_config.json").unlink(), "has no preprocessor_config.json"),
@@ -132,6 +158,37 @@ def test_a_model_that_cannot_be_read_is_refused_with_the_cause(damage, said):
     damage()
     with pytest.raises(TinyfeedError, match=said):
         pretrained("m")
+
+
+def test_timms_sizes_are_checked_too():
+    edit(write_model("timm-resnet18", "m") / "config.json", num_classes=10**9)
+    with pytest.raises(TinyfeedError, match="num_classes is 1,000,000,000, more than its weights"):
+        pretrained("m")
+
+
+@pytest.mark.parametrize("head", ["softmax", "many labels", "one logit"])
+def test_a_published_head_gives_its_own_probabilities_and_is_scored(head, monkeypatch, capsys):
+    write_model("vit", "m")
+    edit("m/config.json", problem_type="multi_label_classification" if head == "many labels" else None)
+    if head == "one logit":
+        for name in ("classifier.weight", "classifier.bias"):
+            change_weight(name, safetensors.numpy.load_file("m/model.safetensors")[name][:1])
+        edit("m/config.json", id2label={"0": "ant"}, label2id={"ant": 0})
+    x, y = image_folder("set", arrays((3, SIZE, SIZE), (6,), 2), ["ant", "bee"])["train"]
+    run = open_classifier("m")
+    logits = torch.tensor(their_answers("m", Normalization.of(run.model.mean, run.model.std, uint8=True).on_host(x))[1])
+    expected = (logits.softmax(1) if head == "softmax" else logits.sigmoid()).numpy()
+    np.testing.assert_allclose(predicted(run, x), expected, atol=1e-5)
+    monkeypatch.setattr(sys, "argv", ["evaluate", "m", "set", "--json"])
+    evaluate()
+    said = expected[:, 0] < 0.5 if head == "one logit" else expected.argmax(1)
+    assert json.loads(capsys.readouterr().out)["accuracy"] == np.mean(said == y)
+
+
+def test_a_head_for_regression_gives_no_probabilities():
+    edit(write_model("vit", "m") / "config.json", problem_type="regression")
+    with pytest.raises(UsageError, match="trained for regression"):
+        open_classifier("m")
 
 
 def test_the_hub_is_asked_only_when_that_is_allowed_and_only_for_json_and_safetensors(hub):
