@@ -6,6 +6,7 @@ import functools
 import io
 import lzma
 import os
+import sys
 import tarfile
 import zipfile
 from collections.abc import Callable, Iterable
@@ -53,13 +54,11 @@ def _add(listing: Listing, archive: Member, name: str, size: int | None, opener:
     inside = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".", "..")]
     if not inside or any(map(is_clutter, inside)):
         return
-    parts = (*archive.parts, *inside)
+    parts = (*archive.parts, *map(sys.intern, inside[:-1]), inside[-1])
     if size is None:
         listing.folders.append(parts)
     else:
-        listing.members.append(
-            Member(parts, size, f"{'/'.join(inside)} in {archive}", opener, archive, split=archive.split)
-        )
+        listing.members.append(Member(parts, size, "", opener, archive, split=archive.split))
 
 
 def _as_file(archive: Member, spool: Spool, stack: contextlib.ExitStack) -> IO[bytes]:

@@ -16,6 +16,7 @@ from typing import IO, cast
 
 from extra.data.images import is_clutter
 from extra.errors import DatasetError, UsageError
+from extra.system.limits import without_collector
 
 GZIP = b"\x1f\x8b\x08"
 DEFLATE_RATIO = 1032  # the most that deflate can expand
@@ -55,12 +56,12 @@ def reading(what: object) -> Iterator[None]:
 
 @dataclass(eq=False, slots=True)
 class Member:
-    """One file. `parts` is its path inside the source, and `where` names it for messages."""
+    """One file. `parts` is its path inside the source. On a disk it lies in `folder`, which ends in a separator."""
 
     parts: tuple[str, ...]
     size: int
-    where: str
-    opener: Callable[[], IO[bytes]] | None = None  # for one that is not the file `where`
+    folder: str = ""
+    opener: Callable[[], IO[bytes]] | None = None  # for one in an archive
     archive: "Member | None" = None
     is_source: bool = False
     split: str | None = None  # as a card declares it
@@ -69,6 +70,13 @@ class Member:
 
     def __str__(self) -> str:
         return self.where
+
+    @property
+    def where(self) -> str:
+        """Names it for messages."""
+        if self.archive is None:
+            return self.folder + self.parts[-1]
+        return f"{'/'.join(self.parts[len(self.archive.parts) :])} in {self.archive}"
 
     @property
     def name(self) -> str:
@@ -148,18 +156,19 @@ def link_loop(path: object) -> DatasetError:
     return DatasetError(f"{path} is a link that leads back to itself. Remove it, or point it at a folder or a file.")
 
 
+@without_collector()
 def list_path(path: Path, skip: Collection[Path] = ()) -> tuple[Listing, str]:
     """The files at `path`, without clutter and the folders in `skip`, and a hash that changes when any of them does."""
     listing, signature = Listing(str(path)), hashlib.sha256()
     skipped = {(found.st_dev, found.st_ino) for folder in skip if os.path.isdir(folder) and (found := folder.stat())}
 
-    def add(parts: tuple[str, ...], where: str) -> None:
+    def add(parts: tuple[str, ...], folder: str) -> None:
         try:
-            found = os.stat(where)
+            found = os.stat(folder + parts[-1])
             size, stamp = found.st_size, (found.st_size, found.st_mtime_ns, found.st_ctime_ns)
         except OSError:  # a broken link: the reader that wants it will say so
             size, stamp = 0, (0, 0, 0)
-        listing.members.append(Member(parts, size, where))
+        listing.members.append(Member(parts, size, folder))
         signature.update(f"{parts!a}{stamp}".encode())
 
     def walk(folder: str, parts: tuple[str, ...], above: set[tuple[int, int]]) -> None:
@@ -169,6 +178,7 @@ def list_path(path: Path, skip: Collection[Path] = ()) -> tuple[Listing, str]:
                 return
             entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
         listing.folders.append(parts)
+        prefix = os.path.join(folder, "")
         for entry in entries:
             if is_clutter(entry.name):
                 continue
@@ -177,11 +187,11 @@ def list_path(path: Path, skip: Collection[Path] = ()) -> tuple[Listing, str]:
             if entry.is_dir():
                 walk(entry.path, (*parts, entry.name), above | {identity})
             elif entry.is_file() or not os.path.exists(entry.path):  # not a pipe or a device, which would block
-                add((*parts, entry.name), entry.path)
+                add((*parts, entry.name), prefix)
 
     if path.is_dir():
         walk(str(path), (), skipped)
     elif path.is_file():
-        add((path.name,), str(path))
+        add((path.name,), str(path).removesuffix(path.name))
         listing.members[0].is_source = True
     return listing, signature.hexdigest()

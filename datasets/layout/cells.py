@@ -95,7 +95,7 @@ def separated(lines: Iterable[str], separator: str, origin: object, whole: bool)
     last = 0
     try:
         for raw in reader:
-            cells = [cell.strip() for cell in raw]
+            cells = list(map(str.strip, raw))
             if cells and cells[-1].endswith(_END):
                 if whole and cells != [_END]:
                     raise csv.Error

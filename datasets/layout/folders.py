@@ -61,8 +61,8 @@ def read_folders(folders: Folders, plan: Plan) -> ByFolders:
     """One picture of each folder stands for the rest."""
     alike: dict[File, list[File]] = {}
     for pictures in folders.values():
-        for split in {picture.split for picture in pictures}:
-            same = [picture for picture in pictures if picture.split == split]
+        for split in (declared := {picture.split for picture in pictures}):
+            same = [picture for picture in pictures if picture.split == split] if len(declared) > 1 else pictures
             alike[same[0]] = same
     said, branches, classes = ByFolders(), list[Branch](), dict[File, str]()
     try:

@@ -71,7 +71,8 @@ def joined(tables: list[Table], index: PictureIndex, plan: Plan) -> list[Table]:
         others = [t for t in tables if not (t is keys or t.has_suffixes or t.file in keyed) and t is result[t.file]]
         if not (others and keys.matches and keys is result[keys.file]) or (place := _key_column(keys)) is None:
             continue
-        matches = ((cells, index.find(cells[keys.key], keys.file.parts[:-1])) for _, cells in keys.rows())
+        beside = keys.file.parts[:-1]
+        matches = ((cells, index.find(cells[keys.key], beside)) for _, cells in keys.rows())
         pictures = {key_of(at(cells, place)): match[0] for cells, match in matches if len(match) == 1}
         for direct in others:
             table = Table(direct.file, plan.source.lines, Numbers(pictures))

@@ -11,7 +11,7 @@ from .annotations import Annotations, find_annotations
 from .folders import ByFolders
 from .joins import ClassList, class_list, joined
 from .label_columns import Rank
-from .naming import examples, words
+from .naming import examples, splits_in, words
 from .picture_index import PictureIndex
 from .source import File, Plan
 from .statements import LEFT_OUT, Statement
@@ -116,7 +116,9 @@ def _read_tables(others: list[File], files: Files, folders: ByFolders, plan: Pla
         if table.file in given:
             _add_given(statement := Statement(table, index, folders, plan, given=True), files, plan)
             is_overridden |= statement.is_complete and bool(statement.labels)
-        elif is_overridden:
+        elif is_overridden or (
+            table.file in plan.used and table.width == 2 and not splits_in(table.file.name)
+        ):  # it only gives keys
             plan.used.add(table.file)
         elif not table.names_pictures:
             files.unmatched.append(table)

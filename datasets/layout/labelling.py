@@ -10,7 +10,6 @@ from .folders import ByFolders
 from .label_columns import Rank, meaning_of
 from .label_files import Files
 from .naming import both_ways, examples
-from .picture_index import Numbers
 from .source import File, Plan
 from .statements import Statement, as_option, family_remedy
 
@@ -112,10 +111,11 @@ class _Labeller:
                 plan.doubts.append(each.label_fault)
             elif clashes:
                 self._clash(each, labels, statements)
-            labels = (_translated(each.labels, meaning) if meaning else each.labels) | labels
+            own = _translated(each.labels, meaning) if meaning else each.labels
+            labels = own | labels if labels else own
             taken.append(each)
             plan.used.add(each.file)
-        if taken and all(isinstance(each.table.finder, Numbers) for each in taken):
+        if taken and all(each.is_joined for each in taken):
             labels = self.named(labels, bool)
         plan.label_sources += [each.describe() for each in taken if each.labels]
         return labels
@@ -136,7 +136,7 @@ class _Labeller:
         self._plan.notes += self._folders.notes
         self._plan.doubts += filter(None, [self._folders.doubt])
         self._plan.has_class_folders = True
-        return dict(self._folders.classes)
+        return self._folders.classes
 
     def _disagree(self, statement: Statement, pairs: Pairs, statements: list[Statement]) -> None:
         folders, path = self._folders, statement.file.path
@@ -181,7 +181,8 @@ class _Labeller:
         for each in further:
             each.labels = _translated({p: label for p, label in each.labels.items() if own.get(p) not in real}, meaning)
         added = self.from_tables([each for each in further if each.labels or each.label_fault])
-        return labels | (self.named(added, real.issuperset) if real.isdisjoint(added.values()) else added)
+        added = self.named(added, real.issuperset) if real.isdisjoint(added.values()) else added
+        return labels | added if added else labels
 
     def own_labels(self) -> Labels:
         """Those that the source has, without the label files that were given."""
@@ -199,13 +200,14 @@ def _translated(labels: Labels, meaning: dict[str, str]) -> Labels:
 
 def assign_labels(pictures: list[File], stated: dict[File, str], files: Files, folders: ByFolders, plan: Plan) -> None:
     """A table speaks for the splits in which it labels pictures. The other splits keep the labels that they have."""
-    labeller, splits = _Labeller(files, folders, plan), folders.unsure | folders.splits | stated
+    labeller = _Labeller(files, folders, plan)
     given = [each for each in files.given if each.labels]
     if folders.are_classes or any(each.labels for each in files.found):
         given = [each for each in given if each.labels != each.groups]  # `group` is a label only for want of others
     labels = plan.labels = labeller.from_tables(given) if given else labeller.own_labels()
     if plan.has_class_folders or not labels or any(each.is_complete for each in given):
         return
+    splits = folders.unsure | folders.splits | stated if folders.splits or folders.unsure else stated
     touched = {splits.get(picture, "train") for picture in labels}
     if not (rest := [picture for picture in pictures if splits.get(picture, "train") not in touched]):
         return

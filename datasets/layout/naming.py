@@ -12,6 +12,7 @@ from extra.system.options import named_as_flags, option
 # Words that say nothing of what a folder holds, as in `train_images` and `test_set`.
 FILLERS = {"set", "sets", "data", "dataset", "images", "image", "imgs", "img", "split", "photos", "pictures", "files"}
 SAYS_LABELS = re.compile("label|annot|truth|solution|answer|target|^gt|^classes", re.IGNORECASE)  # in a file's name
+_ENDINGS = {suffix[1:] for suffix in SUFFIXES}
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "tune"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
@@ -52,7 +53,8 @@ def has_picture_suffix(name: str) -> bool:
 
 def stem_of(name: str) -> str:
     """A name without a picture's suffix."""
-    return name[: name.rfind(".")] if has_picture_suffix(name) else name
+    stem, dot, suffix = name.rpartition(".")
+    return stem if dot and suffix.lower() in _ENDINGS else name
 
 
 def examples(names: Iterable[str], most: int = 5, between: str = ", ") -> str:

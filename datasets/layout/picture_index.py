@@ -1,22 +1,34 @@
 """Finds the picture that a cell of a label file names."""
 
 import functools
-import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Protocol
 
 from .cells import as_read, is_plain
 from .naming import has_picture_suffix, normal, split_named, stem_of
 from .source import File, Parts, by_folder, with_parents
 
-_NUMBER = re.compile(r"0*(\d+?)(\.0)?")
+Keyed = dict[str, File | list[File]]  # nearly every key has one picture, and a list for each would double the memory
 
 
 def key_of(name: str) -> str:
     """What all spellings of a file's name share. A spreadsheet makes 7 or 7.0 of 007."""
-    stem = normal(stem_of(name)).casefold()
-    number = _NUMBER.fullmatch(stem) if stem[:1].isdigit() else None
-    return number[1] if number else stem
+    if name.isdecimal():
+        return name.lstrip("0") or "0"
+    stem = stem_of(name) if "." in name else name
+    stem = stem.lower() if stem.isascii() else normal(stem).casefold()
+    return key_of(number) if stem[:1].isdigit() and (number := stem.removesuffix(".0")).isdecimal() else stem
+
+
+def _keyed(pictures: Iterable[File]) -> Keyed:
+    keyed: Keyed = {}
+    for picture in pictures:
+        if (earlier := keyed.setdefault(key := key_of(picture.parts[-1]), picture)) is not picture:
+            if isinstance(earlier, list):
+                earlier.append(picture)
+            else:
+                keyed[key] = [earlier, picture]
+    return keyed
 
 
 class Finder(Protocol):
@@ -42,7 +54,7 @@ class Numbers:
     fits = __contains__
 
     def find(self, cell: str, beside: Parts = (), split: str | None = None) -> list[File]:
-        return [picture] if (picture := self._pictures.get(key_of(cell))) else []
+        return [picture] if (picture := self._pictures.get(cell) or self._pictures.get(key_of(cell))) else []
 
 
 @functools.lru_cache(1 << 14)
@@ -66,21 +78,22 @@ class PictureIndex:
 
     def __init__(self, pictures: Sequence[File], splits: Mapping[File, str], aside: Collection[File] = ()) -> None:
         self._splits, self._present, self._aside = splits, set(splits.values()), aside
-        self._by_key: dict[str, list[File]] = {}
-        self._by_parent: dict[str, dict[str, list[File]]] = {}  # for names that many folders share, such as 0.jpg
         self._by_path: dict[str, dict[str, File]] = {}  # by folder, and then by name
         self._odd: dict[str, File] = {}  # by what a manifest makes of a path that it cannot hold as it is
-        folders = by_folder(pictures)
-        for inside in folders.values():
+        self._by_parent: dict[str, list[File]] = {}  # for names that many folders share, such as 0.jpg
+        folders, filled = by_folder(pictures), list[Parts]()
+        for folder, inside in folders.items():
             path, names = inside[0].path.rpartition("/")[0], {picture.parts[-1]: picture for picture in inside}
-            self._by_path.setdefault(path, {}).update(names)
+            self._by_path[path] = names
             if not is_plain("/".join([path, *names])):
                 self._odd.update({as_read(picture.path): picture for picture in inside})
-            for name, picture in names.items():
-                if picture not in aside:
-                    self._by_key.setdefault(key_of(name), []).append(picture)
+            if kept := [picture for picture in inside if picture not in aside]:
+                self._by_parent.setdefault(normal("".join(folder[-1:])).casefold(), []).extend(kept)
+                filled.append(folder)
+        self._by_key = _keyed(picture for picture in pictures if picture not in aside)
+        self._keyed_in = functools.cache(lambda parent: _keyed(self._by_parent.get(parent, ())))
+        self._allows = functools.lru_cache(1 << 16)(self._may_mean)
         self._names_recur = len(self._by_key) + len(aside) < len(pictures)  # else a name alone says which is meant
-        filled = (folder for folder, inside in folders.items() if any(picture not in aside for picture in inside))
         self._folders = with_parents(filled)
         self._as_read = {normal(as_read(name)): name for name in {name for folder in folders for name in folder}}
         self._folder_names = {normal(name).casefold() for name in self._as_read.values()}
@@ -112,27 +125,36 @@ class PictureIndex:
             not folders or any(_shared(folders, p.parts[:-1]) == len(folders) for p in self.find(cell))
         )
 
-    def _candidates(self, key: str, parent: str | None) -> list[File]:
-        pictures = self._by_key.get(key, [])
-        if len(pictures) < 8 or parent is None:
-            return pictures
-        if key not in self._by_parent:
-            grouped = self._by_parent[key] = {}
-            for picture in pictures:
-                grouped.setdefault("".join(_folders_in("".join(picture.parts[-2:-1]))), []).append(picture)
-        return self._by_parent[key].get(parent, pictures)
+    def _may_mean(self, given: Parts, beside: Parts, split: str | None, folder: Parts, own: str | None) -> bool:
+        """Whether a cell with the `given` folders may mean a picture in `folder`, which is of the split `own`."""
+        if (
+            self._names_recur
+            and split in self._present
+            and own not in (split, None)
+            and not any(map(split_named, given))
+        ):
+            return False
+        if not given:
+            return beside not in self._folders or folder[: len(beside)] == beside
+        if (shared := _shared(given, folder)) == len(given):
+            return True
+        other = given[-1 - shared]  # a path that leads into another of these folders means another picture
+        is_elsewhere = other in self._folder_names and other not in _folders_in("/".join(folder))
+        return not is_elsewhere and not (own and split_named(other) not in (None, own))
 
     def find(self, cell: str, beside: Parts = (), split: str | None = None) -> list[File]:
-        path, _, name = cell.replace("\\", "/").rstrip("/").rpartition("/")
-        folders = _folders_in(path)
-        if not (pictures := self._candidates(key_of(name), folders[-1] if folders else None)):
+        path, _, name = cell.replace("\\", "/").rpartition("/")
+        if (keyed := self._by_key.get(key := key_of(name))) is None:
             return []
-        if folders:  # a path that leads into another of these folders means another picture
-            pictures = [picture for picture in pictures if not self._leads_elsewhere(folders, picture)]
-        elif beside and beside in self._folders:
-            pictures = [picture for picture in pictures if picture.parts[: len(beside)] == beside]
-        if self._names_recur and split in self._present and not any(map(split_named, folders)):
-            pictures = [picture for picture in pictures if self._splits.get(picture, split) == split]
+        if not (self._names_recur or isinstance(keyed, list)) and (
+            keyed.parts[-2:-1] == (path,) if path else not beside
+        ):
+            return [keyed]  # the usual case, of which there may be millions
+        folders = _folders_in(path)
+        if isinstance(keyed, list) and len(keyed) >= 8 and folders:
+            keyed = self._keyed_in(folders[-1]).get(key, keyed)
+        listed = keyed if isinstance(keyed, list) else [keyed]
+        pictures = [p for p in listed if self._allows(folders, beside, split, p.parts[:-1], self._splits.get(p))]
         if len(pictures) < 2:
             return pictures
 
@@ -145,10 +167,3 @@ class PictureIndex:
         fits = list(map(fit, pictures))
         best = max(fits)
         return [picture for picture, its in zip(pictures, fits, strict=True) if its == best]
-
-    def _leads_elsewhere(self, folders: Parts, picture: File) -> bool:
-        if (shared := _shared(folders, picture.parts[:-1])) == len(folders):
-            return False
-        other, own = folders[-1 - shared], _folders_in("/".join(picture.parts[:-1]))
-        split, its = split_named(other), self._splits.get(picture)
-        return (other in self._folder_names and other not in own) or bool(split and its and split != its)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from extra.system.limits import without_collector
 from extra.system.options import option
 
 from . import leftovers
@@ -120,6 +121,7 @@ def _take_back(files: Files, plan: Plan) -> None:
             del plan.left_out[picture]
 
 
+@without_collector()
 def plan_pictures(source: Source) -> Plan:
     plan, listed = Plan(source), by_folder(source.pictures)
     remaining, kinds = leave_out_companions(leave_out_copies(listed, plan), plan)

@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 
 from extra.data.dataset import SPLITS
 from extra.errors import DatasetError
+from extra.system.limits import without_collector
 from extra.system.options import option
 
 from .naming import examples, normal, sorted_classes
@@ -109,6 +110,7 @@ class Plan:
             f"--manifest plan.csv, edit that file, and give {option('labels', 'plan.csv')}."
         )
 
+    @without_collector()
     def rows(self) -> tuple[Sequence[str], dict[str, list[tuple[File, int]]]]:
         """The classes, and each split's pictures with their labels, by class and then by name."""
         grouped: dict[tuple[str, str], list[File]] = {}

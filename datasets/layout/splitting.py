@@ -32,6 +32,8 @@ def _merged(lists: list[Statement], plan: Plan) -> tuple[Splits, tuple[str, ...]
 
 def _against_folders(splits: Splits, lists: list[Statement], folders: ByFolders, plan: Plan) -> tuple[str, ...]:
     """A list may make a split that has no folder, as in taking val out of train. Otherwise it must agree."""
+    if not splits:
+        return ()
     present = set(folders.splits.values())
     moved = [picture for picture, own in folders.splits.items() if splits.get(picture, own) not in (own, LEFT_OUT)]
     if not moved:

@@ -15,7 +15,7 @@ from .label_columns import LabelColumns, Rank
 from .label_names import check_classes, tidy
 from .naming import Tally, examples, normal, split_named, splits_in, words
 from .picture_index import PictureIndex
-from .source import File, Plan
+from .source import File, Parts, Plan
 from .table import Table, at
 
 LEFT_OUT = ""  # the split of a picture whose cell is empty
@@ -28,6 +28,8 @@ class Statement:
     def __init__(self, table: Table, index: PictureIndex, folders: ByFolders, plan: Plan, given: bool) -> None:
         self.table, self.file, self.given, self._index, self._folders = table, table.file, given, index, folders
         self.is_manifest = {"path", "split", "label"} <= set(table.names)
+        self.is_joined = table.finder is not index  # by another table's keys
+        self._find = table.finder.find if self.is_joined else self._find_by_name
         self._beside, self._below = self.file.parts[:-1], self.file.path.rpartition("/")[0]
         chosen = LabelColumns(table, plan.source.choices.label_column, self._first_folders)
         self.label, self.rank, self._group, self.has_boxes = (
@@ -75,7 +77,7 @@ class Statement:
     def _first_folders(self) -> list[str | None]:
         if not self._folders.are_classes or self.given:
             return []
-        matches = (self._find(at(cells, self.table.key), None) for cells in self.table.preview)
+        matches = (self._find(at(cells, self.table.key), self._beside, None) for cells in self.table.preview)
         own = (self._folders.classes.get(pictures[0]) if len(pictures) == 1 else None for pictures in matches)
         return [name if name in self._folders.real else None for name in own]
 
@@ -89,21 +91,22 @@ class Statement:
 
     # One row
 
-    def _find(self, cell: str, split: str | None) -> list[File]:
-        index, cell = self._index, unguarded(cell)
-        if self.table.finder is not index:
-            return self.table.finder.find(cell)
+    def _exactly(self, cell: str) -> File | None:
         if not self._below or self.is_manifest:  # whose paths start at the source, wherever it lies
-            exact = index.at(cell) or index.at(cell, self._below)
-        else:
-            exact = index.at(cell, self._below) or (index.at(cell) if "/" in cell else None)
-        if exact and (self.given or not index.is_aside(exact)):
-            return [exact]
-        return index.find(cell, self._beside, split) or ([exact] if exact else [])
+            return self._index.at(cell) or (self._index.at(cell, self._below) if self._below else None)
+        return self._index.at(cell, self._below) or (self._index.at(cell) if "/" in cell else None)
 
-    def _picture_in(self, cells: list[Any], line: int, split: str | None, label: str | None) -> File | None:
-        pictures = self._find(name := cells[self.table.key], split or None)
-        if len(pictures) > 1 and label and self.rank != Rank.CHOSEN:  # classes may number their files alike
+    def _find_by_name(self, cell: str, beside: Parts, split: str | None) -> list[File]:
+        cell = unguarded(cell) if cell[:1] == "'" else cell
+        exact = self._exactly(cell) if "." in cell or self.given else None
+        if exact and (self.given or not self._index.is_aside(exact)):
+            return [exact]
+        return self._index.find(cell, beside, split) or ([exact] if exact else [])
+
+    def _settle(self, pictures: list[File], cells: list[Any], line: int, label: str | None) -> File | None:
+        """For a row that names no picture, or several. Classes may number their files alike."""
+        name = cells[self.table.key]
+        if label and self.rank != Rank.CHOSEN:
             pictures = [picture for picture in pictures if self._folders.classes.get(picture) == label] or pictures
         if len(pictures) > 1:
             raise DatasetError(
@@ -115,12 +118,12 @@ class Statement:
                 f"In line {line} of {self.file}, spaces separate the columns and also stand inside a name. "
                 "Save it as CSV, or put quotes around the names."
             )
+        if not pictures and self.table.is_row(cells):
+            self.missing.add(name)
         return pictures[0] if pictures else None
 
-    def _split_in(self, cells: list[Any], line: int) -> str | None:
-        if self.table.split is None:
-            return self.own_split
-        if not (cell := at(cells, self.table.split)):
+    def _split_in(self, cell: str, line: int) -> str | None:
+        if not cell:
             return LEFT_OUT
         if not (split := columns.split_in_cell(cell, self.table.split_name)):
             self.split_fault = self.split_fault or columns.unknown_split(self.file, cell, line)
@@ -176,30 +179,36 @@ class Statement:
     # All the rows
 
     def _read_rows(self, plan: Plan) -> None:
-        aside: dict[File, tuple[str | None, str]] = {}
-        for line, cells in self.table.rows():
-            split, label = self._split_in(cells, line), None
-            try:
-                label = self._label_in(cells, line) if self.label and split != LEFT_OUT else None
-            except DatasetError as error:
-                self.label_fault = self.label_fault or error
-            if (picture := self._picture_in(cells, line, split, label)) is None:
-                self.missing.add(cells[self.table.key])
+        """There may be millions, so a cell that was met before is only looked up."""
+        table, named, labels, aside = self.table, self.named, self.labels, dict[File, tuple[str | None, str]]()
+        key, split_place, width, group = table.key, table.split, table.width, self._group
+        label_place, splits = self.label[0] if len(self.label) == 1 else width, dict[str, str | None]()
+        for line, cells in table.rows():
+            split, label = self.own_split, None
+            if split_place is not None and not (split := splits.get(cell := at(cells, split_place))):
+                split = splits[cell] = self._split_in(cell, line)
+            if self.label and split != LEFT_OUT:
+                try:
+                    label = self._tidied.get(at(cells, label_place)) if len(cells) == width else None
+                    label = label or self._label_in(cells, line)
+                except DatasetError as error:
+                    self.label_fault = self.label_fault or error
+            pictures = self._find(cells[key], self._beside, split)
+            if (picture := pictures[0] if len(pictures) == 1 else self._settle(pictures, cells, line, label)) is None:
                 continue
-            if not self.given and self._index.is_aside(picture):
+            if picture in plan.left_out and not self.given:
                 self.names_left_out = True
                 if label and self.rank >= Rank.NAMED and "copy" not in plan.left_out[picture]:
                     aside[picture] = split, label
                 continue
-            if (before := self.named.setdefault(picture, split)) != split and not self.split_fault:
+            if (before := named.setdefault(picture, split)) != split and not self.split_fault:
                 self.split_fault = self._two("splits", picture, before or "", split or "", line)
-            first = label and self.labels.setdefault(picture, label)
-            if label and first and first is not label and first.casefold() != label.casefold():
+            if label and (first := labels.setdefault(picture, label)) != label and first.casefold() != label.casefold():
                 self.label_fault = self.label_fault or self._two("labels", picture, first, label, line)
-            if self._group is not None and (group := at(cells, self._group)):
-                self.groups[picture] = unguarded(group)
-        for picture, (split, label) in aside.items() if self.labels else ():  # `7_mask.png`, labelled like the others
-            self.named[picture], self.labels[picture] = split, label
+            if group is not None and (cell := at(cells, group)):
+                self.groups[picture] = unguarded(cell)
+        for picture, (split, label) in aside.items() if labels else ():  # `7_mask.png`, labelled like the others
+            named[picture], labels[picture] = split, label
 
     def _read(self, plan: Plan) -> None:
         try:

@@ -40,7 +40,7 @@ class Table:
         self._after = -1 if start is None else rows[start][0]
         self.all_rows = [cells for number, cells in rows if number > self._after and cells != self.header]
         self.preview = [cells for cells in self.all_rows if self._is_picture(at(cells, self.key))]
-        self.preview = self.preview or [cells for cells in self.all_rows if self._is_row(cells)]
+        self.preview = self.preview or [cells for cells in self.all_rows if self.is_row(cells)]
         if self._separator in ("words", "path first", "path second") and not any('"' in line for line in self._first):
             if not all(len(cells) == len(self.header) for cells in self.preview):
                 self._span = text.name_span([cells[self.key + 1 :] for cells in self.preview])
@@ -125,7 +125,7 @@ class Table:
     def separate_all_words(self) -> None:
         """For a user who names a column that exists only if no words are joined."""
         if self._span is not None:
-            self._span, self.preview = None, [cells for cells in self.all_rows if self._is_row(cells)]
+            self._span, self.preview = None, [cells for cells in self.all_rows if self.is_row(cells)]
             self._name_columns()
 
     def _name_columns(self) -> None:
@@ -168,7 +168,7 @@ class Table:
             return False
         return any(cells[place : place + 1] not in ([], [""]) for cells in self.preview)
 
-    def _is_row(self, cells: list[Any]) -> bool:
+    def is_row(self, cells: list[Any]) -> bool:
         """A title or a comment is none."""
         key = at(cells, self.key)
         return bool(key) and (len(cells) > 1 or self._is_picture(key))
@@ -184,6 +184,9 @@ class Table:
         return at(self.header, place) or place + 1
 
     def rows(self) -> Iterator[Row]:
+        """In a list of names alone, titles are among them."""
+        key, after, header, is_list = self.key, self._after, self.header, self.width == 1
         for line, cells in self._cells(self._separator):
-            if line > self._after and cells != self.header and self._is_row(cells):
-                yield line, self._joined(cells)
+            is_named = len(cells) > key and cells[key] and isinstance(cells[key], str)
+            if is_named and line > after and cells != header and (len(cells) > 1 or is_list or self.is_row(cells)):
+                yield line, self._joined(cells) if self._span else cells

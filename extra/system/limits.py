@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import math
 import os
 import subprocess
@@ -69,3 +70,15 @@ def usable_memory(root: Path = Path("/")) -> int:
     names = ("memory.max", "memory.limit_in_bytes")
     limits = [_read(group / name).strip() for group in _cgroups(root, "memory") for name in names]
     return min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *(int(n) for n in limits if n.isdecimal())])
+
+
+@contextlib.contextmanager
+def without_collector() -> Iterator[None]:
+    """For work that makes millions of lasting objects, which Python's garbage collector would visit again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
