@@ -70,7 +70,9 @@ def _map(folder: Path, array: Manifest) -> Array:
     dtype, shape, path = np.dtype(array["dtype"]), tuple(array["shape"]), _path(folder, array)
     if path.stat().st_size != math.prod(shape) * dtype.itemsize:
         raise OSError(f"{path} has the wrong length")
-    return np.memmap(path, dtype, "r", shape=shape)
+    mapped = np.memmap(str(path), dtype, "r", shape=shape)  # numpy would resolve a Path, at a third of a load's time
+    mapped.filename = path  # type: ignore[assignment]
+    return mapped
 
 
 class _Paths(Mapping[str, Sequence[str]]):

@@ -21,7 +21,7 @@ from extra.system.options import check_whole
 STATE_VERSION = 1
 _LAST = ("keep", "drop", "pad")
 _AHEAD = 2  # batches that are read while the caller has one
-_ORDER_ROWS = 1 << 13  # the order is worked out for about so many rows at a time, to spread the cost of numpy's calls
+_ORDER_ROWS = 1 << 14  # the order is worked out for about so many rows at a time, to spread the cost of numpy's calls
 
 Transform = Callable[[Any], Any]
 

@@ -41,10 +41,12 @@ def _wait_until(ready: Callable[[], bool]) -> None:
 
 def _begin(new: _Turn) -> None:
     with _changed:
-        if not _begun or _begun[-1].lent or _begun[-1].thread != new.thread:
+        is_nested = _begun and not _begun[-1].lent and _begun[-1].thread == new.thread
+        if (_begun or _queue) and not is_nested:
             _wait_until(lambda: not _begun or _begun[-1].lent)
         _begun.append(new)
-        _changed.notify_all()
+        if _queue:
+            _changed.notify_all()
 
 
 def _end(old: _Turn) -> None:
@@ -56,11 +58,15 @@ def _end(old: _Turn) -> None:
                 _wait_until(lambda: _begun[-1] is old)
         finally:
             _begun.remove(old)
-            _changed.notify_all()
+            if _queue:
+                _changed.notify_all()
 
 
 @contextlib.contextmanager
-def _held(held: _Turn) -> Iterator[None]:
+def _held(lent: bool, on_device: bool) -> Iterator[None]:
+    if on_device:
+        forks.check_backend()
+    held = _Turn(lent, threading.get_ident())
     try:
         _begin(held)
         yield
@@ -68,17 +74,13 @@ def _held(held: _Turn) -> Iterator[None]:
         _end(held)
 
 
-@contextlib.contextmanager
-def turn(*, on_device: bool = True) -> Iterator[None]:
+def turn(*, on_device: bool = True) -> "contextlib._GeneratorContextManager[None]":
     """Gives this thread the sole use of Tensors, in a `with` block or as the decorator `@turn()`. It can be nested.
 
     Raises `BackendError` in a forked process whose backend was opened by its parent and cannot survive a fork, unless
     `on_device=False` says that the default device will not be used.
     """
-    if on_device:
-        forks.check_backend()
-    with _held(_Turn()):
-        yield
+    return _held(False, on_device)
 
 
 def lend() -> contextlib.AbstractContextManager[None]:
@@ -86,7 +88,7 @@ def lend() -> contextlib.AbstractContextManager[None]:
 
     Use it where a user's callback could run: between steps, with no trace under way and `TRAINING` as it was.
     """
-    return _held(_Turn(lent=True))
+    return _held(True, False)
 
 
 def _before_fork() -> None:

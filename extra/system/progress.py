@@ -4,11 +4,12 @@ import contextlib
 import io
 import sys
 from collections.abc import Iterator
-from typing import Any
-
-from tqdm import tqdm
+from typing import TYPE_CHECKING, Any
 
 from extra.errors import printable
+
+if TYPE_CHECKING:
+    from tqdm import tqdm  # which is imported where it is used, since that takes a while
 
 _muted = False
 
@@ -21,6 +22,8 @@ def mute() -> None:
 
 def note(text: str) -> None:
     """Prints a line, clear of any bar."""
+    from tqdm import tqdm
+
     if not _muted:
         tqdm.write(printable(text), file=sys.stderr)
 
@@ -50,6 +53,8 @@ def progress(
 
     It stays hidden for `delay` seconds, and without `leave` it is erased at the end.
     """
+    from tqdm import tqdm
+
     counts = "{n_fmt}/{total_fmt} {unit}{postfix}, {elapsed} gone, {remaining} left"
     layout = "{desc}: {percentage:3.0f}% |{bar}| " + counts if _redraws() else "{desc}: " + counts
     style: dict[str, Any] = {"file": _Lines(), "mininterval": 10}
