@@ -13,6 +13,7 @@ from extra.data.rows import Columns, View, random_split
 from extra.errors import DatasetError, UsageError
 from extra.kernels.loading.take_scaled import scaled_taker
 from extra.system.files import StrPath
+from extra.system.limits import usable_cores
 
 from .loading import load
 
@@ -34,10 +35,9 @@ class Loaders:
 class _Scaled(Columns):
     """A split whose images become float32 in the loader's threads."""
 
-    threads = 2
-
     def __init__(self, split: Split, mean: Array, std: Array) -> None:
         super().__init__(split)
+        self.threads = 2 if usable_cores() > 2 else 1  # the caller needs a core too
         self._normalization = Normalization.of(mean, std, uint8=split.x.dtype == np.uint8)
         self._take = scaled_taker(self.columns[0], *self._normalization.arrays())
 
