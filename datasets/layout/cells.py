@@ -3,6 +3,7 @@
 import csv
 import itertools
 import json
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -41,7 +42,8 @@ def is_plain(names: str) -> bool:
 
 def as_read(name: str) -> str:
     """What a name has become once it is written as a cell and read back."""
-    return printable(name).encode(errors="backslashreplace").decode().strip()
+    text = re.sub("[\udc80-\udcff]+", lambda raw: os.fsencode(raw[0]).decode(errors="backslashreplace"), name)
+    return printable(text).encode(errors="backslashreplace").decode().strip()
 
 
 def as_cell(name: str) -> str:

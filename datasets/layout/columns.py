@@ -2,6 +2,7 @@
 
 import functools
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from extra.errors import DatasetError
@@ -32,9 +33,9 @@ ROW_NUMBERS = ("", "id", "index", "imageid", "unnamed:0")
 SPLIT_COLUMNS = ("split", "set", "usage", "subset", "partition", "phase", "isvalid")
 # Columns of yes and no, with the split of each answer.
 FLAGS = {
-    **dict.fromkeys(("isvalid", "isval", "isvalidation"), ("val", "train")),
+    **dict.fromkeys(("isvalid", "isval", "isvalidation", "validation"), ("val", "train")),
     **dict.fromkeys(("istrain", "istraining", "istrainingimage", "istrainingimg", "train"), ("train", "test")),
-    **dict.fromkeys(("istest", "istesting", "test"), ("test", "train")),
+    **dict.fromkeys(("istest", "istesting", "test", "holdout", "isholdout", "heldout"), ("test", "train")),
 }
 _ANSWERS = dict.fromkeys(("true", "1", "1.0", "yes"), 0) | dict.fromkeys(("false", "0", "0.0", "no"), 1)
 NUMBERED = "numbered"  # stands for a column in which 0, 1 and 2 are train, val and test
@@ -48,6 +49,7 @@ def plain(name: str) -> str:
 @functools.lru_cache(4096)
 def split_in_cell(cell: str, column: str = "") -> str | None:
     """FER2013's public test set is its validation set. fastai marks validation rows in `is_valid`."""
+    cell = unicodedata.normalize("NFKC", cell)
     if column in FLAGS:
         return FLAGS[column][_ANSWERS[plain(cell)]] if plain(cell) in _ANSWERS else None
     if column == NUMBERED:

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from extra.system.options import option
 
 from .naming import FILLERS, other_words, split_named, stem_of, words
-from .source import File, Folders, Parts, Plan, paths_of, shared_depth
+from .source import File, Folders, Parts, Plan, paths_of, shared_depth, with_parents
 
 MASKS, DEPTH, THUMBNAILS = "masks", "depth maps", "thumbnails"
 # Words that leave no doubt, wherever in a folder's name they stand.
 _SURE = {
     **dict.fromkeys(("segmentation", "segmentations", "segmap", "segmaps", "trimap", "trimaps", "superpixels"), MASKS),
-    **dict.fromkeys(("annotation", "annotations", "groundtruth", "labelids"), MASKS),
+    **dict.fromkeys(("annotation", "annotations", "annot", "trainannot", "valannot", "testannot"), MASKS),
+    **dict.fromkeys(("groundtruth", "labelids"), MASKS),
     **dict.fromkeys(("depthmap", "depthmaps", "disparity"), DEPTH),
     **dict.fromkeys(("thumbnail", "thumbnails"), THUMBNAILS),
 }
@@ -29,7 +30,7 @@ _QUALIFIERS = FILLERS | {"map", "maps", "binary", "pixel", "fine", "semantic", "
 PICTURE_WORDS = FILLERS | {
     *("rgb", "color", "colour", "jpeg", "jpg", "png", "photo", "picture", "pics", "frame", "frames", "scan", "scans"),
     *("slices", "tiles", "input", "inputs", "raw", "original", "originals", "orig", "full", "large", "source", "sat"),
-    "jpegimages",
+    *("jpegimages", "left", "bit"),
 }
 _MARKS = "|".join(sorted(_KINDS, key=len, reverse=True))
 _MARKED = re.compile(rf"^({_MARKS})[-_. ]|[-_. ]({_MARKS})(?:[-_. ]?\d\d?)?$", re.IGNORECASE)
@@ -61,17 +62,24 @@ class _Pairing:
     """Compares each folder that is named for masks or the like, a side, with the nearest other pictures."""
 
     def __init__(self, folders: Folders, plan: Plan) -> None:
-        self._folders, self._plan, named = folders, plan, functools.cache(kind_named)
+        self._folders, self._plan, self._all = folders, plan, with_parents(folders)
+        self.kind = functools.cache(self._kind)
         self.sides: dict[Parts, list[Parts]] = {}  # with the folders in each
         self._below: dict[Parts, list[Parts]] = {}  # the other folders, by each folder above them
         self._names = functools.cache(lambda folder: {_bare(picture.name) for picture in folders[folder]})
         top = shared_depth(folders)  # a wrapper, such as `pet_segmentation`, says nothing
         for folder in folders:
-            if depth := next((depth for depth in range(top + 1, len(folder) + 1) if named(folder[depth - 1])), 0):
+            if depth := next((depth for depth in range(top + 1, len(folder) + 1) if self.kind(folder[:depth])), 0):
                 self.sides.setdefault(folder[:depth], []).append(folder)
             else:
                 for depth in range(len(folder) + 1):
                     self._below.setdefault(folder[:depth], []).append(folder)
+
+    def _kind(self, folder: Parts) -> str | None:
+        """`cat_masks` beside `cat` is named for masks, but `face_mask` beside `face` may well be a class."""
+        mark = re.split("[-_. ]", folder[-1])[-1]
+        is_marked = (*folder[:-1], folder[-1][: -len(mark) - 1]) in self._all and mark.lower() not in ("mask", "label")
+        return kind_named(folder[-1]) or (kind_named(mark) if is_marked else None)
 
     def _suffixes(self, folders: list[Parts]) -> set[str]:
         return {picture.name.rpartition(".")[2].lower() for folder in folders for picture in self._folders[folder]}
@@ -100,7 +108,7 @@ class _Pairing:
         if len(rivals) == 1 and is_plural and not self._plan.source.choices.labels:
             self._plan.doubt(
                 f"In {self._plan.source.where}, the pictures in {'/'.join(side)} have the names of those in "
-                f"{rivals.pop()}, so they may be a class or {kind_named(side[-1])}. Give {option('class_level', 1)} to "
+                f"{rivals.pop()}, so they may be a class or {self.kind(side)}. Give {option('class_level', 1)} to "
                 "make them a class, or else move that folder away."
             )
         return False
@@ -123,7 +131,7 @@ def leave_out_companions(folders: Folders, plan: Plan) -> tuple[Folders, set[str
     companions: dict[str, list[File]] = {}
     for side in filter(pairing.is_companion, pairing.sides):
         for folder in pairing.sides[side]:
-            companions.setdefault(str(kind_named(side[-1])), []).extend(rest.pop(folder))
+            companions.setdefault(str(pairing.kind(side)), []).extend(rest.pop(folder))
     for folder, pictures in rest.items():
         if marked := dict(_marked(pictures)):
             rest[folder] = [picture for picture in pictures if picture not in marked]

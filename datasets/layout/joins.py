@@ -26,7 +26,7 @@ def _numbered_names(rows: list[list[Any]]) -> dict[str, str] | None:
 def class_list(table: Table, pictures: int) -> ClassList | None:
     """`0 cat` may name a class, though there is a picture 0.png."""
     own, rows = set(words(table.file.name)), table.all_rows
-    is_named = own & _LIST_WORDS or {"class", "name"} <= own
+    is_named = (own & _LIST_WORDS or {"class", "name"} <= own) and not own & {"image", "images", "img", "file"}
     if table.has_suffixes or splits_in(table.file.name) or not rows or not (is_named or own & {"label", "labels"}):
         return None
     if names := _numbered_names(rows):

@@ -32,10 +32,12 @@ def meaning_of(pairs: Iterable[tuple[str, str]]) -> dict[str, str] | None:
 class LabelColumns:
     """`places` is one column, or several that are one-hot. It is empty for a mere list, and where there is a `fault`.
 
-    `folders` gives the class folder of each of the first rows' pictures, or None.
+    There are so many `classes` among the folders, and `folders` gives that of each of the first rows' pictures.
     """
 
-    def __init__(self, table: Table, given: str | int | None, folders: Callable[[], list[str | None]]) -> None:
+    def __init__(
+        self, table: Table, given: str | int | None, classes: int, folders: Callable[[], list[str | None]]
+    ) -> None:
         self._table, self._folders, self.places = table, folders, list[int]()
         self.fault: DatasetError | None = None
         if given is not None and str(given).isdecimal() and int(given) > table.width:
@@ -49,7 +51,7 @@ class LabelColumns:
         named = [place for place in table.others if table.names[place] in columns.LABELS]
         places = list(filter(self._could_be_labels, table.others))
         places = named or [place for place in places if place != self.group] or places
-        self.rank = Rank.NAMED if named else self._rank_of(places)
+        self.rank = Rank.NAMED if named else self._rank_of(places, classes)
         is_binary = all(set(table.column(place)) <= {"0", "1", "0.0", "1.0"} for place in places)
         self.places = places if len(places) <= 1 or (is_binary and not named) else self._one_of(places)
         if places and not self.places:
@@ -62,9 +64,10 @@ class LabelColumns:
         name = self._table.names[place]
         return not (name in columns.CAPTIONS or columns.TECHNICAL.fullmatch(name) or place in self.boxes)
 
-    def _rank_of(self, places: list[int]) -> Rank:
+    def _rank_of(self, places: list[int], classes: int) -> Rank:
         table, own = self._table, words(self._table.file.name)
-        idle = (columns.CONTEXT.fullmatch(table.names[p]) or p == self.group or table.counts_rows(p) for p in places)
+        counting = [p for p in places if table.counts_rows(p) and len(table.preview) > classes]  # else one row a class
+        idle = (columns.CONTEXT.fullmatch(table.names[p]) or p == self.group or p in counting for p in places)
         if all(idle) or any(map(columns.CONTEXT.fullmatch, own)):
             return Rank.CONTEXT
         return Rank.NAMED if {"label", "labels"} & {*own} else Rank.POSSIBLE

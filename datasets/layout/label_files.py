@@ -18,6 +18,7 @@ from .statements import LEFT_OUT, Statement
 from .table import Table
 
 _TEXT = re.compile(r"\.(csv|tsv|tab|txt|lst|list|json|jsonl|ndjson|names)(\.gz)?$|^metadata\.parquet$", re.IGNORECASE)
+_BARE = re.compile(r"(^|\.)(train|trainval|val|valid|test|labels?|splits?)(_list|_labels)?$", re.IGNORECASE)
 _DOCUMENT = re.compile(r"readme|^(licen[cs]e|copying|citation|changelog|requirements|notice)s?(\.|-|$)", re.IGNORECASE)
 _LOGS = {"log", "logs", "history"}
 
@@ -46,7 +47,7 @@ def _sort(file: File, index: PictureIndex, files: Files, plan: Plan) -> Table | 
         plan.notes.append(f"left out {file.path}, a sample submission, whose labels are made up")
         return None
     try:
-        table = Table(file, plan.source.lines, index) if _TEXT.search(file.name) else None
+        table = Table(file, plan.source.lines, index) if _TEXT.search(file.name) or _BARE.search(file.name) else None
     except DatasetError as error:
         files.unread[file] = error
         return None
@@ -65,10 +66,10 @@ def _add_given(statement: Statement, files: Files, plan: Plan) -> None:
     files.given.append(statement)
     plan.used.add(statement.file)
     plan.doubts += filter(None, (statement.label_fault, statement.split_fault))
-    is_list = statement.has_splits and statement.named and not (statement.label and statement.rank >= Rank.NAMED)
+    is_list = (statement.has_splits or statement.groups) and statement.named and not statement.promises_labels
     if statement.named and all(split == LEFT_OUT for split in statement.named.values()):
         plan.doubt(f"{statement.file} leaves out every picture. Write train, val or test in its split column.")
-    elif not (statement.labels or is_list or statement.groups):
+    elif not (statement.labels or is_list):
         plan.doubt(
             f"{statement.file} gives a label to none of the pictures in {plan.source.where}. "
             "Give it a column of their names or paths, and one of labels."

@@ -166,10 +166,11 @@ class _Labeller:
             plan.notes.append(f"the labels are from {examples(plan.label_sources)}; {remedy} takes the folders")
             return labels
         labels, meaning, further = self._from_folders(), dict[str, str](), list[Statement]()
-        for each in sorted(statements, key=lambda each: -each.rank):
+        agreements = {each: _agreement(each, pairs[each], len(own)) for each in statements}
+        for each in sorted(statements, key=lambda each: (not agreements[each], -each.rank)):
             is_for_others = bool(each.named) and not any(own.get(picture) in real for picture in each.named)
             is_known = not each.label_fault and _classes(each.labels) <= real | meaning.keys()
-            if agreed := _agreement(each, pairs[each], len(own)):
+            if agreed := agreements[each]:
                 meaning |= agreed
                 further.append(each)
                 plan.used.add(each.file)

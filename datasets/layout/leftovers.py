@@ -9,6 +9,7 @@ from extra.system.options import option
 
 from . import columns
 from .annotations import LABELS, Annotations
+from .cells import KEY
 from .companions import THUMBNAILS, says_pictures
 from .folders import ByFolders, is_container
 from .label_columns import Rank
@@ -23,6 +24,9 @@ _SAVED = ".npy", ".npz", ".pkl", ".pickle"  # as which programs often save the n
 _DATA = *_SHEETS, *_SAVED, ".h5", ".hdf5", ".xml", ".parquet", ".db", ".sqlite", ".dat"
 _SAYS_SPLITS = re.compile(r"split|partition|setid|h[oe]ld.?out|unseen|query|gallery|(?<![a-z])fold(?!er)", re.I)
 _LIST_WORDS = FILLERS | {"list", "lists", "ids", "id", "idx", "indices", "names"}
+_OTHER_FORMAT = (
+    "may hold labels or splits, but tinyfeed does not read its format. Save it as CSV, with each picture's name"
+)
 _ONE_CLASS = "tinyfeed learns one class for each whole picture."
 
 
@@ -86,9 +90,10 @@ def _says_splits(name: str) -> bool:
 def _without_labels(statement: Statement, lacks: Lacks, plan: Plan) -> str | None:
     """Why a table that names pictures, and labels none of them, is a doubt. Kaggle's test.csv is none."""
     name, named = statement.file.name.lower(), statement.named
-    promises = (statement.label and statement.rank >= Rank.NAMED) or ("label" in name and not statement.table.split)
+    promises = statement.promises_labels or ("label" in name and statement.table.split is None)
     is_test = all(plan.splits.get(picture) == "test" for picture in named)
-    if (promises and not is_test) or (lacks.classes and "metadata" in name):
+    is_part = statement.table.width == 1 and not statement.has_splits and len(named) < len(plan.labels)  # of a class
+    if (promises and not is_test) or (lacks.classes and ("metadata" in name or SAYS_LABELS.search(name) or is_part)):
         return "names pictures, but gives a label to none of them. Fill in a column named `label`"
     if statement.has_splits or statement.table.width > 1 or not 0 < len(named.keys() & plan.labels) < len(plan.labels):
         return None
@@ -104,7 +109,8 @@ def _unmatched(table: Table, lacks: Lacks) -> str | None:
     has_labels = SAYS_LABELS.search(name) or (
         table.names_pictures and {*columns.LABELS, *columns.KINDS} & {*table.names}
     )
-    has_splits = _says_splits(name) or (table.names_pictures and table.split is not None)
+    is_settings = KEY in table.header and not re.search(r"\d", "".join(table.column(0))) and not table.has_suffixes
+    has_splits = (_says_splits(name) and not is_settings) or (table.names_pictures and table.split is not None)
     if not (
         (lacks.classes and (has_labels or table.has_suffixes or "metadata" in name))
         or (table.matches and (has_labels or has_splits))
@@ -124,6 +130,9 @@ def _unread(file: File, error: DatasetError | None, lacks: Lacks, unconfirmed: b
     """Why a file that cannot be read is a doubt. Labels are `unconfirmed` if only the folders give them."""
     name = file.name.lower()
     has_labels = SAYS_LABELS.search(name)
+    if name.endswith((".yaml", ".yml")):  # which is more often a program's settings
+        matters = (lacks.classes and has_labels) or (lacks.splits and _SAYS_SPLITS.search(name))
+        return _OTHER_FORMAT if matters else None
     if not (error or name.endswith(_DATA)) or not (
         (lacks.classes and (has_labels or name.endswith(_SHEETS) or splits_in(name) or "metadata" in name))
         or (has_labels and (lacks.labels or unconfirmed) and not name.endswith(_SAVED))
@@ -132,7 +141,7 @@ def _unread(file: File, error: DatasetError | None, lacks: Lacks, unconfirmed: b
         return None
     if error:
         return f"may hold labels or splits, but cannot be read. {str(error).rstrip('.')}"
-    return "may hold labels or splits, but tinyfeed does not read its format. Save it as CSV, with each picture's name"
+    return _OTHER_FORMAT
 
 
 def _class_list(

@@ -160,7 +160,11 @@ def assign_splits(pictures: list[File], stated: Splits, files: Files, folders: B
 def assign_groups(files: Files, plan: Plan) -> None:
     """A `group` column gives groups, unless it has become the labels. Those that the splits divide get a note."""
     for each in files.found + files.given:
-        if each.groups and not (each.groups == each.labels and each.describe() in plan.label_sources):
+        if each.groups and each.groups == each.labels and each.describe() in plan.label_sources:
+            plan.notes.append(
+                f"the column group of {each.file.path} is taken for the labels, since there are no others"
+            )
+        elif each.groups:
             plan.groups |= each.groups
             plan.used.add(each.file)
             plan.left_out.pop(each.file, None)

@@ -31,7 +31,9 @@ class Statement:
         self.is_joined = table.finder is not index  # by another table's keys
         self._find = table.finder.find if self.is_joined else self._find_by_name
         self._beside, self._below = self.file.parts[:-1], self.file.path.rpartition("/")[0]
-        chosen = LabelColumns(table, plan.source.choices.label_column, self._first_folders)
+        chosen = LabelColumns(
+            table, plan.source.choices.label_column, len(folders.real) * folders.are_classes, self._first_folders
+        )
         self.label, self.rank, self._group, self.has_boxes = (
             chosen.places,
             chosen.rank,
@@ -54,6 +56,11 @@ class Statement:
     @property
     def offers_labels(self) -> bool:
         return bool(self.label or self.label_fault)
+
+    @property
+    def promises_labels(self) -> bool:
+        """Whether a column is named as labels, though it may be empty."""
+        return bool(self.label and self.rank >= Rank.NAMED) or any(name in columns.KINDS for name in self.table.names)
 
     @property
     def has_splits(self) -> bool:

@@ -136,24 +136,37 @@ class Table:
         self.others = [p for p in others if p != self.split and (self.names[p] in columns.LABELS or self._filled(p))]
 
     def _split_column(self, others: list[int]) -> tuple[int | None, str]:
-        """Its place, and the name by which `split_in_cell` reads it."""
-        one_hot = sum(set(self.column(place)) <= {"0", "1"} for place in others) > 1
+        """Its place, and the name by which `split_in_cell` reads it. It may hold words that are no splits."""
+        values = {place: set(self.column(place)) for place in others}
+        one_hot = sum(cells <= {"0", "1"} for cells in values.values()) > 1
+        has_labels = any(name in columns.LABELS for name in self.names)
         for place in sorted(others, key=lambda place: self.names[place] not in columns.SPLIT_COLUMNS):
             name = self.names[place]
-            if not (one_hot and name in ("train", "test")) and columns.holds_splits(name, self.column(place)):
+            if (has_labels or not one_hot or name not in ("train", "test")) and columns.holds_splits(
+                name, [*values[place]]
+            ):
                 return place, name
-        stated = [place for place in others if self.names[place] in ("split", "partition")]
-        own = set(words(self.file.name))
-        if not stated and not (len(others) == 1 and not self.header and own & {"split", "splits", "partition"}):
-            return None, ""
-        place = (stated or others)[0]
-        if set(self.column(place)) <= {"0", "1"} and {"train", "test"} <= own:
-            return place, "istrain"  # as CUB-200 has it
-        if set(self.column(place)) <= {"0", "1", "2"} and {"eval", "partition"} <= own:
-            return place, columns.NUMBERED  # as CelebA has it
-        return (
-            (place, "split") if stated or own <= {"split", "splits", "partition", "txt", "csv", "tsv"} else (None, "")
-        )
+        if len(others) == 1 and not self.header and (kind := self._split_file(values[others[0]])):
+            return others[0], kind
+        for place in (place for place in others if self.names[place] not in (*columns.LABELS, *columns.KINDS)):
+            is_few = has_labels and 1 < len(values[place]) < 5
+            has_train = is_few and "train" in map(columns.plain, values[place])
+            if self.names[place] in ("split", "partition", *("set", "subset") * is_few) or has_train:
+                return place, "split"
+        return None, ""
+
+    def _split_file(self, values: set[str]) -> str | None:
+        """For a table with no header, whose own name may say what its column holds."""
+        own = words(self.file.name.partition(".")[0])
+        if values <= {"0", "1"} and own[:1] == ["is"] and "".join(own) in columns.FLAGS:
+            return "".join(own)
+        if not {"split", "splits", "partition"} & {*own}:
+            return None
+        if values <= {"0", "1"} and {"train", "test"} <= {*own}:
+            return "istrain"  # as CUB-200 has it
+        if values <= {"0", "1", "2"} and {"eval", "partition"} <= {*own}:
+            return columns.NUMBERED  # as CelebA has it
+        return "split" if len(own) == 1 else None
 
     def column(self, place: int) -> list[str]:
         return [at(cells, place) for cells in self.preview]

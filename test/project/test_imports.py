@@ -93,3 +93,9 @@ def test_extra_can_merge_with_tinygrads():
     assert not {path.stem for path in (ROOT / "extra").iterdir()} & theirs
     loose = sorted(path.stem for path in (ROOT / "extra").glob("*.py"))
     assert loose == ["augment", "datasets", "errors", "nn", "optim", "utils"]
+
+
+def test_the_planner_opens_no_file():
+    planner = [path.read_text() for path in SOURCES if path.parent.name == "layout"]
+    assert len(planner) > 10
+    assert not re.findall(r"from \.\.|\bopen\(|pathlib|os\.path|PIL", "".join(planner))

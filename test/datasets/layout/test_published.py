@@ -104,6 +104,22 @@ READ = {
         MIXED_ROWS,
         "",
     ),
+    "lists with no suffix": (
+        CLASSES,
+        {"train": "p\nr", "set.test": "q\ns", "train.json": '{"rate": 1}'},
+        {},
+        SPLIT,
+        "",
+    ),
+    "a table of yes and no": (CLASSES, numbered(CLASSES) | {"is_test.txt": "1 0\n2 1\n3 0\n4 1"}, {}, SPLIT, ""),
+    "test by the numbers that train's list has": (
+        MIXED.replace("val", "test"),
+        {"train.txt": "a/p.png 0\nb/r.png 1", "test.txt": "q.png 0\ns.png 1"},
+        {},
+        SPLIT,
+        "",
+    ),
+    "a folder of masks for each class": (CLASSES + " a_masks/p.png b_masks/r.png", {}, {}, WHOLE, "2 masks"),
     "splits as JSON": (CLASSES, {"splits.json": '{"train": ["p", "r"], "test": ["q", "s"]}'}, {}, SPLIT, ""),
     "labels as JSON": (
         FLAT,
@@ -134,10 +150,10 @@ READ = {
         "",
     ),
     "Kaggle's ImageNet": (
-        MIXED + " test/t.png test/u.png",
+        MIXED + " test/t.png test/u.png test/v.png",
         {"LOC_val_solution.csv": "ImageId,PredictionString\nq,a 1 1 6 4 a 2 2 3 3\ns,b 1 1 6 5\n"}
         | {"LOC_sample_submission.csv": "ImageId,PredictionString\nt,a 1 1 2 2\nu,a 1 1 2 2\n"}
-        | {"ImageSets/train_cls.txt": "a/p 1\nb/r 2\n", "ImageSets/test.txt": "t 1\nu 2\n"}
+        | {"ImageSets/train_cls.txt": "a/p 1\nb/r 2\n", "ImageSets/test.txt": "t 1\nu 2\nv 3\n"}
         | {"LOC_synset_mapping.txt": "a ant, emmet\nb bee\n", "Annotations/val/q.xml": VOC.format("a")},
         {},
         MIXED_ROWS,
@@ -145,7 +161,7 @@ READ = {
     ),
     "val by number, and a list of classes": (
         MIXED,
-        {"val.txt": "q.png 0\ns.png 1\nq.png 0", "classes.txt": "a\nb"},
+        {"val.txt": "q.png 0\ns.png 1", "classes.txt": "a\nb"},
         {},
         MIXED_ROWS,
         "",
@@ -307,6 +323,10 @@ REFUSED = {
         "detection",
     ),
     "images and masks": ("train/images/ train/masks/ test/images/ test/masks/", {}, "segmentation"),
+    "a list for each class": (FLAT, {"a.txt": "p\nq", "b.txt": "r\ns"}, "gives a label to none"),
+    "an empty column of breeds": (FLAT, {"train.csv": "file,breed\np.png,\nq.png,"}, "gives a label to none"),
+    "splits as YAML": (CLASSES, {"splits.yaml": "test: [q, s]"}, r"splits\.yaml may hold"),
+    "a column with an unknown split": (FLAT, {"all.csv": "id,label,stage\np,a,train\nq,b,later"}, "the split 'later'"),
     "masks or a class": ("lungs/ masks/", {}, "may be a class or masks"),
     "Oxford's pets": (PET_PICTURES, PETS, "several columns"),
     "Oxford's flowers": ("jpg/", {"imagelabels.mat": "\0", "setid.mat": "\0"}, r"imagelabels\.mat may hold labels"),
