@@ -8,7 +8,7 @@ import os
 import re
 import urllib.parse
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -190,21 +190,12 @@ def _with_files(data: Dataset, options: Options, read: Read) -> Dataset:
     return replace(data, files=Files(pixels, resized, functools.partial(_read_again, read, options, channels == 3)))
 
 
-def _options(
-    size: int | tuple[int, int] | None = None,
-    skip_unreadable: bool = False,
-    coarse: bool = False,
-    resize: Rule | None = None,
-    labels: StrPath | Sequence[StrPath] | None = None,
-    label_column: str | int | None = None,
-    class_level: int | None = None,
-    config: str | None = None,
-) -> Options:
-    if class_level is not None and not isinstance(class_level, int):
-        raise UsageError(f"{option('class_level')} is {class_level!r}. Give a whole number, such as 2 or -1.")
-    given, rule = _label_files(labels), None if resize == DEFAULT_RULE else resize
-    subset = None if config is None else str(config)
-    return Options(_size(size), skip_unreadable, coarse, rule, given, label_column, class_level, config=subset)
+def _options(size: Any, labels: Any, config: object, resize: Rule | None = None, **others: Any) -> Options:
+    """From the keywords of `load`."""
+    if (level := others["class_level"]) is not None and not isinstance(level, int):
+        raise UsageError(f"{option('class_level')} is {level!r}. Give a whole number, such as 2 or -1.")
+    rule, subset = None if resize == DEFAULT_RULE else resize, None if config is None else str(config)
+    return Options(_size(size), resize=rule, labels=_label_files(labels), config=subset, **others)
 
 
 def _is_named(name_or_path: StrPath) -> bool:
@@ -237,13 +228,13 @@ def _locate(
     return path, address or str(path.resolve()), listing, signature
 
 
-def plan_of(source: str, **options: Any) -> "Plan":
-    """How `load` would read a source of picture files with these options. The plan may have doubts."""
+def plan_of(source: str, **keywords: Any) -> "Plan":
+    """How `load` would read a source of picture files with these keywords. The plan may have doubts."""
     from .formats.readers import plan
 
     if _is_named(source):
         raise UsageError(f"{source} is a named set, which takes no label file. Give the path of a folder of pictures.")
-    chosen, roots = _options(**options), cache_roots(None)
+    chosen, roots = _options(**asdict(_PLAIN) | keywords), cache_roots(None)
     with contextlib.ExitStack() as stack:
         writer = store.Writer(writable(roots), stack, dry=True)
         return plan(_locate(source, chosen, roots, True)[2], chosen, writer.spool, stack)
@@ -273,7 +264,8 @@ def load(
     and `class_level` the level of folders that holds the classes. `config` is a subset of a repository, and `coarse`
     takes CIFAR-100's superclasses. docs/data.md has the formats.
     """
-    options = _options(size, skip_unreadable, coarse, resize, labels, label_column, class_level, config)
+    choices: dict[str, Any] = {"label_column": label_column, "class_level": class_level, "coarse": coarse}
+    options = _options(size, labels, config, resize, skip_unreadable=skip_unreadable, **choices)
     roots = cache_roots(cache_dir)
     if _is_named(name_or_path):
         name, keys = str(name_or_path), ("labels", "label_column", "class_level", "config")
