@@ -58,7 +58,8 @@ def stated_splits(files: Files, folders: ByFolders, plan: Plan) -> Splits:
         plan.doubt(*doubt)
     taken, lists = set(splits.values()), [each for each in files.found if each.has_splits]
     lists = [each for each in lists if each.table.split is not None or each.own_split not in taken]
-    lists = [] if any(each.is_complete for each in given) else lists
+    is_complete = any(each.is_complete for each in given)
+    lists = [] if is_complete else lists
     others, doubt = _merged(lists, plan)
     doubt = doubt or _against_folders(others, lists, folders, plan)
     if doubt and plan.source.choices.override:
@@ -67,7 +68,9 @@ def stated_splits(files: Files, folders: ByFolders, plan: Plan) -> Splits:
     elif doubt:
         plan.doubt(*doubt)
     plan.used.update(each.file for each in lists)
-    plan.split_sources = ["the folders"] * bool(folders.splits) + [each.file.path for each in given + lists]
+    plan.split_sources = ["the folders"] * bool(folders.splits and not is_complete) + [
+        each.file.path for each in given + lists
+    ]
     return {picture: split for picture, split in others.items() if split not in taken} | splits if splits else others
 
 
