@@ -78,28 +78,31 @@ def claims(member: Member, wanted: str | int | None = None) -> bool:
         return False
     with contextlib.suppress(DatasetError), contextlib.closing(_samples(member, wanted)) as listed:
         first = itertools.takewhile(lambda s: all(isinstance(c, bytes) for c in s[1].values()), listed)
-        return any(_label(f, _fields(f), wanted) and main_picture(f)[0] for _, f in itertools.islice(first, 3))
+        return any(_label(f, _fields(f), wanted) and main_picture(tuple(f))[0] for _, f in itertools.islice(first, 3))
     return False
 
 
 def _own_split(key: str, fields: dict[str, Any]) -> str | None:
     """In shards whose names give no splits, a sample's `split` field or its top folder may."""
-    folder = key.partition("/")[0] if "/" in key else ""
-    return columns.split_in_cell(str(fields.get("split", ""))) or (split_named(folder) if folder.isalpha() else None)
+    top = key.partition("/")[0] if "/" in key else ""
+    return columns.split_in_cell(str(fields.get("split", ""))) or (split_named(top) if top.isalpha() else None)
 
 
 def read(members: list[Member], sink: Sink) -> Sequence[str] | None:
     splits, labels, places, wanted = by_split(members, sink), Labels(), set[str](), sink.options.label_column
     lacking: dict[str, Tally] = {}
+    tidied: dict[str, str | None] = {}
     by_sample = list(splits) == ["train"]
 
     def pictures() -> Iterator[Picture]:
         lacking.update(label=Tally(), picture=Tally(), part=Tally())
         for split, member in ((split, member) for split, listed in splits.items() for member in listed):
             for key, files in _samples(member, wanted):
-                fields, (picture, others) = _fields(files) if "json" in files else {}, main_picture(files)
+                fields, (picture, others) = _fields(files) if "json" in files else {}, main_picture(tuple(files))
                 place, value = _label(files, fields, wanted) or ("", None)
-                if (label := tidy(value, member, key)) in (None, "-1") or picture is None:
+                if not (label := tidied.get(text := repr(value))):
+                    label = tidied[text] = tidy(value, member, key)
+                if label in (None, "-1") or picture is None:
                     lacking["picture" if picture is None else "label"].add(f"{key} in {member.name}")
                     continue
                 places.add(place)

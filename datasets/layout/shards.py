@@ -1,5 +1,6 @@
 """Plans a set that lies in shards: which split each holds, and which of a tar's files make a sample."""
 
+import functools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
@@ -127,11 +128,10 @@ def samples(files: Iterable[tuple[str, T]], is_label: Callable[[str], bool]) -> 
         yield from by_key.items()
 
 
-def main_picture(endings: Iterable[str]) -> tuple[str | None, list[str]]:
+@functools.lru_cache(256)
+def main_picture(endings: tuple[str, ...]) -> tuple[str | None, list[str]]:
     """Of a sample's files, the picture to train on, and its other pictures. A mask is never the one."""
     pictures = [ending for ending in endings if has_picture_suffix("." + ending)]
-    if len(pictures) == 1 and "." not in pictures[0]:
-        return pictures[0], []
     middles = {ending: ending.rpartition(".")[0] for ending in pictures}
     plain = [ending for ending, middle in middles.items() if not kind_named(middle)]
     plain.sort(key=lambda ending: (bool(set(words(middles[ending])) - PICTURE_WORDS), ending.lower().endswith("png")))
