@@ -59,9 +59,8 @@ def records(member: Member) -> Iterator[dict[str, Any]]:
 
 
 def _split_column(file: Any) -> str | None:
-    for name in (
-        name for name in file.schema_arrow.names if columns.plain(name) in (*columns.SPLIT_COLUMNS, *columns.FLAGS)
-    ):
+    known = *columns.SPLIT_COLUMNS, *columns.FLAGS
+    for name in (name for name in file.schema_arrow.names if columns.plain(name) in known):
         values = next(file.iter_batches(1000, columns=[name]), {name: None})[name]
         if values and columns.holds_splits(columns.plain(name), list(map(str, values.to_pylist()))):
             return str(name)
@@ -92,10 +91,10 @@ def _shard(member: Member, sink: Sink) -> _Shard:
     source = member.where if member.archive is None and not member.is_gzipped else sink.spool(member.blocks())
     with _opened(member, source) as file:
         schema, about = file.schema_arrow, file.metadata
-        split = _split_column(file)
         groups = [about.row_group(group) for group in range(about.num_row_groups)]
         unpacked = sum(group.total_byte_size for group in groups)
         check_limit(member, unpacked if unpacked > 2 * member.size else 0, member.size)
+        split = _split_column(file)
     features = _features(schema)
     pictures = [name for name in schema.names if features.get(name, {}).get("_type") == "Image"]
     pictures = pictures or [field.name for field in schema if "binary" in str(field.type)]
@@ -112,6 +111,12 @@ def _shard(member: Member, sink: Sink) -> _Shard:
     ):
         sink.note(text)
     return _Shard(member, source, about.num_rows, image, label, names and [normal(str(name)) for name in names], split)
+
+
+def _split_in(cell: str, shard: _Shard, row: int) -> str:
+    if not (split := columns.split_in_cell(cell, columns.plain(shard.split or ""))):
+        raise DatasetError(f"{shard.member} has the split {cell!r} in row {row}. Write train, val or test there.")
+    return split
 
 
 def _by_path(path: str | None, shard: _Shard, files: dict[tuple[str, ...], Member], sink: Sink) -> bytes | str:
@@ -153,10 +158,7 @@ def read(members: list[Member], sink: Sink) -> Sequence[str] | None:
             wanted = [shard.image, shard.label, *[shard.split] * (by_column and shard.split is not None)]
             for batch in file.iter_batches(size, columns=wanted, use_threads=False):
                 for image, value, *mark in zip(*(batch[name].to_pylist() for name in wanted), strict=True):
-                    if mark and not (
-                        split := columns.split_in_cell(str(mark[0]), columns.plain(wanted[2] or "")) or ""
-                    ):
-                        raise columns.unknown_split(shard.member, str(mark[0]), row + 2)
+                    split = _split_in(str(mark[0]), shard, row + 1) if mark else split
                     if (number := number_of(value, shard, row := row + 1)) is None:
                         unlabelled[split] += 1
                         continue

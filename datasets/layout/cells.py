@@ -56,13 +56,15 @@ def unguarded(cell: str) -> str:
     return cell[1:] if cell[:1] == _GUARD and _CHANGED.fullmatch(cell, 1) else cell
 
 
-def _path_first(line: str) -> list[str]:
-    match = _PATH_FIRST.fullmatch(line)
-    return [match[1], *(match[2] or "").split()] if match else line.split()
-
-
-def _quoted(line: str) -> list[str]:
+def _words(line: str) -> list[str]:
+    if '"' not in line or len(line) > csv.field_size_limit():
+        return line.split()
     return next(csv.reader([line.replace("\t", " ")], delimiter=" ", skipinitialspace=True), [])
+
+
+def _path_first(line: str) -> list[str]:
+    match = None if '"' in line else _PATH_FIRST.fullmatch(line)
+    return [match[1], *(match[2] or "").split()] if match else _words(line)
 
 
 def _path_second(line: str) -> list[str]:
@@ -70,12 +72,12 @@ def _path_second(line: str) -> list[str]:
     return [first, *_path_first(*rest)] if rest else [first]
 
 
-# The ways in which spaces separate. A path may hold spaces, so each is tried.
+# The ways in which spaces separate. A path may hold spaces, so each is tried, and the earlier wins a tie.
 SPACED: dict[str, Callable[[str], list[str]]] = {
     "aligned": lambda line: re.split(r"\s{2,}", line),
-    "words": lambda line: _quoted(line) if '"' in line else line.split(),
     "path first": _path_first,
     "path second": _path_second,
+    "words": _words,
     "label last": lambda line: line.rsplit(maxsplit=1),
 }
 SEPARATORS = [*"\t,;|", *SPACED]
@@ -120,7 +122,7 @@ def name_span(rests: list[list[str]]) -> tuple[int, int] | None:
 
     Those between are one name, as in `3 golden retriever train`. None means that every word is a column.
     """
-    if all(len(rest) < 2 for rest in rests) or all(is_number(word) for rest in rests for word in rest):
+    if all(is_number(word) for rest in rests for word in rest):
         return None
     rests, left, right = [rest for rest in rests if rest], 0, 0
     shortest = min(map(len, rests))
@@ -131,7 +133,7 @@ def name_span(rests: list[list[str]]) -> tuple[int, int] | None:
     if (left, right) == (0, 1) and all(rest[-1].isdecimal() for rest in rests):
         names, numbers = {tuple(rest[:-1]) for rest in rests}, {int(rest[-1]) for rest in rests}
         whole = len({tuple(rest) for rest in rests})
-        if whole == len(numbers) < len(rests) and (len(names) < whole or min(numbers) > 2 * whole + 50):
+        if whole == len(numbers) < len(rests) and (whole == 1 or len(names) < whole or min(numbers) > 2 * whole + 50):
             return 0, 0  # `stage 2` and `Boeing 737`
     return left, right
 

@@ -3,12 +3,13 @@
 import enum
 import re
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from extra.errors import DatasetError
 
 from . import columns
 from .naming import words
-from .table import Table
+from .table import Table, at
 
 _NUMBERS = re.compile(r"[-\d.\s]*")
 _SMALL = re.compile(r"-?[12]?\d(\.\d*)?")  # a grade or a class's number, and no size in pixels
@@ -27,6 +28,12 @@ def meaning_of(pairs: Iterable[tuple[str, str]]) -> dict[str, str] | None:
     names, meaning = {name.casefold() for name, _ in folded}, {label: name for name, label in folded}
     crossed = any(label in names and label != name.casefold() for name, label in folded)
     return meaning if len(folded) == len(meaning) == len({name for name, _ in folded}) and not crossed else None
+
+
+def _alike(places: list[int], rows: Iterable[list[Any]]) -> bool:
+    """Whether the columns say the same thing, as a class's number and its name do."""
+    distinct = {own for cells in rows if any(own := tuple(at(cells, place).casefold() for place in places))}
+    return all(len(set(column)) == len(distinct) for column in zip(*distinct, strict=True))
 
 
 class LabelColumns:
@@ -75,9 +82,10 @@ class LabelColumns:
     def _one_of(self, places: list[int]) -> list[int]:
         values, rows = {place: self._table.column(place) for place in places}, len(self._table.preview)
         spelt = [place for place in places if not _NUMBERS.fullmatch("".join(values[place]))]
-        together = len(set(zip(*values.values(), strict=True)))
-        if together < rows and all(len(set(column)) == together for column in values.values()):
-            return (spelt or places)[:1]  # they say the same thing, as a class's number and its name do
+        seem_alike = len(set(zip(*values.values(), strict=True))) < rows and _alike(places, self._table.preview)
+        # The first rows of a sorted table may all be of one class, and then any two columns seem alike.
+        if seem_alike and _alike(places, (cells for _, cells in self._table.rows())):
+            return (spelt or places)[:1]
         own = self._folders()
         pairs = {p: {(a, b) for a, b in zip(own, values[p], strict=False) if a} for p in places}
         same = [place for place in places if pairs[place] and all(a == b for a, b in pairs[place])]

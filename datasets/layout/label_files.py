@@ -115,8 +115,9 @@ def _read_tables(others: list[File], files: Files, folders: ByFolders, plan: Pla
     is_voc, is_overridden = any(each.kind == "Pascal VOC" for each in files.annotations), False
     for table in tables:
         if table.file in given:
-            _add_given(statement := Statement(table, index, folders, plan, given=True), files, plan)
-            is_overridden |= statement.is_complete and bool(statement.labels)
+            with plan.doubting():
+                _add_given(statement := Statement(table, index, folders, plan, given=True), files, plan)
+                is_overridden |= statement.is_complete and bool(statement.labels)
         elif is_overridden or (
             table.file in plan.used and table.width == 2 and not splits_in(table.file.name)
         ):  # it only gives keys
@@ -125,7 +126,8 @@ def _read_tables(others: list[File], files: Files, folders: ByFolders, plan: Pla
             files.unmatched.append(table)
         else:
             table.others = [] if is_voc and "ImageSets" in table.file.parts else table.others  # 1 or -1 for a class
-            _add_found(Statement(table, index, folders, plan, given=False), files, plan)
+            with plan.doubting():
+                _add_found(Statement(table, index, folders, plan, given=False), files, plan)
 
 
 def read_files(folders: ByFolders, plan: Plan) -> Files:

@@ -16,6 +16,7 @@ from .source import File
 
 _FILES = re.compile(r"(image|img|file|picture|photo)?(file|name|path|id|filename|filepath)?s?")
 _STEPS = {"epoch", "step", "iter", "iteration", "fold", "run", "seed"}
+_KNOWN = {*columns.LABELS, *columns.KINDS, columns.GROUP}  # columns that count even if their first rows are empty
 _JSON = "json"
 _PROBES = 30  # rows whose folders are compared with the pictures' too
 LARGEST_JSON = 1 << 26  # bytes of one document, which is parsed whole
@@ -80,18 +81,17 @@ class Table:
         suffixes = sum(map(has_picture_suffix, keys)) > len(keys) / 3
         titles = (columns.plain(at(cells, place)) for _, cells in rows[:20] if len(cells) > 1)
         titled = any(title and _FILES.fullmatch(title) for title in titles)
-        fitting = sum(map(self.finder.fits, matched[:: len(matched) // _PROBES + 1])) / (
-            min(len(matched), _PROBES) or 1
-        )
+        probes = matched[:: len(matched) // _PROBES + 1]
         width = sum(len(cells) > 1 for _, cells in rows)
         if separator == "aligned" and width < 0.9 * len(rows):  # two spaces in a few rows are a slip of the hand
             return (0,) * 7
         if not (suffixes or titled) and all(map(text.is_number, matched)):  # any log has small numbers
             inside = separator in text.SPACED and place and any(len(cells) > 2 for _, cells in rows)
             matched = [] if inside or not _STEPS.isdisjoint(map(columns.plain, keys[:3])) else matched
+        fitting = bool(matched) and 2 * sum(map(self.finder.fits, probes)) > len(probes)
         is_table = width >= max(1, len(matched)) / 2
         sure = suffixes and bool(matched), titled and bool(matched)
-        return *sure, len(matched), bool(matched) and fitting > 0.5, titled and width > 1, suffixes, is_table
+        return *sure, len(matched), fitting, titled and width > 1, suffixes, is_table
 
     def _header_place(self, rows: list[Row]) -> int | None:
         """The last row above the first picture's that reads as names of columns."""
@@ -105,11 +105,8 @@ class Table:
             later = [row for _, row in rows[place + 1 :] if row != cells]
             recurs = any(cell == at(row, column) for row in later for column, cell in enumerate(cells) if cell)
             wide = len(cells) >= max(2, min(map(len, later[:8]), default=0))
-            if (
-                key
-                and _FILES.fullmatch(columns.plain(key))
-                and (len(cells) > 1 or max(map(len, later), default=1) == 1)
-            ):
+            is_list = all(len(row) == 1 for row in later)
+            if key and _FILES.fullmatch(columns.plain(key)) and (len(cells) > 1 or is_list):
                 return place
             if wide and not recurs and not re.search(r"\d", key):
                 header = place
@@ -133,7 +130,7 @@ class Table:
         self.names = [columns.plain(at(self.header, place)) for place in range(self.width)]
         others = [place for place in range(self.width) if place != self.key]
         self.split, self.split_name = self._split_column(others)
-        self.others = [p for p in others if p != self.split and (self.names[p] in columns.LABELS or self._filled(p))]
+        self.others = [p for p in others if p != self.split and (self.names[p] in _KNOWN or self._filled(p))]
 
     def _split_column(self, others: list[int]) -> tuple[int | None, str]:
         """Its place, and the name by which `split_in_cell` reads it. It may hold words that are no splits."""
@@ -142,9 +139,8 @@ class Table:
         has_labels = any(name in columns.LABELS for name in self.names)
         for place in sorted(others, key=lambda place: self.names[place] not in columns.SPLIT_COLUMNS):
             name = self.names[place]
-            if (has_labels or not one_hot or name not in ("train", "test")) and columns.holds_splits(
-                name, [*values[place]]
-            ):
+            is_class = one_hot and not has_labels and name in ("train", "test")
+            if not is_class and columns.holds_splits(name, [*values[place]]):
                 return place, name
         if len(others) == 1 and not self.header and (kind := self._split_file(values[others[0]])):
             return others[0], kind

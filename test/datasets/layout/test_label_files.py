@@ -148,3 +148,26 @@ def test_a_column_by_name_or_number_and_a_name_that_fits_two_pictures():
         assert labelled("x/", files, label_column=column) == {"x/0.png": "train x", "x/1.png": "train y"}
     with pytest.raises(DatasetError, match=r"may be x/0\.png or y/0\.png"):
         labelled("y/", files, label_column=3)
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "expected"),
+    [
+        ("{}.png pug", "my dog.png shih tzu", "shih tzu"),
+        ("{}.png stage 1", "my dog.png stage 2", "stage 2"),
+        ("{}.png,dog,pug", "my dog.png,dog,rex", None),
+    ],
+)
+def test_the_first_rows_of_a_sorted_table_do_not_speak_for_the_rest(first, last, expected):
+    write("set", {"images/my dog.png": (pictures_at("made", "0.png") / "0.png").read_bytes()})
+    files = {"labels.txt": "\n".join([*(first.format(n % 2) for n in range(1100)), last])}
+    if expected:
+        assert labelled("images/", files)["images/my dog.png"] == f"train {expected}"
+    else:
+        with pytest.raises(DatasetError, match="several columns"):
+            labelled("images/", files)
+
+
+def test_groups_that_begin_late_in_a_table():
+    text = "id,label,group\n" + "0,a,\n" * 1100 + "1,b,p\n"
+    assert load(write(pictures_at("set", "images/"), {"labels.csv": text.encode()})).groups["train"].tolist() == [0, 1]
