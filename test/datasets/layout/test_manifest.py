@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from datasets import DatasetError, commands, load
+from datasets.layout.cells import as_cell
 from test.generated import as_saved
 from test.sources import by_path, pictures_at, write
 
@@ -128,3 +129,16 @@ def test_groups_go_through_the_manifest_and_divided_ones_get_a_note(info):
 def test_a_group_column_is_the_label_where_nothing_else_is():
     data = load(write(pictures_at("set", "images/"), {"all.csv": b"file,group\n0.png,a\n1.png,b"}))
     assert (data.classes, data.groups) == (("a", "b"), {})
+
+
+def test_a_split_in_wide_letters_and_an_empty_label_column():
+    source = pictures_at("set", "images/")
+    Path("mine.csv").write_text("file,label,split\n0.png,a,train\n1.png,a,\uff54\uff45\uff53\uff54\n", "utf-8")
+    assert by_path(load(source, labels="mine.csv"))["images/1.png"] == ("test", "a")
+    Path("mine.csv").write_text("file,label,split,group\n0.png,,train,p\n1.png,,test,q\n")
+    with pytest.raises(DatasetError, match="gives a label to none"):
+        load(source, labels="mine.csv")
+
+
+def test_a_name_is_written_alike_in_an_ascii_locale():
+    assert as_cell("café".encode().decode("ascii", "surrogateescape")) == "café"
