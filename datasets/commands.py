@@ -14,7 +14,7 @@ from extra.data.dataset import SPLITS, Dataset
 from extra.errors import DatasetError, UsageError
 from extra.system.cache import cache_roots
 from extra.system.command import Parser, run_command, say
-from extra.system.files import replacing, write_output
+from extra.system.files import replacing, write_output, writing_output
 from extra.system.options import option
 
 from . import cache, store, upkeep
@@ -68,15 +68,12 @@ def _write_manifest(plan: "Plan", target: Path) -> None:
     from .layout.manifest import as_manifest
 
     content = as_manifest(plan)
-    try:
+    with writing_output(target):
         if target.exists() and (earlier := target.read_bytes()) != content and earlier:
             kept = next(path for n in itertools.count(1) if not (path := Path(f"{target}.{n}.bak")).exists())
             write_output(kept, earlier)
             say(f"The earlier {target} is now {kept}.")
-        target.parent.mkdir(parents=True, exist_ok=True)
         write_output(target, content)
-    except OSError as error:
-        raise UsageError(f"Could not write {target}: {error.strerror}. Make room, or choose another place.") from None
     say(f"Wrote {target}, with {len(plan.source.pictures):,} pictures. {option('labels', target)} reads it back.")
 
 

@@ -31,11 +31,11 @@ class Labels:
     ) -> Sequence[str] | None:
         """Gives the sink each split's labels. Whole numbers stay as they are, and then `names` are the classes."""
         met, classes = list(self._numbers), names
-        tally = np.zeros(len(met), int) + sum(np.bincount(numbers, minlength=len(met)) for numbers in found.values())
-        counts, are_numbers = dict(zip(met, tally.tolist(), strict=True)), all(label.isdecimal() for label in met)
-        if are_numbers:
+        if all(label.isdecimal() for label in met):
             table = np.array([float(label) for label in met])
         else:
+            tally = np.zeros(len(met), int) + sum(np.bincount(each, minlength=len(met)) for each in found.values())
+            counts = dict(zip(met, tally.tolist(), strict=True))
             check_classes(counts, sink.listing.where, column, sink.options.label_column is not None)
             spelling = merged_cases(counts, sink.note)
             classes = sorted_classes(spelling.values())

@@ -2,6 +2,7 @@
 
 import enum
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -28,6 +29,12 @@ def meaning_of(pairs: Iterable[tuple[str, str]]) -> dict[str, str] | None:
     names, meaning = {name.casefold() for name, _ in folded}, {label: name for name, label in folded}
     crossed = any(label in names and label != name.casefold() for name, label in folded)
     return meaning if len(folded) == len(meaning) == len({name for name, _ in folded}) and not crossed else None
+
+
+def commonest_pairs(pairs: Counter[tuple[str, str]]) -> Counter[tuple[str, str]]:
+    """From counts of pairs of a folder and a label, those of each folder's commonest label."""
+    best = {pair[0]: pair for pair, _ in reversed(pairs.most_common())}
+    return Counter({pair: pairs[pair] for pair in best.values()})
 
 
 def _alike(places: list[int], rows: Iterable[list[Any]]) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from . import columns
 from .cells import is_number
 from .folders import ByFolders
-from .label_columns import Rank, meaning_of
+from .label_columns import Rank, commonest_pairs, meaning_of
 from .label_files import Files
 from .naming import both_ways, examples
 from .source import File, Plan
@@ -39,8 +39,8 @@ def _looks_like_labels(statement: Statement, pairs: Pairs) -> bool:
 def _run_across(pairs: Pairs, pictures: int) -> bool:
     """Labels that run across the folders show that these are no classes. Finer labels do not, nor do a few slips."""
     names, labels = {name for name, _ in pairs}, {label for _, label in pairs}
-    commonest = {name: (name, label) for (name, label), _ in reversed(pairs.most_common())}.values()
-    has_slips = sum(pairs[pair] for pair in commonest) >= 0.8 * pairs.total() and meaning_of(commonest)
+    commonest = commonest_pairs(pairs)
+    has_slips = commonest.total() >= 0.8 * pairs.total() and meaning_of(commonest)
     return len(pairs) > len(labels) and not names & labels and pairs.total() > pictures / 2 and not has_slips
 
 

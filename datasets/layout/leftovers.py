@@ -12,7 +12,7 @@ from .annotations import LABELS, Annotations
 from .cells import KEY
 from .companions import THUMBNAILS, says_pictures
 from .folders import ByFolders, is_container
-from .label_columns import Rank
+from .label_columns import Rank, commonest_pairs
 from .label_files import Files
 from .naming import FILLERS, SAYS_LABELS, examples, splits_in, words
 from .source import File, Plan
@@ -47,8 +47,8 @@ def _remedies(folders: ByFolders, plan: Plan, lone: bool = False) -> str:
 def _follow_folders(annotations: Annotations, folders: ByFolders) -> bool:
     """Whether each folder's pictures have boxes of one class, as where a set for classification has boxes too."""
     pairs = Counter((folders.classes[p], name) for p, name in annotations.classes if p in folders.classes)
-    commonest = {folder: count for (folder, _), count in reversed(pairs.most_common())}
-    return sum(commonest.values()) >= 0.9 * pairs.total() and (bool(annotations.classes) or annotations.kind == LABELS)
+    follows = commonest_pairs(pairs).total() >= 0.9 * pairs.total()
+    return follows and (bool(annotations.classes) or annotations.kind == LABELS)
 
 
 def _other_task(files: Files, kinds: set[str], lacks: Lacks, folders: ByFolders, plan: Plan) -> DatasetError | None:

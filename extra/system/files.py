@@ -13,6 +13,7 @@ from typing import BinaryIO
 
 import filelock
 
+from extra.errors import UsageError
 from extra.system.progress import note
 
 StrPath = str | os.PathLike[str]
@@ -72,6 +73,16 @@ def write_output(path: Path, content: bytes) -> None:
     """For a file in a user's folder, where nothing else would remove what a killed attempt left."""
     remove_partials(path.parent, glob.escape(path.name))
     write_whole(path, content)
+
+
+@contextlib.contextmanager
+def writing_output(path: Path) -> Iterator[None]:
+    """Makes the folder of a file that the user named, and explains a failure to write there."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise UsageError(f"Could not write {path}: {error.strerror}. Make room, or choose another place.") from None
 
 
 def sha256_of(path: Path) -> str:

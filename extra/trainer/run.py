@@ -18,7 +18,7 @@ from extra.nets.contract import Model, contract
 from extra.nets.weights import set_values, values_of
 from extra.runtime import parts
 from extra.runtime.turns import turn
-from extra.system.files import StrPath, write_output
+from extra.system.files import StrPath, write_output, writing_output
 from extra.system.options import check_whole
 from extra.system.progress import note, progress
 from extra.trainer.forward import Forward, Outputs, over_views
@@ -205,13 +205,8 @@ class Run:
                 f"{name} cannot be exported, since it uses {error}. Write it with the operations that the presets' "
                 "net and the pretrained models use, or train one of those."
             ) from None
-        try:
-            target.parent.mkdir(parents=True, exist_ok=True)
+        with writing_output(target):
             write_output(target, content)
-        except OSError as error:
-            raise UsageError(
-                f"Could not write {target}: {error.strerror}. Make room, or choose another place."
-            ) from None
         return target
 
     def _contents(self) -> tuple[dict[str, Array], dict[str, Any]]:
