@@ -15,10 +15,12 @@ from typing import IO, Any
 from extra.data.images import is_clutter
 from extra.system.progress import progress
 
-from .members import DEFLATE_RATIO, Listing, Member, check_limit, damaged, reading
+from .members import DEFLATE_RATIO, Listing, Member, UnreadableError, check_limit, damaged, reading
 
 Spool = Callable[[Iterable[bytes]], IO[bytes]]  # writes blocks to a nameless file that lasts as long as the decoding
 _BZIP2, _XZ, _ZIP = b"BZh", b"\xfd7zXZ\0", b"PK\x03\x04"
+_EXTENSIONS = b"xXgLK"  # the types of tar header whose content is a long name or more fields, and is read whole
+_LONGEST_EXTENSION = 1 << 24
 
 
 def is_zip(member: Member) -> bool:
@@ -27,6 +29,22 @@ def is_zip(member: Member) -> bool:
 
 def is_archive(member: Member) -> bool:
     return is_zip(member) or member.head[257:262] == b"ustar" or member.head.startswith((_BZIP2, _XZ))
+
+
+class TarHeader(tarfile.TarInfo):
+    """tarfile trusts any size, and reads in circles at a negative one. No checksum covers an extended header."""
+
+    __slots__ = ()
+
+    def _proc_member(self, tar: tarfile.TarFile) -> tarfile.TarInfo:  # tarfile's hook for subclasses
+        if self.size >= 0 and (self.type not in _EXTENSIONS or self.size <= _LONGEST_EXTENSION):
+            try:
+                info: tarfile.TarInfo = super()._proc_member(tar)  # type: ignore[misc]
+                if info.size >= 0:
+                    return info
+            except (ValueError, OverflowError, IndexError, RecursionError):
+                pass
+        raise tarfile.TarError("it has a broken header")
 
 
 class _Slice(io.RawIOBase):
@@ -75,11 +93,14 @@ def _zip_name(info: zipfile.ZipInfo) -> str:
 
 
 def _list_zip(listing: Listing, archive: Member, file: IO[bytes]) -> None:
+    broken = damaged(archive, "it is cut short, or its table of contents is broken")
     try:
         opened = zipfile.ZipFile(file)
     except (zipfile.BadZipFile, ValueError, NotImplementedError):
-        raise damaged(archive, "it is cut short, or its table of contents is broken") from None
+        raise broken from None
     infos, length = opened.infolist(), os.fstat(file.fileno()).st_size
+    if any(not 0 <= info.header_offset < length or (info.file_size and not info.filename) for info in infos):
+        raise broken
     if sum(info.compress_size for info in infos) > length:
         raise damaged(archive, "its members claim more bytes than it has")
     check_limit(archive, sum(info.file_size for info in infos if info.compress_type != zipfile.ZIP_STORED), length)
@@ -87,10 +108,10 @@ def _list_zip(listing: Listing, archive: Member, file: IO[bytes]) -> None:
     def open_member(info: zipfile.ZipInfo) -> IO[bytes]:
         try:
             return opened.open(info)
-        except (RuntimeError, NotImplementedError) as error:
-            raise OSError(
-                0, f"it is encrypted or packed in a rare way ({error}), so unpack the archive first"
-            ) from None
+        except UnicodeError:
+            raise zipfile.BadZipFile("its name is broken") from None
+        except RuntimeError:
+            raise UnreadableError("it is encrypted or packed in a rare way, so unpack the archive first") from None
 
     for info in infos:
         ratio = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: DEFLATE_RATIO}.get(info.compress_type)
@@ -98,7 +119,7 @@ def _list_zip(listing: Listing, archive: Member, file: IO[bytes]) -> None:
             raise damaged(archive, f"{info.filename} claims {info.file_size:,} bytes, more than it can hold")
         if info.external_attr >> 28 == 0o12:
             listing.links += 1
-        else:
+        elif info.filename:
             size = None if info.is_dir() else info.file_size
             _add(listing, archive, _zip_name(info), size, functools.partial(open_member, info))
 
@@ -112,19 +133,20 @@ def _list_tar(listing: Listing, archive: Member, spool: Spool, stack: contextlib
         with archive.open() as outer, progress(f"unpacking {archive.name}", None, "B", delay=1) as bar:
             decompress: Any = {_BZIP2: bz2.open, _XZ[:3]: lzma.open}.get(archive.head[:3])
             stream, position = decompress(outer) if decompress else outer, 0
-            tar = tarfile.open(fileobj=stream, mode="r:")  # noqa: SIM115  (it owns nothing)
+            tar = tarfile.open(fileobj=stream, mode="r:", tarinfo=TarHeader)  # noqa: SIM115  (it owns nothing)
             for info in tar:
+                if not decompress:
+                    archive.check_claim(tar.offset)
+                if not in_place:
+                    check_limit(archive, tar.offset, archive.size)
                 if info.isdir() or (info.islnk() and info.linkname in extents):
                     extents[info.name] = extents.get(info.linkname)
                 elif not info.isfile() or info.issparse():
                     listing.links += 1
                 else:
-                    if not decompress:
-                        archive.check_claim(info.offset_data + info.size)
                     extents[info.name] = (info.offset_data if in_place else position), info.size
                     if not in_place:
                         position += info.size
-                        check_limit(archive, position, archive.size)
                         content = tar.extractfile(info)
                         while content and (block := content.read(1 << 22)):
                             bar.update(len(block))

@@ -23,6 +23,10 @@ DEFLATE_RATIO = 1032  # the most that deflate can expand
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile)
 
 
+class UnreadableError(Exception):
+    """A member of a sound archive cannot be opened. The text gives the cause and the remedy."""
+
+
 def damaged(what: object, cause: str) -> DatasetError:
     return DatasetError(f"{what} is damaged: {cause}. Download or copy it again.")
 
@@ -48,6 +52,8 @@ def reading(what: object) -> Iterator[None]:
         yield
     except _DAMAGE as error:
         raise damaged(what, "it is cut short" if isinstance(error, EOFError) else str(error)) from None
+    except UnreadableError as error:
+        raise DatasetError(f"Cannot read {what}: {error}.") from None
     except OSError as error:
         if error.errno is None:  # how bz2 reports bad data
             raise damaged(what, str(error)) from None

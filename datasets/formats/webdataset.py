@@ -11,7 +11,7 @@ from typing import Any
 from extra.data import images
 from extra.errors import DatasetError
 
-from ..archives import is_archive, is_zip
+from ..archives import TarHeader, is_archive, is_zip
 from ..layout import columns
 from ..layout.label_names import tidy
 from ..layout.naming import Tally, has_picture_suffix, split_named
@@ -31,14 +31,14 @@ Sample = tuple[str, dict[str, bytes | str]]  # the key, and each file by what fo
 
 
 def _files(member: Member) -> Generator[tuple[str, bytes | str], None, None]:
-    with member.open() as stream, tarfile.open(fileobj=stream, mode="r|*", bufsize=1 << 14) as tar:
+    with member.open() as stream, tarfile.open(fileobj=stream, mode="r|*", bufsize=1 << 14, tarinfo=TarHeader) as tar:
         opened: Any = tar
         while info := tar.next():
             opened.members.clear()  # which would grow with the shard
+            if tar.offset > 2 * member.size:
+                check_limit(member, tar.offset, member.size)
             name = info.name.rpartition("/")[2]
             if info.isfile() and not info.issparse() and not images.is_clutter(name):
-                if (end := info.offset_data + info.size) > 2 * member.size:
-                    check_limit(member, end, member.size)
                 fits = info.size <= (images.LARGEST_FILE if has_picture_suffix(name) else _LONGEST_LABEL)
                 content = opened.fileobj.read(info.size) if fits else images.too_large(info.size)
                 yield info.name.removeprefix("./").lstrip("/"), content

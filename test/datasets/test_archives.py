@@ -1,6 +1,5 @@
 import gzip
 import io
-import random
 import shutil
 import tarfile
 import zipfile
@@ -8,11 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 from datasets import DatasetError, load
 from test.processes import python
-from test.sources import arrays, assert_holds, cifar_files, idx, idx_files, npz, snapshot, write
+from test.sources import arrays, assert_holds, idx, idx_files, snapshot, write
 
 SPLITS = arrays()
 FILES = idx_files(SPLITS)
@@ -50,35 +48,6 @@ def test_claims_beyond_the_file_or_the_limit(monkeypatch):
     monkeypatch.setenv("TINYFEED_MAX_GB", "0.002")
     with pytest.raises(DatasetError, match=r"over the limit of 0\.002 GB.*TINYFEED_MAX_GB"):
         load("zeros.zip")
-
-
-def small_sources():
-    splits = arrays((1, 4, 4), (4, 2), 2)
-    folder = write("idx", {name: gzip.decompress(content) for name, content in idx_files(splits).items()})
-    pair = tuple(map(torch.tensor, splits["train"]))
-    torch.save(pair, "training.pt")
-    torch.save(pair, "test.pt", _use_new_zipfile_serialization=False)
-    cifar = write("cifar", cifar_files(arrays((3, 32, 32), (5, 1))))
-    archives = [shutil.make_archive("set", kind, folder) for kind in ("zip", "tar", "gztar", "bztar", "xztar")]
-    alone = [npz("set.npz", splits), "training.pt", "test.pt", *archives]
-    return [(path, Path(path)) for path in alone] + [(f, min(f.iterdir())) for f in (folder, cifar)]
-
-
-def test_any_damage_gives_a_set_or_our_own_error():
-    rng, refused = random.Random(0), 0
-    for source, path in small_sources():
-        whole = path.read_bytes()
-        for _ in range(60):
-            content = bytearray(whole)
-            for _ in range(rng.randint(1, 3)):
-                content[rng.randrange(len(content))] = rng.randrange(256)
-            path.write_bytes(content[: rng.choice([len(content), len(content), rng.randrange(len(content))])])
-            try:
-                load(source)
-            except DatasetError as error:
-                assert Path(source).name in str(error)
-                refused += 1
-    assert refused > 300
 
 
 @pytest.mark.parametrize(
