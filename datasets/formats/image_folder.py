@@ -64,7 +64,7 @@ def _same(one: File, other: File) -> bool:
     return content_of(cast(Member, one)) == content_of(cast(Member, other))
 
 
-def plan_of(members: list[Member], listing: Listing, options: Options) -> Plan:
+def plan_members(members: list[Member], listing: Listing, options: Options) -> Plan:
     pictures = set(members) if len(members) < len(listing.members) else None
     others = [member for member in listing.members if member not in pictures] if pictures else []
     given = [_label_file(path, others) for path in options.label_files]
@@ -73,7 +73,7 @@ def plan_of(members: list[Member], listing: Listing, options: Options) -> Plan:
 
 
 def read(members: list[Member], sink: Sink) -> Sequence[str]:
-    plan = plan_of(members, sink.listing, sink.options)
+    plan = plan_members(members, sink.listing, sink.options)
     if plan.doubts:
         raise plan.doubts[0]
     for note in plan.notes:

@@ -147,7 +147,7 @@ def plan(listing: Listing, options: Options, spool: Spool, stack: contextlib.Exi
         raise DatasetError(
             f"{listing.where} is {reader.NAME}, and a manifest lists picture files. Leave --manifest out."
         )
-    return image_folder.plan_of(members, listing, options)
+    return image_folder.plan_members(members, listing, options)
 
 
 def decode(

@@ -7,6 +7,7 @@ from extra.system.options import option
 from .folders import ByFolders
 from .label_files import Files
 from .naming import examples, split_named, stem_of
+from .picture_index import key_of
 from .source import File, Plan, paths_of
 from .statements import LEFT_OUT, Statement, as_option, family_remedy
 
@@ -172,8 +173,10 @@ def assign_groups(files: Files, plan: Plan) -> None:
             plan.used.add(each.file)
             plan.left_out.pop(each.file, None)
             plan.group_sources.append(each.file.path)
-    places = {(group, plan.splits.get(p)) for p, group in plan.groups.items() if p not in plan.left_out}
-    if divided := sorted(group for group, count in Counter(group for group, _ in places).items() if count > 1):
+    typed = {(group, plan.splits.get(p)) for p, group in plan.groups.items() if p not in plan.left_out}
+    splits = Counter(key for key, _ in {(key_of(group), split) for group, split in typed})
+    spellings = sorted({group for group, _ in typed if splits[key_of(group)] > 1}, reverse=True)
+    if divided := sorted({key_of(group): group for group in spellings}.values()):
         plan.notes.append(
             f"{len(divided):,} groups have pictures in more than one split, so the scores may be too high: "
             f"{examples(divided)}"

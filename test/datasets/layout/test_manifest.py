@@ -114,7 +114,7 @@ def test_several_label_files_as_flags(info):
 
 
 def test_groups_go_through_the_manifest_and_divided_ones_get_a_note(info):
-    groups = "path,group\ntrain/a/0.png,007\ntrain/b/0.png,007\ntrain/a/1.png,P1\ntest/a/0.png,P1\n"
+    groups = "path,group\ntrain/a/0.png,007\ntrain/b/0.png,7\ntrain/a/1.png,P1\ntest/a/0.png,p1\n"
     source = write(pictures_at("set", "train/a/ train/b/ test/a/"), {"patients.csv": groups.encode()})
     assert "1 groups have pictures in more than one split, so the scores may be too high: P1" in info(
         "set", "--manifest", "plan.csv"
