@@ -126,7 +126,7 @@ def test_a_tar_header_whose_checksum_is_right(fault):
     for files in (IDX, many):
         members = tarfile.open(fileobj=io.BytesIO(whole := tar(files))).getmembers()  # noqa: SIM115  (in memory)
         for at in (0, members[-1].offset):
-            for pack in (bytes, gzip.compress, bz2.compress):
+            for pack in (bytes, gzip.compress, lambda content: lzma.compress(content, preset=0)):
                 Path("set.tar").write_bytes(pack(whole[:at] + BROKEN_HEADERS[fault] + whole[at:]))
                 with pytest.raises(DatasetError, match=r"set\.tar (is damaged|unpacks to at least)"):
                     load("set.tar")
