@@ -7,6 +7,7 @@ import lzma
 import random
 import re
 import struct
+import sys
 import tarfile
 import zipfile
 from pathlib import Path
@@ -111,7 +112,6 @@ BROKEN_HEADERS = {
     "a character set": extended(b"16 hdrcharset=\xff\n"),
     "a negative size in a record": extended(b"14 size=-1536\n"),
     "a sparse map": extended(b"20 GNU.sparse.map=x\n"),
-    "headers without end": extended(b"11 mtime=1\n") * 5000,  # tinygrad allows 10,000 frames
     "a size that leads back": header(tarfile.REGTYPE, -512),
     "a negative name": header(tarfile.GNUTYPE_LONGNAME, -1024),
     "a huge name": header(tarfile.GNUTYPE_LONGNAME, 1 << 40),
@@ -130,6 +130,12 @@ def test_a_tar_header_whose_checksum_is_right(fault):
                 Path("set.tar").write_bytes(pack(whole[:at] + BROKEN_HEADERS[fault] + whole[at:]))
                 with pytest.raises(DatasetError, match=r"set\.tar (is damaged|unpacks to at least)"):
                     load("set.tar")
+
+
+def test_more_extended_headers_in_a_row_than_python_has_frames():
+    Path("set.tar").write_bytes(extended(b"11 mtime=1\n") * (sys.getrecursionlimit() // 2) + tar(IDX))
+    with pytest.raises(DatasetError, match=r"set\.tar is damaged: it has a broken header"):
+        load("set.tar")
 
 
 @pytest.mark.parametrize(
