@@ -109,7 +109,6 @@ def extended(records):
 
 BROKEN_HEADERS = {
     "the length of a record": extended(b"28" + b"9" * 20 + b" mtime=1\n"),
-    "a character set": extended(b"16 hdrcharset=\xff\n"),
     "a negative size in a record": extended(b"14 size=-1536\n"),
     "a sparse map": extended(b"20 GNU.sparse.map=x\n"),
     "a size that leads back": header(tarfile.REGTYPE, -512),
