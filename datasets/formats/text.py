@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import itertools
 import re
 from collections.abc import Iterator
 
@@ -10,6 +11,7 @@ from extra.errors import DatasetError
 from ..members import Member, damaged
 
 LONGEST_LINE = 1 << 24
+_BLOCK = 1 << 13  # characters
 _FIRST = 1 << 20  # bytes from which the encoding is told
 
 
@@ -17,8 +19,7 @@ def is_text(head: bytes) -> bool:
     return head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or not re.search(rb"[\0-\x08\x0e-\x19]", head)
 
 
-def lines(member: Member) -> Iterator[str]:
-    """Without their ends. A large file is read in the encoding of its first lines."""
+def _blocks_of_lines(member: Member) -> Iterator[list[str]]:
     from bs4 import UnicodeDammit
 
     with member.open() as stream:
@@ -30,13 +31,21 @@ def lines(member: Member) -> Iterator[str]:
     with member.open() as stream:
         text, total = io.TextIOWrapper(stream, encoding), 0
         try:
-            while line := text.readline(LONGEST_LINE):
-                if len(line) == LONGEST_LINE:
+            while block := text.read(_BLOCK):
+                block += text.readline(LONGEST_LINE)
+                found = block.removesuffix("\n").split("\n")
+                if len(found[-1]) >= LONGEST_LINE:
                     raise damaged(member, f"it has a line of over {LONGEST_LINE:,} characters")
-                if (total := total + len(line)) > member.size:
+                if (total := total + len(block)) > member.size:
                     member.check_claim(total)
-                yield line.rstrip("\n\x1a").removeprefix("\ufeff")
+                is_marked = "\x1a" in block or "\ufeff" in block
+                yield [line.rstrip("\x1a").removeprefix("\ufeff") for line in found] if is_marked else found
         except UnicodeError:
             raise DatasetError(
                 f"{member} is read as {encoding}, but has text in another encoding. Save all of it as UTF-8."
             ) from None
+
+
+def lines(member: Member) -> Iterator[str]:
+    """Without their ends. A large file is read in the encoding of its first lines."""
+    return itertools.chain.from_iterable(_blocks_of_lines(member))

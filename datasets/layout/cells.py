@@ -63,13 +63,16 @@ def _words(line: str) -> list[str]:
 
 
 def _path_first(line: str) -> list[str]:
-    match = None if '"' in line else _PATH_FIRST.fullmatch(line)
-    return [match[1], *(match[2] or "").split()] if match else _words(line)
+    if '"' in line:
+        return _words(line)
+    words = line.split()
+    match = len(words) > 1 and "." in line and _PATH_FIRST.fullmatch(line)  # slow, and there may be millions of lines
+    return [match[1], *(match[2] or "").split()] if match else words
 
 
 def _path_second(line: str) -> list[str]:
-    first, *rest = line.split(maxsplit=1)
-    return [first, *_path_first(*rest)] if rest else [first]
+    cells = line.split(None, 1)
+    return [cells[0], *_path_first(cells[1])] if len(cells) > 1 else cells
 
 
 # The ways in which spaces separate. A path may hold spaces, so each is tried, and the earlier wins a tie.

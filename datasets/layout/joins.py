@@ -72,11 +72,14 @@ def joined(tables: list[Table], index: PictureIndex, plan: Plan) -> list[Table]:
         if not (others and keys.matches and keys is result[keys.file]) or (place := _key_column(keys)) is None:
             continue
         beside = keys.file.parts[:-1]
-        matches = ((cells, index.find(cells[keys.key], beside)) for _, cells in keys.rows())
-        pictures = {key_of(at(cells, place)): match[0] for cells, match in matches if len(match) == 1}
+        numbers = Numbers(
+            (at(cells, place), match[0])
+            for _, cells in keys.rows()
+            if len(match := index.find(cells[keys.key], beside)) == 1
+        )
         for direct in others:
-            table = Table(direct.file, plan.source.lines, Numbers(pictures))
-            if _uses_keys(table, direct, keys, place, len(pictures)):
+            table = Table(direct.file, plan.source.lines, numbers)
+            if _uses_keys(table, direct, keys, place, len(numbers)):
                 result[direct.file] = table
                 keyed.add(keys.file)
                 keys.others = [other for other in keys.others if other != place]

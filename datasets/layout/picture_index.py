@@ -42,19 +42,29 @@ class Finder(Protocol):
         """The pictures that fit the cell best. `beside` is the label file's folder, and `split` the row's, if known."""
 
 
+def _number_of(cell: str) -> int | str:
+    """As `key_of`. A million integers are looked up much sooner than as many strings."""
+    if len(cell) < 19 and cell.isdecimal():
+        return int(cell)
+    return int(key) if len(key := key_of(cell)) < 19 and key.isdecimal() else key
+
+
 class Numbers:
     """Finds pictures by the numbers, or other keys, that one table gives them for others to use."""
 
-    def __init__(self, pictures: Mapping[str, File]) -> None:
-        self._pictures = pictures
+    def __init__(self, pictures: Iterable[tuple[str, File]]) -> None:
+        self._pictures = {_number_of(cell): picture for cell, picture in pictures}
+
+    def __len__(self) -> int:
+        return len(self._pictures)
 
     def __contains__(self, cell: str) -> bool:
-        return key_of(cell) in self._pictures
+        return _number_of(cell) in self._pictures
 
     fits = __contains__
 
     def find(self, cell: str, beside: Parts = (), split: str | None = None) -> list[File]:
-        return [picture] if (picture := self._pictures.get(cell) or self._pictures.get(key_of(cell))) else []
+        return [picture] if (picture := self._pictures.get(_number_of(cell))) else []
 
 
 @functools.lru_cache(1 << 14)
