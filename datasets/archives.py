@@ -99,13 +99,15 @@ def _list_zip(listing: Listing, archive: Member, file: IO[bytes]) -> None:
     except (zipfile.BadZipFile, ValueError, NotImplementedError):
         raise broken from None
     infos, length = opened.infolist(), os.fstat(file.fileno()).st_size
-    if any(not 0 <= info.header_offset < length or (info.file_size and not info.filename) for info in infos):
+    if any(info.file_size and not info.filename for info in infos):
         raise broken
     if sum(info.compress_size for info in infos) > length:
         raise damaged(archive, "its members claim more bytes than it has")
     check_limit(archive, sum(info.file_size for info in infos if info.compress_type != zipfile.ZIP_STORED), length)
 
     def open_member(info: zipfile.ZipInfo) -> IO[bytes]:
+        if not 0 <= info.header_offset < length:
+            raise zipfile.BadZipFile("its entry in the table of contents is broken")
         try:
             return opened.open(info)
         except UnicodeError:

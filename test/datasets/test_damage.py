@@ -157,3 +157,10 @@ def test_a_zip_may_list_its_root_with_no_name():
     whole = zipped({"?": b""} | IDX, zipfile.ZIP_STORED)
     at = whole.index(b"PK\1\2") + 46
     assert_holds(load(write(".", {"set.zip": whole[:at] + b"\0" + whole[at + 1 :]}) / "set.zip"), SPLITS)
+
+
+def test_one_broken_entry_of_a_zip_costs_one_picture():
+    whole = zipped({f"{Y[i]}/{i}.png": png(X[i]) for i in range(4)})
+    at = whole.index(b"PK\1\2") + 42
+    Path("set.zip").write_bytes(whole[:at] + struct.pack("<I", 1 << 20) + whole[at + 4 :])
+    assert set(load("set.zip", skip_unreadable=True).paths["train"]) == {f"{Y[i]}/{i}.png" for i in (1, 2, 3)}
