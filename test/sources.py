@@ -122,11 +122,11 @@ def parquet(path, contents, labels, names=None, **others):
     pyarrow.parquet.write_table(table, path, row_group_size=1000)
 
 
-def shard(path, files):
+def shard(path, files, format=tarfile.PAX_FORMAT, mtime=0):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    with tarfile.open(path, "w:gz" if str(path).endswith("gz") else "w") as tar:
+    with tarfile.open(path, "w:gz" if str(path).endswith("gz") else "w", format=format) as tar:
         for name, content in files:
-            (info := tarfile.TarInfo(name)).size = len(content)
+            (info := tarfile.TarInfo(name)).size, info.mtime = len(content), mtime
             tar.addfile(info, io.BytesIO(content))
 
 

@@ -94,7 +94,7 @@ def _rows(member: Member, layout: Layout, sink: Sink) -> Iterator[tuple[str, Arr
             x, splits = unflattened(table[:, layout.pixels], shape, sink), [split_of(member)] * len(group)
             for row, mark in enumerate(marks):
                 if not (split := split_in_cell(mark, layout.split_name)):
-                    raise unknown_split(member, mark, group[row][0])
+                    raise unknown_split(member, mark, f"line {group[row][0]}")
                 splits[row] = split
             for split in dict.fromkeys(splits):
                 chosen = np.array(splits) == split

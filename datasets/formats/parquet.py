@@ -115,7 +115,7 @@ def _shard(member: Member, sink: Sink) -> _Shard:
 
 def _split_in(cell: str, shard: _Shard, row: int) -> str:
     if not (split := columns.split_in_cell(cell, columns.plain(shard.split or ""))):
-        raise DatasetError(f"{shard.member} has the split {cell!r} in row {row}. Write train, val or test there.")
+        raise columns.unknown_split(shard.member, cell, f"row {row}")
     return split
 
 

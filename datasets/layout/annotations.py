@@ -62,14 +62,18 @@ def _stem(file: File) -> str:
     return file.name.rpartition(".")[0] or file.name
 
 
+def _suffix(file: File) -> str:
+    return file.name[len(_stem(file)) :]
+
+
 def _beside_pictures(files: list[File], index: PictureIndex, plan: Plan) -> list[File]:
     """Those that have a picture's name, and those of their kind whose picture is missing."""
     named = [file for file in files if _stem(file) in index]
     beside = {f for f in named if not (_stem(f).isalpha() and (splits_in(_stem(f)) or SAYS_LABELS.search(_stem(f))))}
-    places = {(file.parts[:-1], file.name[len(_stem(file)) :]) for file in beside}
+    places = {(file.parts[:-1], _suffix(file)) for file in beside}
 
     def is_orphan(file: File) -> bool:
-        if (file.parts[:-1], file.name[len(_stem(file)) :]) not in places or not re.search(r"\d", _stem(file)):
+        if (file.parts[:-1], _suffix(file)) not in places or not re.search(r"\d", _stem(file)):
             return False
         return not file.size or (_of_one_picture(file.name, plan.source.head(file)) or (LABELS,))[0] != LABELS
 
@@ -81,7 +85,7 @@ def find_annotations(others: list[File], index: PictureIndex, plan: Plan) -> lis
     beside = _beside_pictures(others, index, plan)
     by_suffix: dict[str, list[File]] = {}
     for file in beside:
-        by_suffix.setdefault(file.name[len(_stem(file)) :].lower(), []).append(file)
+        by_suffix.setdefault(_suffix(file).lower(), []).append(file)
     plan.leave_out(beside, "about one picture")
     result = []
     for files in by_suffix.values():

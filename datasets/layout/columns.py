@@ -78,8 +78,8 @@ def holds_splits(name: str, values: Sequence[str]) -> bool:
     return name not in LABELS and bool(named) and all(named) and all(map(is_split_word, set(values) - {""}))
 
 
-def unknown_split(origin: object, cell: str, line: int) -> DatasetError:
-    return DatasetError(f"{origin} has the split {cell!r} in line {line}. Write train, val or test there.")
+def unknown_split(origin: object, cell: str, where: str) -> DatasetError:
+    return DatasetError(f"{origin} has the split {cell!r} in {where}. Write train, val or test there.")
 
 
 def place_of(given: str | int, names: Sequence[str], count: int) -> int | None:

@@ -10,7 +10,7 @@ from .naming import both_ways, examples, normal
 from .source import File, Source
 
 
-class ByFolders(NamedTuple):
+class Classes(NamedTuple):
     classes: dict[File, str]
     notes: list[str]  # which hold only if the classes are indeed taken from the folders
     doubt: DatasetError | None  # likewise
@@ -52,7 +52,7 @@ def _repeated(branches: list[Branch], source: Source) -> DatasetError | None:
     return None
 
 
-def find_classes(branches: list[Branch], source: Source) -> ByFolders:
+def find_classes(branches: list[Branch], source: Source) -> Classes:
     known: set[str] = set()
     unwrapped = []
     for branch in sorted(branches, key=lambda branch: branch.split != "train"):
@@ -64,7 +64,7 @@ def find_classes(branches: list[Branch], source: Source) -> ByFolders:
             raise DatasetError(
                 f"{source.where} has no folders at {option('class_level', level)}. Give a level nearer to 1."
             )
-        return ByFolders(classes, [], None)
+        return Classes(classes, [], None)
     classes, notes = _at_level(unwrapped, 1), []
     deepest = max((len(p.parts) - 1 - b.depth for b in unwrapped if not b.name for p in b.pictures), default=0)
     for level in dict.fromkeys((2, deepest)) if deepest > 1 else ():
@@ -72,4 +72,4 @@ def find_classes(branches: list[Branch], source: Source) -> ByFolders:
             notes.append(f"{both_ways('class_level', level)} would give {len(others)} classes: {examples(others)}")
     if notes:
         notes = [f"the classes are the first level of folders ({examples(sorted(known))}); {'; '.join(notes)}"]
-    return ByFolders(classes, notes, _repeated(unwrapped, source) if deepest > 1 else None)
+    return Classes(classes, notes, _repeated(unwrapped, source) if deepest > 1 else None)

@@ -15,13 +15,14 @@ from .naming import examples, normal
 _ABSENT = ("", "nan", "n/a", "#n/a", "null", "?")
 _DECIMAL = re.compile(r"[$€£]? ?[-+]?(\d[\d,]*\.?\d*|\.\d+)([eE][-+]?\d+)? ?[%$€£]?")
 _MEASURES = {"price", "cost", "weight", "amount", "area", "length", "distance", "mileage", "value", "salary"}
+_OF_CLASSES = set(columns.LABELS) - {"target", "y"}  # names of columns that no regression would use
 MOST_VALUES = 20  # distinct numbers that may well be classes, such as ratings in half stars
 
 
 def tidy(label: object, origin: object, where: str) -> str | None:
     """A label of a table or of JSON as text, or None if it says that there is none."""
     if isinstance(label, list | tuple):
-        if len(label) > 1 and sorted(map(str, label))[-2:] in (["0", "1"], ["0.0", "1.0"]) and len(label) > 2:
+        if len(label) > 2 and sorted(map(str, label))[-2:] in (["0", "1"], ["0.0", "1.0"]):
             return str([float(value) for value in label].index(1))  # one-hot
         if len(label) > 1:
             raise DatasetError(multi_label(origin, where, f"the labels {examples(map(str, label))}"))
@@ -39,7 +40,7 @@ def _are_measurements(counts: Mapping[str, int], column: str, chosen: bool) -> b
     rows, numbers = sum(counts.values()), [label for label in counts if _DECIMAL.fullmatch(label)]
     if len(numbers) < 0.9 * len(counts) or len(counts) <= max(5, min(MOST_VALUES, rows // 2)):
         return False
-    if column in set(columns.LABELS) - {"target", "y"} and (chosen or rows >= 10 * len(counts)):
+    if column in _OF_CLASSES and (chosen or rows >= 10 * len(counts)):
         return False
     if not all(label.lstrip("-").isdecimal() for label in numbers):
         return True
@@ -55,7 +56,7 @@ def check_classes(counts: Mapping[str, int], origin: object, column: str | int, 
     name = columns.plain(str(column))
     if _are_measurements(counts, name, chosen):
         remedy = "Give each picture a class in a column named `label`, such as the range that its number lies in"
-        if name in set(columns.LABELS) - {"target", "y"}:
+        if name in _OF_CLASSES:
             remedy = f"Write a class in place of each, or give {option('label_column', column)} if they are classes"
         elif chosen:
             remedy = "Write a class in place of each, such as the range that it lies in"

@@ -133,7 +133,7 @@ class Statement:
         if not cell:
             return LEFT_OUT
         if not (split := columns.split_in_cell(cell, self.table.split_name)):
-            self.split_fault = self.split_fault or columns.unknown_split(self.file, cell, line)
+            self.split_fault = self.split_fault or columns.unknown_split(self.file, cell, f"line {line}")
         return split
 
     def _tidy(self, cell: str, line: int) -> str | None:

@@ -16,7 +16,7 @@ import pytest
 import torch
 
 from datasets import DatasetError, load
-from test.sources import arrays, assert_holds, cifar_files, idx_files, npz, parquet, png, write
+from test.sources import arrays, assert_holds, cifar_files, idx_files, npz, parquet, png, shard, write
 
 SPLITS = arrays((1, 4, 4), (4, 2), 2)
 X, Y = SPLITS["train"]
@@ -26,11 +26,8 @@ SAMPLES = {f"é{i}.{end}": content for i in range(4) for end, content in (("png"
 
 def tar(files, format=tarfile.PAX_FORMAT, prefix=""):
     """Each name is long or not ASCII, so each member has an extended header."""
-    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w", format=format) as archive:
-        for name, content in files.items():
-            (info := tarfile.TarInfo(prefix + name)).size, info.mtime = len(content), 1234567890.1234567
-            archive.addfile(info, io.BytesIO(content))
-    return file.getvalue()
+    shard("made", [(prefix + name, content) for name, content in files.items()], format, 1234567890.1234567)
+    return Path("made").read_bytes()
 
 
 def zipped(files, method=zipfile.ZIP_DEFLATED):
