@@ -38,8 +38,11 @@ def zipped(files, method=zipfile.ZIP_DEFLATED):
 
 
 def saved(**options):
-    """The legacy layout names each storage by its address in memory."""
-    torch.save((torch.tensor(X), torch.tensor(Y)), file := io.BytesIO(), **options)
+    """The legacy layout names each storage by its address in memory, and writes them in the order of their names."""
+    blanks = [torch.zeros(X.size, dtype=torch.uint8) for _ in range(2)]
+    first, second = sorted(blanks, key=lambda blank: str(blank.untyped_storage()._cdata))
+    x, y = first.view(X.shape), second.view(torch.int64)[: len(Y)]
+    torch.save((x.copy_(torch.tensor(X)), y.copy_(torch.tensor(Y))), file := io.BytesIO(), **options)
     keys = {}
 
     def renamed(found):
