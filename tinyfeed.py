@@ -12,6 +12,8 @@ import ast
 import functools
 import importlib
 import importlib.util
+import sys
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -59,6 +61,28 @@ def __getattr__(name: str) -> Any:
 def __dir__() -> list[str]:
     return [*__getattr__("__all__"), *_EXTRA, "datasets", "__version__"]
 
+
+class _AfterTinygrad:
+    """Has our choice of device in place before the first Tensor is made, though this module imports no tinygrad."""
+
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        if name != "tinygrad" or "extra.runtime" in sys.modules:  # then our own import of it is under way
+            return None
+        others = (finder.find_spec(name, None) for finder in sys.meta_path if not isinstance(finder, _AfterTinygrad))
+        if (spec := next(filter(None, others), None)) and isinstance(loader := spec.loader, SourceFileLoader):
+
+            def execute(module: ModuleType) -> None:
+                SourceFileLoader.exec_module(loader, module)
+                _import("extra.runtime.backend")
+
+            loader.exec_module = execute  # type: ignore[method-assign]
+        return spec
+
+
+if "tinygrad" in sys.modules:
+    _import("extra.runtime.backend")
+elif __name__ != "__main__":
+    sys.meta_path.insert(0, _AfterTinygrad())
 
 if __name__ == "__main__":  # python -m tinyfeed, in a clone or an editable install
     importlib.import_module("tinyfeed.examples.cli").main()

@@ -4,20 +4,13 @@ Where we have no kernel, such as on another backend or for another type, tinygra
 """
 
 import contextlib
-import os
-from typing import cast
 
 from tinygrad import Tensor, dtypes, nn
 
 from extra.errors import UsageError
-from extra.kernels.activations import activate
-from extra.kernels.convolution import conv
-from extra.kernels.launch import supported
-from extra.kernels.norms.batch_norm import batch_norm
-from extra.kernels.pooling import max_pool
-from extra.kernels.precision import asked, bfloat16_pays
-from extra.kernels.products.matmul import product
-from extra.kernels.replacements import REPLACEMENTS
+from extra.kernels.launch import installed
+from extra.kernels.operations import Operations, call
+from extra.kernels.precision import bfloat16_pays
 from extra.kernels.window import Sizes
 from extra.runtime import reroute
 
@@ -25,7 +18,7 @@ __all__ = ["BatchNorm", "BatchNormGELU", "Conv2d", "Conv2dMaxPool", "Linear", "a
 
 
 def accelerate(precision: str = "float32") -> contextlib.AbstractContextManager[object]:
-    """Sends tinygrad's own convolutions, products, norms, activations and attention to our CPU kernels.
+    """Sends tinygrad's own convolutions, products, norms, losses, attention and arithmetic to our CPU kernels.
 
         accelerate()        # for the rest of the process
         with accelerate():  # or only inside the block
@@ -36,13 +29,12 @@ def accelerate(precision: str = "float32") -> contextlib.AbstractContextManager[
     """
     if precision not in ("auto", "float32", "bfloat16"):
         raise UsageError(f"`precision` is {precision!r}. Give auto, float32 or bfloat16.")
-    if os.environ.get("TINYFEED_ACCELERATE", "").lower() in ("0", "false", "no", "off"):
-        return contextlib.nullcontext()
-    bfloat16, undo = precision == "bfloat16" or (precision == "auto" and bfloat16_pays()), contextlib.ExitStack()
-    undo.push(reroute.Rerouting(REPLACEMENTS))
-    asked[key := object()] = bfloat16
-    undo.callback(asked.pop, key)
-    return undo
+    installed()
+    return reroute.Rerouting(Operations(bfloat16=precision == "bfloat16" or (precision == "auto" and bfloat16_pays())))
+
+
+def _arguments(layer: nn.Conv2d) -> tuple[object, ...]:
+    return layer.weight, layer.bias, layer.groups, layer.stride, layer.dilation, layer.padding
 
 
 class Conv2d(nn.Conv2d):
@@ -51,13 +43,8 @@ class Conv2d(nn.Conv2d):
     y = Conv2d(3, 32, 3, padding=1)(x)
     """
 
-    _then_pool = False
-
     def __call__(self, x: Tensor) -> Tensor:
-        geometry = self.groups, self.stride, self.dilation, cast(Sizes, self.padding)
-        if (y := conv.conv2d(x, self.weight, self.bias, *geometry, then_pool=self._then_pool)) is not None:
-            return y
-        return max_pool2d(super().__call__(x)) if self._then_pool else super().__call__(x)
+        return call("conv2d", Tensor.conv2d, x, *_arguments(self))
 
 
 class Conv2dMaxPool(Conv2d):
@@ -68,7 +55,11 @@ class Conv2dMaxPool(Conv2d):
     Where pixels tie for a maximum, one of them may get all the gradient, as in PyTorch. tinygrad shares it.
     """
 
-    _then_pool = True
+    def __call__(self, x: Tensor) -> Tensor:
+        def apart(*_: object, **__: object) -> Tensor:
+            return max_pool2d(Conv2d.__call__(self, x))
+
+        return call("conv2d", apart, x, *_arguments(self), _then_pool=True)
 
 
 class Linear(nn.Linear):
@@ -78,8 +69,7 @@ class Linear(nn.Linear):
     """
 
     def __call__(self, x: Tensor) -> Tensor:
-        y = product(x, self.weight.transpose(), self.bias)
-        return super().__call__(x) if y is None else y
+        return call("linear", Tensor.linear, x, self.weight.transpose(), self.bias)
 
 
 class BatchNorm(nn.BatchNorm):
@@ -88,11 +78,8 @@ class BatchNorm(nn.BatchNorm):
     y = BatchNorm(32)(x)
     """
 
-    _activation = activate.NONE
-
     def __call__(self, x: Tensor) -> Tensor:
-        y = batch_norm(self, x, self._activation)
-        return activate.stock_activation(super().__call__(x), self._activation) if y is None else y
+        return call("batch_norm_layer", nn.BatchNorm.__call__, self, x)
 
 
 class BatchNormGELU(BatchNorm):
@@ -101,7 +88,8 @@ class BatchNormGELU(BatchNorm):
     y = BatchNormGELU(32)(x)
     """
 
-    _activation = activate.GELU
+    def __call__(self, x: Tensor) -> Tensor:
+        return call("gelu", Tensor.gelu, super().__call__(x))
 
 
 def gelu(x: Tensor, approximate: str = "tanh") -> Tensor:
@@ -113,9 +101,7 @@ def gelu(x: Tensor, approximate: str = "tanh") -> Tensor:
     """
     if x.dtype == dtypes.half:
         return x.float().gelu(approximate).half()
-    if approximate not in ("tanh", "none") or x.ndim == 0 or not supported(x):
-        return x.gelu(approximate)
-    return activate.activate(x, activate.GELU if approximate == "tanh" else activate.EXACT_GELU)
+    return call("gelu", Tensor.gelu, x, approximate)
 
 
 def max_pool2d(
@@ -131,8 +117,4 @@ def max_pool2d(
 
     y = max_pool2d(x, 3, stride=2, padding=1)
     """
-    if not ceil_mode and not return_indices:
-        y = max_pool.max_pool2d(x, kernel_size, kernel_size if stride is None else stride, dilation, padding)
-        if y is not None:
-            return y
-    return x.max_pool2d(kernel_size, stride, dilation, padding, ceil_mode, return_indices)  # type: ignore[arg-type, return-value]
+    return call("max_pool2d", Tensor.max_pool2d, x, kernel_size, stride, dilation, padding, ceil_mode, return_indices)

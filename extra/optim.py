@@ -6,8 +6,7 @@ from tinygrad import Tensor
 from tinygrad.nn.optim import Optimizer
 
 from extra.kernels.launch import supported
-from extra.kernels.precision import products
-from extra.kernels.products.matmul import matmul
+from extra.kernels.operations import call
 
 __all__ = ["Muon"]
 
@@ -19,12 +18,16 @@ def _norm(matrix: Tensor) -> Tensor:
     return matrix.square().sum().sqrt()
 
 
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    """In float32, whatever the precision of the model is."""
+    return call("dot", Tensor.dot, a, b, bfloat16=False)
+
+
 def _factor(gram: Tensor) -> Tensor:
     a, b, c = _COEFFICIENTS
-    return (a * Tensor.eye(int(gram.shape[0])) + b * gram + c * matmul(gram, gram)).contiguous()
+    return (a * Tensor.eye(int(gram.shape[0])) + b * gram + c * _product(gram, gram)).contiguous()
 
 
-@products(bfloat16=False)
 def orthogonalize(matrix: Tensor, steps: int) -> Tensor:
     """Newton-Schulz steps, which keep a matrix's singular vectors and push its singular values towards 1.
 
@@ -36,13 +39,13 @@ def orthogonalize(matrix: Tensor, steps: int) -> Tensor:
     x = (matrix / (_norm(matrix) + 1e-7)).contiguous()
     at_once = _GRAM_STEPS if supported(x) else 1
     for done in range(0, steps, at_once):
-        gram = matmul(x, x, transpose_a=tall, transpose_b=not tall).contiguous()  # the smaller of the two
+        gram = (_product(x.T, x) if tall else _product(x, x.T)).contiguous()  # the smaller of the two
         product = factor = _factor(gram)
         for _ in range(min(at_once, steps - done) - 1):
-            gram = matmul(factor, matmul(gram, factor).contiguous()).contiguous()
+            gram = _product(factor, _product(gram, factor).contiguous()).contiguous()
             factor = _factor(gram)
-            product = matmul(factor, product).contiguous()
-        x = (matmul(x, product) if tall else matmul(product, x)).contiguous()
+            product = _product(factor, product).contiguous()
+        x = (_product(x, product) if tall else _product(product, x)).contiguous()
     return x
 
 

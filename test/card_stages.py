@@ -13,7 +13,6 @@ from tinygrad import Context, Tensor
 from tinygrad.nn.state import get_parameters
 
 from datasets import DatasetError, load
-from extra.kernels.precision import products
 from extra.nets import weights
 from extra.nets.airbench import Net
 from extra.nn import accelerate
@@ -40,7 +39,7 @@ def _gradient(device, precision, small):
     net.initialize(0, x)
     weights.place(get_parameters(net), (device,))
     half, images = precision == "half", Tensor(x, device)
-    with Context(TRAINING=1, TC_OPT=2 * half), accelerate(), products(bfloat16=precision == "bfloat16"):
+    with Context(TRAINING=1, TC_OPT=2 * half), accelerate("float32" if half else precision):
         labels = Tensor(np.arange(32, dtype=np.int32) % 10, device)
         loss = net(images.half() if half else images).sparse_categorical_crossentropy(labels, reduction="sum")
         Tensor.realize(*(grads := loss.gradient(*(tensor for tensor in get_parameters(net) if tensor.is_param))))

@@ -12,7 +12,7 @@ os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))  # compiled
 # The README's command installs with --no-compile, since most of PyTorch is never imported. The rest is compiled once.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
-os.environ["TINYFEED_OFFLINE"] = "1"
+os.environ["TINYFEED_OFFLINE"] = os.environ["TINYFEED_STRICT"] = "1"
 os.environ["POCL_EXTRA_BUILD_FLAGS"] = "-w"  # or, with a cold cache, PoCL counts its compiler's warnings on stderr
 for _flag in ("GPU", "METAL", "CUDA", "NV", "AMD", "CL", "CPU", "CLANG"):
     os.environ.pop(_flag, None)

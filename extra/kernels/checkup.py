@@ -8,9 +8,10 @@ import numpy as np
 from tinygrad import Tensor
 
 from extra.errors import BackendError, TinyfeedError
+from extra.kernels.launch import installed
+from extra.kernels.operations import FLOAT32
 from extra.kernels.precision import bfloat16_gain, bfloat16_pays
-from extra.kernels.products.matmul import product
-from extra.runtime import backend, compile_cache, compiler, parts, selftest
+from extra.runtime import backend, compile_cache, compiler, parts, patches, selftest
 from extra.system.files import can_write
 
 
@@ -29,9 +30,9 @@ def _cache() -> str:
 
 def _our_kernels() -> str:
     a = np.arange(12, dtype=np.float32).reshape(3, 4)
-    if (found := product(Tensor(a), Tensor(a.T.copy()))) is None:
+    if not installed():
         return "this version of tinygrad cannot run tinyfeed's fast kernels"
-    if not np.array_equal(found.numpy(), a @ a.T):
+    if not np.array_equal(FLOAT32.dot(Tensor(a), Tensor(a.T.copy())).numpy(), a @ a.T):
         raise BackendError("tinyfeed's kernels compute wrongly. Set CC to another clang, and report this.")
     return (
         f"bfloat16 has {bfloat16_gain():.2f} times the speed, so auto is {'bfloat16' if bfloat16_pays() else 'float32'}"
@@ -57,7 +58,8 @@ def _choice() -> str:
 def answer(question: str) -> None:
     """Prints it, and exits with 1 if it is bad."""
     try:
-        print({"compiler": _compiler, "cache": _cache, "backend": _backend, "choice": _choice}[question]())
+        askers = {"compiler": _compiler, "cache": _cache, "backend": _backend, "choice": _choice}
+        print("\n".join(patches.rows()) if question == "patches" else askers[question]())
     except TinyfeedError as error:
         print(error)
         sys.exit(1)

@@ -1,24 +1,28 @@
-"""The calling convention of our kernels: results, scratch, inputs, and last a struct of the pool and the settings.
+"""The calling convention of our kernels: a struct of the pool and the settings, the results, scratch, and the inputs.
 
 Shapes are settings, read when the kernel runs, so each C file is compiled once and serves every shape.
 """
 
 import collections
-import ctypes
 import functools
+import math
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tinygrad import Tensor, dtypes
+import numpy as np
+from numpy.typing import NDArray
+from tinygrad import Tensor, UOp, dtypes
 
-from extra.kernels.precision import in_bfloat16, products
+from extra.kernels.pointwise import instructions
 from extra.kernels.sources import source
 from extra.kernels.threading.threads import pool
-from extra.runtime import deferred, lowering, program
+from extra.runtime import backend, deferred, fallbacks, lowering, program
+from extra.runtime.memory import MOST_AXES, Memory, Work, allocate, is_memory
 from extra.runtime.reroute import Declined as Declined
 from extra.runtime.reroute import as_stock
+from extra.runtime.views import Shape
 
 Gradient = Callable[..., Sequence[Tensor | None]]
 FILL_IN = -1
@@ -26,35 +30,37 @@ TILE_ROWS = 6  # ROWS of tile.h
 WIDEST_PANEL = 64  # floats: COLUMNS of tile.h on AVX-512. Scratch that is sized by it is enough for every build.
 
 
-def _unsupported(*tensors: Tensor | None) -> str | None:
-    given = [tensor for tensor in tensors if tensor is not None]
-    device = given[0].device
-    if isinstance(device, tuple):
-        return "it is sharded"
-    if device is None or any(tensor.device is None for tensor in given):
-        return "an operand is a constant"
-    if device.split(":")[0] != "CPU":
-        return f"it is on {device}"
-    for tensor in given:
-        if tensor.device != device:
-            return "the operands are on different devices"
-        if tensor.dtype != dtypes.float32:
-            return f"an operand is {tensor.dtype}"
+def installed() -> bool:
+    """Whether this tinygrad can run our kernels."""
+    return program.available() and lowering.install(_pointwise)
+
+
+def _unsupported(given: list[Tensor], indices: list[Tensor]) -> str | None:
+    devices = {tensor.device for tensor in (*given, *indices)} - {None}
+    if len(devices) != 1:
+        return "the operands are on different devices" if devices else "its operands are constants"
+    if not backend.is_cpu(device if isinstance(device := devices.pop(), str) else device[0]):
+        return fallbacks.ON_GPU
+    if not isinstance(device, str):
+        return fallbacks.SHARDED
+    for tensor in (*given, *indices):
         if not all(isinstance(size, int) for size in tensor.shape):
             return "a shape is symbolic"
-        if 0 in tensor.shape:
-            return "an operand is empty"
-    return None if program.available() and lowering.install() else "this version of tinygrad cannot run our kernels"
+        if 0 in tensor.shape or tensor.ndim > MOST_AXES:
+            return f"an operand is empty, or has more than {MOST_AXES} axes"
+    wrong = [t for t in given if t.dtype != dtypes.float32] + [t for t in indices if t.dtype not in dtypes.ints]
+    if wrong:
+        return f"an operand is {wrong[0].dtype}"
+    return None if installed() else "this version of tinygrad cannot run our kernels"
 
 
-def supported(*tensors: Tensor | None) -> bool:
-    """Whether our kernels take these: float32, of a fixed shape that is not empty, and together on one CPU device."""
-    return _unsupported(*tensors) is None
+def supported(tensor: Tensor) -> bool:
+    return _unsupported([tensor], []) is None
 
 
-def require(*tensors: Tensor | None) -> None:
-    """Raises `Declined`, with the reason, unless they are `supported`."""
-    if reason := _unsupported(*tensors):
+def require(*tensors: Tensor | None, indices: Sequence[Tensor] = ()) -> None:
+    """Raises `Declined` unless these are float32, of a fixed shape that is not empty, and on one CPU device."""
+    if reason := _unsupported([tensor for tensor in tensors if tensor is not None], list(indices)):
         raise Declined(reason)
 
 
@@ -75,11 +81,6 @@ def channels_first(x: Tensor) -> Tensor:
     return x.permute(0, x.ndim - 1, *range(1, x.ndim - 1))
 
 
-def undo(order: Sequence[int]) -> list[int]:
-    """The permutation that undoes `order`."""
-    return sorted(range(len(order)), key=order.__getitem__)
-
-
 def _fields(settings: tuple[Any, ...]) -> Iterator[bytes]:
     for value in settings:
         if isinstance(value, tuple):
@@ -88,10 +89,38 @@ def _fields(settings: tuple[Any, ...]) -> Iterator[bytes]:
             yield struct.pack("d" if isinstance(value, float) else "q", value)
 
 
-@functools.cache  # which also keeps the memory alive for every JIT that has captured it
-def _arguments(packed: bytes, device: str) -> tuple[Tensor, object]:
-    memory = (ctypes.c_int64 * (len(packed) // 8)).from_buffer_copy(packed)
-    return Tensor.from_blob(ctypes.addressof(memory), (len(memory),), dtype=dtypes.int64, device=device), memory
+def _with_pool(packed: bytes) -> NDArray[np.int64]:
+    return np.frombuffer(bytearray(struct.pack("q", pool().address) + packed), np.int64)
+
+
+@functools.lru_cache(4096)
+def _settings_buffer(packed: bytes, device: str, _pool: object) -> UOp:
+    return program.settings_buffer(functools.partial(_with_pool, packed), device)
+
+
+def _call(name: str, settings: tuple[Any, ...], written: Sequence[UOp], read: Sequence[UOp]) -> list[UOp]:
+    buffer = _settings_buffer(b"".join(_fields(settings)), str(written[0].device), pool())
+    return program.call(name, source(name, getattr(settings, "bfloat16", False)), buffer, written, read)
+
+
+def _pointwise(work: Sequence[Work], memories: list[UOp], written: list[UOp]) -> list[UOp]:
+    return _call("pointwise", instructions.settings(work, memories), written, memories[len(written) :])
+
+
+def run(
+    name: str,
+    results: Sequence[Shape],
+    inputs: Sequence[UOp],
+    settings: tuple[Any, ...],
+    *,
+    scratch: int = 0,
+    dtype: Any = dtypes.float32,
+) -> list[UOp]:
+    """For a `bind`: as `launch`, but at once, and on memory."""
+    device = str(inputs[0].device)
+    buffers = [allocate(math.prod(shape), device, dtype) for shape in results]
+    written = _call(name, settings, [*buffers, allocate(scratch, device)] if scratch else buffers, inputs)
+    return [deferred.reshaped(buffer, shape) for buffer, shape in zip(written, results, strict=False)]
 
 
 @dataclass(frozen=True)
@@ -99,44 +128,55 @@ class _Kernel:
     """A `deferred.Kernel`, from the arguments of `launch`."""
 
     name: str
-    shapes: tuple[tuple[int, ...], ...]
+    shapes: tuple[Shape, ...]
     settings: Any
     scratch: int
+    dtype: Any
     gradient: Gradient | None
     stock: Callable[..., Tensor] | None
-    bfloat16: bool = field(default_factory=in_bfloat16)
+    bind: Callable[..., Sequence[UOp]] | None
+
+    @property
+    def reads_views(self) -> bool:
+        return self.bind is not None
 
     def results(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         first, *others = deferred.defer(self, inputs)
         return [first, *(other.detach() if self.gradient else other for other in others)]
 
     def gradients(self, dy: Tensor, inputs: list[Tensor]) -> Sequence[Tensor | None]:
-        if self.gradient is None:
-            raise NotImplementedError(f"The {self.name} kernel has no gradient. Set TINYFEED_ACCELERATE=0.")
-        with products(bfloat16=self.bfloat16):
-            found = self.gradient(self.settings, dy, *inputs, *self.results(inputs)[1:])
+        if self.gradient is None:  # it draws random numbers, or gives gradients whose own come from `stock`
+            return [None] * len(inputs)
+        others = self.results(inputs)[1:] if len(self.shapes) > 1 else []
+        found = self.gradient(self.settings, dy, *inputs, *others)
         return found if self.stock is None else _twice_differentiable(found, self.stock, self.settings, dy, inputs)
 
     def fused(self, inputs: list[Tensor]) -> Sequence[Tensor] | None:
         this = Launch(self.name, self.settings, inputs, self.shapes, readers=0)
         return next((results for rule in _fusions[self.name] if (results := rule(this)) is not None), None)
 
-    def run(self, inputs: list[Tensor], wanted: set[int]) -> list[Tensor]:
-        device, shapes, settings = inputs[0].device, self.shapes, self.settings
+    def run(self, memory: Memory, device: str, inputs: list[UOp], wanted: set[int]) -> Sequence[UOp]:
+        if self.bind:
+            return self.bind(self.settings, memory, device, *inputs)
+        shapes, settings = self.shapes, self.settings
         if getattr(settings, "wanted", None) == FILL_IN:
             settings = settings._replace(wanted=sum(1 << number for number in wanted))
             shapes = tuple(shape if number in wanted else (1,) for number, shape in enumerate(shapes))
-        outputs = [Tensor.empty(*shape, dtype=dtypes.float32, device=device) for shape in shapes]
-        spare = [Tensor.empty(self.scratch, dtype=dtypes.float32, device=device)] if self.scratch else []
-        arguments, _ = _arguments(b"".join(_fields((pool().address, *settings))), device)
-        return program.call(self.name, source(self.name, self.bfloat16), outputs, spare, [*inputs, arguments], settings)
+        memories = [memory.dense(node, device) for node in inputs]
+        return run(self.name, shapes, memories, settings, scratch=self.scratch, dtype=self.dtype)
 
 
-def stock_gradients(stock: Callable[..., Tensor], settings: Any, dy: Tensor, inputs: Sequence[Tensor]) -> list[Tensor]:
+def _partial_gradients(y: Tensor, dy: Tensor, free: Sequence[Tensor]) -> list[Tensor | None]:
+    floats = [tensor for tensor in free if tensor.is_floating_point()]
+    grads = iter(y.gradient(*floats, gradient=dy))
+    return [next(grads) if tensor.is_floating_point() else None for tensor in free]
+
+
+def stock_gradients(stock: Callable[..., Tensor], settings: Any, dy: Tensor, inputs: Sequence[Tensor]) -> list[Any]:
     """The gradients of `stock(settings, *inputs)`, by tinygrad's own operations."""
     free = deferred.independent(inputs)
     with as_stock():
-        return stock(settings, *free).gradient(*free, gradient=dy)
+        return _partial_gradients(stock(settings, *free), dy, free)
 
 
 @dataclass(frozen=True)
@@ -149,7 +189,7 @@ class _SecondDerivative:
 
     def __call__(self, seed: Tensor, given: list[Tensor]) -> list[Tensor | None]:
         dy, *inputs = free = deferred.independent(given[1:])
-        return [None, *stock_gradients(self.stock, self.settings, dy, inputs)[self.of].gradient(*free, gradient=seed)]
+        return [None, *_partial_gradients(stock_gradients(self.stock, self.settings, dy, inputs)[self.of], seed, free)]
 
 
 def _twice_differentiable(
@@ -163,46 +203,32 @@ def _twice_differentiable(
     ]
 
 
-@dataclass(frozen=True)
-class _Rule:
-    gradient: Gradient
-    stock: Callable[..., Tensor]
-    settings: Any
-    bfloat16: bool = field(default_factory=in_bfloat16)
-
-    def __call__(self, dy: Tensor, given: list[Tensor]) -> list[Tensor | None]:
-        with products(bfloat16=self.bfloat16):
-            found = self.gradient(self.settings, dy, *given[1:])
-        return [None, *_twice_differentiable(found, self.stock, self.settings, dy, given[1:])]
-
-
-def differentiable(
-    value: Tensor, inputs: Sequence[Tensor], gradient: Gradient, stock: Callable[..., Tensor], settings: Any = None
-) -> Tensor:
-    """`value`, which kernels computed from the memory behind `inputs`, with `gradient` and `stock` as for `launch`."""
-    return deferred.with_gradient(value, inputs, _Rule(gradient, stock, settings))
-
-
 def launch(
     name: str,
-    results: Sequence[tuple[int, ...]],
+    results: Sequence[Shape],
     inputs: Sequence[Tensor],
     settings: tuple[Any, ...],
     *,
     scratch: int = 0,
+    dtype: Any = dtypes.float32,
     gradient: Gradient | None = None,
     stock: Callable[..., Tensor] | None = None,
+    bind: Callable[..., Sequence[UOp]] | None = None,
 ) -> list[Tensor]:
     """Lazy Tensors, of the shapes in `results`, that `name`.c computes from `inputs` with `scratch` floats to spare.
 
     `settings` are the C struct's fields after the pool: ints as long, floats as double, tuples as nested structs. A
-    field named `wanted` that holds FILL_IN gets a bit for each result that is read, and the others get no room.
+    field named `wanted` that holds FILL_IN gets a bit for each result that is read, and the others get no room. One
+    named `bfloat16` chooses that build.
     `gradient(settings, dy, *inputs, *other_results)` gives each input's gradient, or None, from the first result's.
-    `stock(settings, *inputs)` gives the first result by tinygrad's own operations, for second derivatives.
+    `stock(settings, *inputs)` gives the first result by tinygrad's own operations, for higher derivatives. It is not
+    needed where `gradient` makes only launches that have gradients themselves.
+    `bind(settings, memory, device, *inputs)` is for a kernel that reads views. It is called when the inputs' strides
+    are known, and gives the results by `run`.
 
-    Equal launches run once, so `gradient` and `stock` should be functions of a module and not made anew at each call.
+    Equal launches run once, so these should be functions of a module and not made anew at each call.
     """
-    return _Kernel(name, tuple(map(tuple, results)), settings, scratch, gradient, stock).results(inputs)
+    return _Kernel(name, tuple(map(tuple, results)), settings, scratch, dtype, gradient, stock, bind).results(inputs)
 
 
 class Launch(NamedTuple):
@@ -239,3 +265,9 @@ def made_by(tensor: Tensor, *names: str) -> Launch | None:
         return None
     kernel, inputs, result = found
     return Launch(kernel.name, kernel.settings, inputs, kernel.shapes, lowering.readers.get(result, 1))
+
+
+def is_stored(tensor: Tensor) -> bool:
+    """For a fusion: whether it is a view of values that will be in memory whatever this launch does."""
+    base = tensor.uop.base
+    return is_memory(base) or deferred.mark_of(base) is not None or lowering.readers.get(base, 1) > 1

@@ -1,11 +1,9 @@
-"""Whether the products that are being traced round their operands to bfloat16, and whether that pays on this CPU."""
+"""Whether it pays on this CPU to round the operands of products to bfloat16."""
 
-import contextlib
 import ctypes
 import functools
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -13,28 +11,6 @@ from extra.kernels.sources import load_function
 from extra.runtime import backend, keeping, program
 
 WORTH_IT = 1.3  # times float32's peak. Rounding the operands costs some of the gain
-asked: dict[object, bool] = {}  # by each `accelerate` that is in force, for all threads. The last one counts
-
-
-class _Thread(threading.local):
-    bfloat16: bool | None = None
-
-
-_thread = _Thread()
-
-
-def in_bfloat16() -> bool:
-    return any([*asked.values()][-1:]) if _thread.bfloat16 is None else _thread.bfloat16
-
-
-@contextlib.contextmanager
-def products(*, bfloat16: bool) -> Iterator[None]:
-    """Sets the precision of the products that this thread traces in the block, and so of their gradients."""
-    before, _thread.bfloat16 = _thread.bfloat16, bfloat16
-    try:
-        yield
-    finally:
-        _thread.bfloat16 = before
 
 
 def _measure() -> float:

@@ -37,6 +37,8 @@ INLINE long round_up(long a, long b) { return ceil_div(a, b) * b; }
 INLINE vec splat(float value) { return value - (vec){0}; }
 INLINE vec where(mask test, vec yes, vec no) { return (vec)((test & (mask)yes) | (~test & (mask)no)); }
 
+INLINE vec at_least(vec x, float low) { return where(x < low, splat(low), x); }  // these two keep NaN
+INLINE vec at_most(vec x, float high) { return where(x > high, splat(high), x); }
 INLINE vec larger(vec a, vec b) { return where((b > a) | (b != b), b, a); }  // NaN wins
 
 INLINE mask lane_numbers(void) {
@@ -91,6 +93,22 @@ INLINE void store(float *to, vec value, long left) {
   else store_few(to, value, left);
 }
 
+// Steps i over n floats, of which `left` remain.
+#define EACH_PART(n) for (long i = 0, left = (n); left > 0; i += LANES, left -= LANES)
+
 INLINE void clear(float *to, long n) {
   for (long i = 0; i < n; i += LANES) store(to + i, (vec){0}, n - i);
 }
+
+// x86 takes a hundred times as long over numbers below 1e-38. Between these two calls, such a result becomes zero.
+#ifdef __x86_64__
+INLINE unsigned flush_denormals(void) {
+  const unsigned before = __builtin_ia32_stmxcsr();
+  __builtin_ia32_ldmxcsr(before | 0x8000);
+  return before;
+}
+INLINE void keep_denormals(unsigned before) { __builtin_ia32_ldmxcsr(before); }
+#else
+INLINE unsigned flush_denormals(void) { return 0; }
+INLINE void keep_denormals(unsigned before) {}
+#endif

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from tinygrad import Tensor
 
+from extra.kernels.launch import Declined, channels_first, channels_last
+
 Sizes = int | Sequence[int]
 
 
@@ -30,28 +32,43 @@ class Window(NamedTuple):
         return self.images, self.y.outputs, self.x.outputs, channels
 
 
-def pair(value: Sizes) -> tuple[int, ...]:
-    return (value, value) if isinstance(value, int) else tuple(value)
+def as_images(x: Tensor, axes: int) -> Tensor:
+    """A batch with one or two `axes` after its channels, as channels-last images. A sequence is one row of pixels."""
+    x = channels_last(x)
+    return x if axes == 2 else x.unsqueeze(1)
 
 
-def window(shape: Sequence[int], taps: Sizes, stride: Sizes, dilation: Sizes, padding: Sizes) -> Window | None:
-    """The window over an NCHW `shape`, from arguments as tinygrad takes them; None where we have no kernel for it."""
-    taps, stride, dilation, padding = map(pair, (taps, stride, dilation, padding))
-    if len(padding) == 2:
-        padding = (padding[1], padding[1], padding[0], padding[0])  # left, right, top, bottom
-    if (len(shape), len(taps), len(stride), len(dilation), len(padding)) != (4, 2, 2, 2, 4):
-        return None
-    if not all(type(number) is int for number in (*taps, *stride, *dilation, *padding)):
-        return None
-    if min(*taps, *stride, *dilation) < 1 or min(padding) < 0:
-        return None
+def from_images(y: Tensor, axes: int) -> Tensor:
+    return channels_first(y if axes == 2 else y.squeeze(1))
+
+
+def per_axis(value: Sizes, axes: int, neutral: int = 1) -> tuple[int, ...]:
+    """A stride or the like, as tinygrad takes it, for the rows and the columns."""
+    values = (value,) * axes if isinstance(value, int) else tuple(value)
+    if len(values) != axes or not all(type(number) is int and number >= neutral for number in values):
+        raise Declined("its window is not one that we know")
+    return (neutral, *values)[-2:]
+
+
+def paddings(padding: Sizes, axes: int) -> tuple[tuple[int, ...], ...]:
+    """What comes before and after the rows, and the columns. tinygrad lists the last axis first if it has both."""
+    if isinstance(padding, int) or len(padding) != 2 * axes:
+        return tuple((size, size) for size in per_axis(padding, axes, 0))
+    return tuple(zip(*(per_axis(padding[side::2][::-1], axes, 0) for side in (0, 1)), strict=True))
+
+
+def window(shape: Sequence[int], taps: Sizes, stride: Sizes, dilation: Sizes, padding: Sizes) -> Window:
+    """The window over a batch of this shape, channels first, from arguments as tinygrad takes them."""
+    if (axes := len(shape) - 2) not in (1, 2):
+        raise Declined("it is not over one or two axes")
+    geometry = (per_axis(values, axes) for values in (shape[2:], taps, stride, dilation))
     y, x = (
         Axis(size, (before + size + after - (count - 1) * gap - 1) // step + 1, count, step, before)
-        for size, count, step, gap, (before, after) in zip(
-            shape[2:], taps, stride, dilation, (padding[2:], padding[:2]), strict=True
-        )
+        for size, count, step, gap, (before, after) in zip(*geometry, paddings(padding, axes), strict=True)
     )
-    return Window(shape[0], shape[1], y, x) if y.outputs > 0 and x.outputs > 0 else None
+    if min(y.outputs, x.outputs) < 1:
+        raise Declined("its window is larger than its input")
+    return Window(shape[0], shape[1], y, x)
 
 
 def stock_padding(w: Window, dilation: Sequence[int] = (1, 1)) -> tuple[int, ...]:
@@ -65,4 +82,4 @@ def stock_padding(w: Window, dilation: Sequence[int] = (1, 1)) -> tuple[int, ...
 
 def stock_conv(w: Window, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """tinygrad's own convolution of channels-last images, as NCHW."""
-    return x.permute(0, 3, 1, 2).conv2d(weight, bias, stride=(w.y.stride, w.x.stride), padding=stock_padding(w))
+    return channels_first(x).conv2d(weight, bias, stride=(w.y.stride, w.x.stride), padding=stock_padding(w))

@@ -5,7 +5,7 @@ import functools
 import mmap
 from typing import Any
 
-from extra.runtime import parts
+from extra.runtime import parts, patches
 
 HUGE_PAGES_FROM = 4 << 20  # bytes
 EMPTIES_CACHE_FROM = 32 << 20
@@ -31,4 +31,4 @@ def install() -> None:
                 buffer.meta.madvise(mmap.MADV_HUGEPAGE)
         return buffer
 
-    allocator._alloc = allocate
+    patches.put("runtime.ops_cpu.CPUAllocator._alloc", allocate)

@@ -11,7 +11,7 @@ from typing import Any
 
 from tinygrad import helpers
 
-from extra.runtime import parts
+from extra.runtime import parts, patches
 
 _lock = threading.RLock()
 _connection: sqlite3.Connection | None = None
@@ -80,12 +80,13 @@ def use(file: str, note: Callable[[str], None]) -> None:
 
     usual = {name: getattr(helpers, name) for name in ("diskcache_get", "diskcache_put", "db_connection")}
     helpers._db_tables.clear()
-    helpers.CACHEDB, helpers._db_connection = file, None
+    patches.put("helpers.CACHEDB", file)
+    patches.put("helpers._db_connection", None)
     for name, function in usual.items():
         ours = _connect if name == "db_connection" else _forgiving(function, tell)
         for module in [module for title, module in list(sys.modules.items()) if title.startswith("tinygrad.")]:
             if vars(module).get(name) is function:
-                setattr(module, name, ours)
+                patches.put(f"helpers.{name}", ours, module)
 
 
 os.register_at_fork(before=_before_fork, after_in_parent=_lock.release, after_in_child=_lock.release)

@@ -12,9 +12,11 @@ import subprocess
 from collections.abc import Callable
 from typing import Any
 
-from extra.runtime import compile_cache, nvidia, parts
+from extra.runtime import compile_cache, nvidia, parts, patches
 
+_COMPILER = "runtime.support.compiler_cpu"
 _STOPS = signal.SIGINT, signal.SIGTERM
+_inherited: list[object] = []  # a parent's pool of workers, which would give a warning if it were collected
 
 
 def _persistent(compile_source: Callable[[Any, str], bytes]) -> Callable[[Any, str], bytes]:
@@ -32,11 +34,11 @@ def _persistent(compile_source: Callable[[Any, str], bytes]) -> Callable[[Any, s
 
 @parts.or_else(lambda compiler: os.environ.setdefault("CC", compiler))
 def _use_compiler(compiler: str) -> None:
-    module = parts.find("runtime.support.compiler_cpu")
+    module = parts.find(_COMPILER)
     usual = module.getenv
-    module.getenv = lambda name, *default: compiler if name == "CC" else usual(name, *default)
+    patches.put(f"{_COMPILER}.getenv", lambda name, *default: compiler if name == "CC" else usual(name, *default))
     if clang := getattr(module, "ClangCompiler", None):
-        clang.compile = _persistent(clang.compile)
+        patches.put(f"{_COMPILER}.ClangCompiler.compile", _persistent(clang.compile))
 
 
 def _start_worker(compiler: str | None, cache: str) -> None:
@@ -50,19 +52,19 @@ def _start_worker(compiler: str | None, cache: str) -> None:
 
 def _disown_workers(module: Any) -> None:
     """A forked child starts workers of its own if it needs any, and must not end its parent's when it exits."""
-    module.inherited_pool, module.worker_pool = module.worker_pool, None  # a pool that is collected gives a warning
+    _inherited.append(patches.put("engine.worker.worker_pool", None))
     children = multiprocessing.process._children  # type: ignore[attr-defined]
     children -= {child for child in children if isinstance(child, module._WorkerProcess)}
 
 
-@parts.or_else(lambda *_: setattr(parts.find("helpers.PARALLEL"), "value", 0))
+@parts.or_else(lambda *_: patches.put("helpers.PARALLEL.value", 0))
 def _use_in_workers(compiler: str | None, cache: str) -> None:
     if not (module := parts.find("engine.worker")):  # before 0.14, tinygrad compiles in this process
         return
     process, _, _ = module._WorkerProcess, module._init_worker, module.worker_pool
     module.terminate_worker_pool()
-    module._init_worker = functools.partial(_start_worker, compiler, cache)
-    process.terminate = process.kill
+    patches.put("engine.worker._init_worker", functools.partial(_start_worker, compiler, cache))
+    patches.put("engine.worker._WorkerProcess.terminate", process.kill)
     os.register_at_fork(after_in_child=lambda: _disown_workers(module))
 
 

@@ -6,23 +6,35 @@ has none of these faults. lowering.py gives it buffers, in a copy of the graph, 
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from tinygrad import Tensor, UOp, dtypes, helpers
+from tinygrad import Device, Tensor, UOp, helpers
 
 from extra.runtime import parts
+from extra.runtime.views import Shape, undo
 
 CallInfo, GroupOp, Ops = (parts.find(f"uop.ops.{name}") for name in ("CallInfo", "GroupOp", "Ops"))
-Shape = tuple[int, ...]
 Gradient = Callable[[Tensor, list[Tensor]], Sequence[Tensor | None]]  # of the inputs, from that of the first result
-LOOK_BACK = 4  # elementwise operations through which `memory_order` and `follows_kernel` search
-sums: list[Callable[[Tensor, Tensor], Tensor]] = []  # the kernel that adds two kernels' results, once there is one
+# Making a shape's node anew would be a third of the cost of a reshape.
+_shape_node = functools.lru_cache(4096)(parts.find("uop.ops.shape_to_shape_arg"))
 
 
 def training() -> bool:
     return bool(helpers.TRAINING)
+
+
+def unshaped(node: UOp) -> UOp:
+    while node.op is Ops.RESHAPE:
+        node = node.src[0]
+    return node
+
+
+def reshaped(node: UOp, shape: Shape) -> UOp:
+    inner = node if node.shape == shape else unshaped(node)
+    return inner if inner.shape == shape else UOp(Ops.RESHAPE, node.dtype, src=(inner, _shape_node(shape)))
 
 
 class Kernel(Protocol):
@@ -31,13 +43,20 @@ class Kernel(Protocol):
     @property
     def shapes(self) -> tuple[Shape, ...]: ...
 
+    @property
+    def dtype(self) -> Any: ...
+
+    @property
+    def reads_views(self) -> bool:
+        """Whether it reads its inputs with any strides. If not, they must lie in the plain order."""
+
     def gradients(self, dy: Tensor, inputs: list[Tensor], /) -> Sequence[Tensor | None]: ...
 
     def fused(self, inputs: list[Tensor], /) -> Sequence[Tensor] | None:
         """The same results by a faster way, if the inputs allow one."""
 
-    def run(self, inputs: list[Tensor], wanted: set[int], /) -> list[Tensor]:
-        """The results as a custom kernel's. Only those in `wanted` will be read."""
+    def run(self, memory: Any, device: str, inputs: list[UOp], wanted: set[int], /) -> Sequence[UOp]:
+        """The results in buffers, by way of the lowering's `Memory`. Only those in `wanted` will be read."""
 
 
 @dataclass(frozen=True)
@@ -47,10 +66,29 @@ class Mark:
     kernel: Kernel | None
 
 
+def _loaded(install: Callable[[], object], gradient: Any, mark: Mark) -> Any:
+    install()
+    return _Info(gradient, aux=mark)
+
+
+class _Info(CallInfo or object):  # type: ignore[misc]
+    """tinygrad's own would lose the gradient in a copy or a pickle, and another process would not lower the node."""
+
+    install: Callable[[], object]
+
+    def __reduce__(self) -> Any:
+        return _loaded, (_Info.install, self.grad_fxn, self.aux)
+
+
+def lowered_after(install: Callable[[], object]) -> None:
+    """A process that loads one of our nodes from a pickle will call `install`."""
+    _Info.install = install
+
+
 @functools.lru_cache(1024)
-def _body(shapes: tuple[Shape, ...], device: str) -> UOp:
+def _body(shapes: tuple[Shape, ...], dtype: Any, device: str) -> UOp:
     """tinygrad reads a function's shapes from its body. These buffers are never allocated."""
-    return UOp.maketuple(*(Tensor.empty(*shape, dtype=dtypes.float32, device=device).uop for shape in shapes))
+    return UOp.maketuple(*(reshaped(UOp.new_buffer(device, math.prod(shape), dtype), shape) for shape in shapes))
 
 
 @dataclass(frozen=True)
@@ -62,9 +100,12 @@ class _GradFxn:
         return tuple(None if grad is None else grad.uop for grad in found)
 
 
-def _node(mark: Mark, shapes: tuple[Shape, ...], inputs: Sequence[Tensor], gradient: Gradient) -> list[Tensor]:
-    sources = _body(shapes, inputs[0].device), *(tensor.uop for tensor in inputs)
-    node = UOp(Ops.FUNCTION, src=sources, arg=CallInfo(_GradFxn(gradient), aux=mark))
+def _node(
+    mark: Mark, shapes: tuple[Shape, ...], dtype: Any, inputs: Sequence[Tensor], gradient: Gradient
+) -> list[Tensor]:
+    device = next((tensor.device for tensor in inputs if tensor.device), Device.DEFAULT)
+    sources = _body(shapes, dtype, device), *(tensor.uop for tensor in inputs)
+    node = UOp(Ops.FUNCTION, src=sources, arg=_Info(_GradFxn(gradient), aux=mark))
     return [Tensor(node.gettuple(number)) for number in range(len(shapes))]
 
 
@@ -79,17 +120,17 @@ class _GradientOf:
 
 
 def defer(kernel: Kernel, inputs: Sequence[Tensor]) -> list[Tensor]:
-    return _node(Mark(kernel), kernel.shapes, inputs, _GradientOf(kernel))
+    return _node(Mark(kernel), kernel.shapes, kernel.dtype, inputs, _GradientOf(kernel))
 
 
 def with_gradient(value: Tensor, others: Sequence[Tensor], gradient: Gradient) -> Tensor:
     """`value`, whose gradient goes to itself and to `others` as `gradient` says."""
-    return _node(Mark(None), (tuple(map(int, value.shape)),), [value, *others], gradient)[0]
+    return _node(Mark(None), (tuple(map(int, value.shape)),), value.dtype, [value, *others], gradient)[0]
 
 
 @dataclass(frozen=True)
 class _PassedOn:
-    number: int
+    identity: object
 
     def __call__(self, dy: Tensor, _: list[Tensor]) -> list[Tensor]:
         return [dy]
@@ -97,7 +138,7 @@ class _PassedOn:
 
 def independent(tensors: Sequence[Tensor]) -> list[Tensor]:
     """The same values in nodes of their own, so that a derivative with respect to one of them is a partial one."""
-    return [with_gradient(tensor, [], _PassedOn(number)) for number, tensor in enumerate(tensors)]
+    return [with_gradient(t, [], _PassedOn(object())) if t.is_floating_point() else t for t in tensors]
 
 
 def same(first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
@@ -106,7 +147,7 @@ def same(first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
 
 def in_plain_order(tensor: Tensor) -> Tensor:
     """If it is ever realized, it lies in memory as tinygrad's own result would. The JIT refuses a change of layout."""
-    return with_gradient(tensor, [], _PassedOn(-1)) if tensor.uop.op is Ops.PERMUTE else tensor
+    return with_gradient(tensor, [], _PassedOn(None)) if unshaped(tensor.uop).op is Ops.PERMUTE else tensor
 
 
 def mark_of(node: UOp) -> Mark | None:
@@ -115,41 +156,40 @@ def mark_of(node: UOp) -> Mark | None:
     return call.arg.aux if call.op is Ops.FUNCTION and isinstance(call.arg.aux, Mark) else None
 
 
-def same_values(node: UOp) -> UOp | None:
-    """What the node passes on unchanged, if it concerns only the gradient."""
-    if node.op is Ops.GETTUPLE and (mark := mark_of(node)) and not mark.kernel:
-        return node.src[0].src[1]
-    return node.src[0] if node.op in (Ops.DETACH, Ops.CONTIGUOUS_BACKWARD) else None
+def step(operation: tuple[Any, ...], inputs: Sequence[Tensor]) -> Tensor:
+    """For a fusion: an operation of the pointwise kernel that tinygrad has no node for. The inputs have one shape."""
+    return Tensor(UOp(Ops.CUSTOM, inputs[0].dtype, src=tuple(tensor.uop for tensor in inputs), arg=operation))
+
+
+def is_step(node: UOp) -> bool:
+    return node.op is Ops.CUSTOM and isinstance(node.arg, tuple)
+
+
+def as_step(tensor: Tensor) -> tuple[tuple[Any, ...], list[Tensor]] | None:
+    """The operation and the inputs, if `step` made it."""
+    return (node.arg, [Tensor(source) for source in node.src]) if is_step(node := unshaped(tensor.uop)) else None
+
+
+def repeats_along(tensor: Tensor, axes: Sequence[int]) -> bool:
+    """Whether it was expanded along each of these axes that is longer than one."""
+    node, places = tensor.uop, [axis for axis in axes if tensor.shape[axis] != 1]
+    if node.op is Ops.PERMUTE:
+        node, places = node.src[0], [node.marg[axis] for axis in places]
+    return all(node.op is Ops.EXPAND and axis < len(node.marg) for axis in places)
+
+
+def last_view(tensor: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor], Callable[[Tensor], Tensor]] | None:
+    """If it is a reshape or a permutation: of what, a function that takes the same view, and one that undoes it."""
+    node = tensor.uop
+    if node.op is Ops.PERMUTE:
+        return Tensor(node.src[0]), lambda t: t.permute(node.marg), lambda t: t.permute(undo(node.marg))
+    if node.op is Ops.RESHAPE and all(type(size) is int for size in node.src[0].shape):
+        return Tensor(node.src[0]), lambda t: t.reshape(node.shape), lambda t: t.reshape(node.src[0].shape)
+    return None
 
 
 def producer(tensor: Tensor) -> tuple[Any, list[Tensor], UOp] | None:
     """The kernel whose first result this is, perhaps reshaped; its inputs; and that result."""
-    node = tensor.uop.src[0] if tensor.uop.op is Ops.RESHAPE else tensor.uop
-    if (mark := mark_of(node)) and mark.kernel and node.arg == 0:
+    if (mark := mark_of(node := unshaped(tensor.uop))) and mark.kernel and node.arg == 0:
         return mark.kernel, [Tensor(source) for source in node.src[0].src[1:]], node
     return None
-
-
-def _origins(node: UOp, depth: int = LOOK_BACK) -> list[UOp]:
-    """The operands of full size that elementwise operations made this from."""
-    if (passed := same_values(node)) is not None:
-        return _origins(passed, depth)
-    if node.op is Ops.AFTER and node.src[1].op is Ops.STORE:
-        return _origins(node.src[1].src[1], depth)
-    if node.op in GroupOp.Elementwise and depth:
-        return [found for source in node.src if source.shape == node.shape for found in _origins(source, depth - 1)]
-    return [node]
-
-
-def memory_order(tensor: Tensor) -> tuple[int, ...]:
-    """Its axes from the outermost in memory to the innermost: `tensor.permute(order)` is likely to need no copy."""
-    for node in _origins(tensor.uop):
-        if node.op is Ops.PERMUTE:
-            inner = memory_order(Tensor(node.src[0]))
-            return tuple(node.marg.index(axis) for axis in inner)
-    return tuple(range(tensor.ndim))
-
-
-def follows_kernel(tensor: Tensor) -> bool:
-    """Whether it comes from one of our kernels, with no more than views and a few elementwise operations between."""
-    return any(mark_of(node.base) for node in _origins(tensor.uop))

@@ -12,7 +12,7 @@ import numpy as np
 from tinygrad import Device, Tensor
 
 from extra.errors import UsageError
-from extra.runtime import internals, parts
+from extra.runtime import internals, parts, patches
 from extra.runtime.turns import turn
 
 _PREFIX = f"DISK:{os.devnull}/"  # no file can be opened or made under this name
@@ -41,7 +41,6 @@ def _explained(method: Callable[..., Any]) -> Callable[..., Any]:
 @functools.cache
 def _extend_tensor() -> None:
     """tinygrad can only slice a disk Tensor, and fails an assertion on all else. Other Tensors go their usual way."""
-    kind: Any = Tensor
     usual_index = Tensor.__getitem__
 
     @functools.wraps(usual_index)
@@ -52,9 +51,9 @@ def _extend_tensor() -> None:
             return Tensor(np.array(view[tuple(part.numpy() if isinstance(part, Tensor) else part for part in each)]))
         return usual_index(self, indices)
 
-    kind.__getitem__ = index
+    patches.put("tensor.Tensor.__getitem__", index)
     for name in ("realize", "numpy", "data"):
-        setattr(kind, name, _explained(getattr(kind, name)))
+        patches.put(f"tensor.Tensor.{name}", _explained(getattr(Tensor, name)))
 
 
 @turn()

@@ -11,7 +11,7 @@ from typing import Any
 from tinygrad import Device
 
 from extra.errors import BackendError
-from extra.runtime import parts
+from extra.runtime import parts, patches
 
 _SURVIVORS = {"CPU", "DISK", "NPY", "NULL", "PYTHON"}
 _MAP_FIXED = 0x10  # on Linux and macOS; Python's mmap module does not name it
@@ -54,7 +54,7 @@ def _cannot_fork_the_cpu() -> None:
 def keep_buffers_private() -> None:
     """tinygrad maps CPU buffers as shared memory, so a forked child would compute in its parent's."""
     module = parts.find("runtime.ops_cpu")
-    module.mmap = types.SimpleNamespace(**vars(module.mmap) | {"MAP_SHARED": mmap.MAP_PRIVATE})
+    patches.put("runtime.ops_cpu.mmap", types.SimpleNamespace(**vars(module.mmap) | {"MAP_SHARED": mmap.MAP_PRIVATE}))
     if devices := [Device[name] for name in opened_devices() if name.split(":")[0] == "CPU"]:
         for device in devices:
             device.synchronize()

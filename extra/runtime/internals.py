@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 from tinygrad import Context, Device, Tensor, TinyJit, UOp, dtypes
 
-from extra.runtime import forks, parts
+from extra.runtime import forks, parts, patches
+from extra.runtime.deferred import reshaped
 from extra.runtime.turns import turn
 
 T = TypeVar("T")
@@ -29,7 +30,7 @@ _VIEWS: dict[str, Callable[[NDArray[Any], Any], Any]] = {
     "FLIP": lambda array, node: np.flip(array, tuple(np.flatnonzero(node.marg))),
     "BITCAST": lambda array, node: array.view(node.dtype.fmt),
 }
-_Ops, _from_np_dtype = parts.find("uop.ops.Ops"), parts.find("dtype._from_np_dtype")
+_from_np_dtype = parts.find("dtype._from_np_dtype")
 
 
 @parts.or_else(parts.nothing)
@@ -49,7 +50,7 @@ def choose_device_with(choose: Callable[[], str], *, again: bool) -> None:
 
     selector = functools.cached_property(select)
     selector.__set_name__(kind, name)
-    setattr(kind, name, selector)
+    patches.put(f"device._Device.{name}", selector, kind)
     if again and vars(Device).pop(name, None) and not old:
         os.environ.pop("DEV", None)  # where tinygrad had written that choice
 
@@ -59,7 +60,7 @@ def number_default_with(own: Callable[[str], str]) -> None:
     """Has `own` turn the default backend's name into that of a device, such as "CUDA:1", however it was chosen."""
     kind: Any = type(Device)
     if isinstance(usual := vars(kind)["DEFAULT"], property):
-        kind.DEFAULT = usual.getter(lambda self: own(usual.__get__(self)))
+        patches.put("device._Device.DEFAULT", usual.getter(lambda self: own(usual.__get__(self))), kind)
 
 
 def before_opening(prepare: Callable[[str], None]) -> None:
@@ -73,7 +74,7 @@ def before_opening(prepare: Callable[[str], None]) -> None:
 
     for device in list(forks.opened_devices()):
         prepare(device.partition(":")[0])
-    kind.__getitem__ = get_device
+    patches.put("device._Device.__getitem__", get_device, kind)
 
 
 def has_opencl_gpu() -> bool:
@@ -86,7 +87,6 @@ def has_opencl_gpu() -> bool:
 def _prefer_opencl_gpus() -> bool:
     """Points the CL backend at the first driver that has GPUs, if any has. tinygrad asks the first driver only."""
     from tinygrad.runtime.autogen import opencl as cl
-    from tinygrad.runtime.ops_cl import CLDevice
 
     count = ctypes.c_uint32()
     if cl.clGetPlatformIDs(0, None, count) != 0:
@@ -97,7 +97,7 @@ def _prefer_opencl_gpus() -> bool:
         if cl.clGetDeviceIDs(platform, cl.CL_DEVICE_TYPE_GPU, 0, None, count) == 0 and count.value:
             gpus = (cl.cl_device_id * count.value)()
             cl.clGetDeviceIDs(platform, cl.CL_DEVICE_TYPE_GPU, count.value, gpus, None)
-            CLDevice.device_ids = gpus
+            patches.put("runtime.ops_cl.CLDevice.device_ids", gpus)
             return True
     return False
 
@@ -135,10 +135,6 @@ def host_view(tensor: Tensor) -> NDArray[Any] | None:
     return _as_numpy(tensor.uop)
 
 
-# Making a shape's node anew would be a third of a batch's cost.
-_shape_node = functools.lru_cache(64)(parts.find("uop.ops.shape_to_shape_arg"))
-
-
 @turn()
 @parts.or_else(lambda array: Tensor(array).realize())
 def adopt(array: NDArray[Any]) -> Tensor:
@@ -146,10 +142,15 @@ def adopt(array: NDArray[Any]) -> Tensor:
     kind = _from_np_dtype(array.dtype)
     if Device.DEFAULT != "CPU" or not array.size or array.ctypes.data % ALIGNMENT:
         return Tensor(array).realize()
-    node = UOp.new_buffer("CPU", array.size, kind)
+    return Tensor(reshaped(buffer_over(array, "CPU", kind), array.shape))
+
+
+def buffer_over(array: NDArray[Any], device: str, dtype: Any) -> UOp:
+    """A flat buffer of a CPU device in the array's own memory."""
+    node = UOp.new_buffer(device, array.size, dtype)
     buffer: Any = node.buffer
     buffer.allocate(external_ptr=array.ctypes.data).array = array  # which keeps the array alive
-    return Tensor(node if array.ndim == 1 else UOp(_Ops.RESHAPE, kind, src=(node, _shape_node(array.shape))))
+    return node
 
 
 @parts.or_else(lambda _: False)

@@ -13,7 +13,7 @@ from typing import Any
 
 from tinygrad import UOp, helpers
 
-from extra.runtime import parts
+from extra.runtime import parts, patches
 
 _FEWEST_KERNELS = 16  # of a schedule that is worth keeping
 _HARMLESS = {"TRAINING", "ALLOW_DEVICE_USAGE", "MAX_BUFFER_SIZE", "DEBUG", "PARALLEL", "NUM_CPU_THREADS", "DEV"}
@@ -74,8 +74,5 @@ def keeping_kernels() -> Iterator[None]:
         needed = "helpers.CCACHE", "helpers.BEAM", "helpers.diskcache_get", "helpers.ContextVar._cache"
         if parts.has(*_TABLES, *needed) and helpers.CCACHE and not helpers.BEAM:
             for path, table in _TABLES.items():
-                module, name = parts.find(path.rpartition(".")[0]), path.rpartition(".")[2]
-                if getattr(module, name) is not table:
-                    stack.callback(setattr, module, name, getattr(module, name))
-                    setattr(module, name, table)
+                stack.callback(patches.put, path, patches.put(path, table))
         yield

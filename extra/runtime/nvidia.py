@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from extra.runtime import parts
+from extra.runtime import parts, patches
 
 REMEDY = 'Run pip install ".[cuda]" in tinyfeed\'s folder.'
 # The folders of the library and of the headers. CUDA 12 comes first, since it serves older cards and drivers too.
@@ -54,4 +54,4 @@ def install() -> None:
         if found.headers:
             self.compile_options.insert(1, f"-I{found.headers}")
 
-    compiler.__init__ = start
+    patches.put("runtime.support.compiler_cuda.NVRTCCompiler.__init__", start)

@@ -42,8 +42,12 @@ def find(path: str) -> Any:
         return _Absent(path)
 
 
+def is_present(path: str) -> bool:
+    return not isinstance(find(path), _Absent)
+
+
 def _first_absent(paths: tuple[str, ...]) -> str | None:
-    return next((path for path in paths if isinstance(find(path), _Absent)), None)
+    return next((path for path in paths if not is_present(path)), None)
 
 
 def _warn(cause: object) -> None:

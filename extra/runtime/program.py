@@ -6,12 +6,15 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
-from tinygrad import Device, Tensor, UOp, dtypes, getenv
+import numpy as np
+from numpy.typing import NDArray
+from tinygrad import Device, UOp, dtypes, getenv
 
-from extra.runtime import backend, parts, profile  # noqa: F401  (`backend` finds the compiler)
+from extra.runtime import backend, internals, parts, patches, profile  # noqa: F401  (`backend` finds the compiler)
+from extra.runtime.deferred import CallInfo, Ops
 
-Ops, KernelInfo, ProgramInfo = (parts.find(f"uop.ops.{name}") for name in ("Ops", "KernelInfo", "ProgramInfo"))
-TinyELF, GraphRunner = parts.find("device.TinyELF"), parts.find("engine.jit.GraphRunner")
+KernelInfo, ProgramInfo = parts.find("uop.ops.KernelInfo"), parts.find("uop.ops.ProgramInfo")
+Buffer, TinyELF, GraphRunner = map(parts.find, ("device.Buffer", "device.TinyELF", "engine.jit.GraphRunner"))
 ClangCompiler = parts.find("runtime.support.compiler_cpu.ClangCompiler")
 SPREAD_PLACES = 16  # PLACES of spread.c
 
@@ -24,8 +27,8 @@ def available() -> bool:
     TinyELF(b"", "", None, ())
     KernelInfo(name="")
     return parts.has(
-        *(f"uop.ops.Ops.{name}" for name in ("PROGRAM", "LINEAR", "SOURCE", "BINARY")),
-        *("uop.ops.ProgramInfo.name", "Tensor.custom_kernel", "Tensor.from_blob", "device.Compiled.runtime"),
+        *(f"uop.ops.Ops.{name}" for name in ("PROGRAM", "LINEAR", "SOURCE", "BINARY", "CALL", "CUSTOM")),
+        *("uop.ops.ProgramInfo.name", "uop.ops.shape_to_shape_arg", "device.Compiled.runtime"),
         "runtime.support.compiler_cpu.ClangCompiler",
     )
 
@@ -56,7 +59,6 @@ class _Replay(GraphRunner or object):  # type: ignore[misc]
     def __init__(self, linear: UOp, input_uops: tuple[UOp, ...] = ()) -> None:
         super().__init__(linear, input_uops)
         self._launches, self._inputs = [], dict[int, ctypes.c_uint64]()
-        self._names = [program.arg.name for _, program, _, _ in self.calls]
         for (_, program, buffers, _), runtime, inputs in zip(self.calls, self.runtimes, self.uop_replace, strict=True):
             addresses = [ctypes.c_uint64(buffer._buf.va_addr) for buffer in buffers]
             for position, slot in inputs:
@@ -77,11 +79,11 @@ class _Replay(GraphRunner or object):  # type: ignore[misc]
         _Replay.start_pool()
         for slot, address in self._inputs.items():
             address.value = cast(Any, input_uops[slot].buffer).ensure_allocated()._buf.va_addr
-        for name, (function, arguments) in zip(self._names, self._launches, strict=True):
+        for (_, program, _, _), (function, arguments) in zip(self.calls, self._launches, strict=True):
             before = time.perf_counter() if profile.ENABLED else 0
             function(*arguments)
             if before:
-                profile.record(name, time.perf_counter() - before)
+                profile.record(program, time.perf_counter() - before)
         return time.perf_counter() - started if wait else None
 
     @staticmethod
@@ -100,30 +102,41 @@ class _Replay(GraphRunner or object):  # type: ignore[misc]
 def replay_quickly(pool: int, spread: Callable[..., None], start_pool: Callable[[], None]) -> None:
     """Has the CPU's JITs replayed by `_Replay`. Without it they are right too, and pay more for each kernel."""
     device = Device["CPU"]
-    probe = parts.find("device.Buffer")("CPU", 1, dtypes.uint8).ensure_allocated()
+    probe = Buffer("CPU", 1, dtypes.uint8).ensure_allocated()
     _ = probe._buf.va_addr, GraphRunner.supports_uop, ProgramInfo.vars, ProgramInfo.global_size, Ops.PARAM
     _Replay.pool, _Replay.spread, _Replay.start_pool = ctypes.c_void_p(pool), spread, start_pool
     if device.graph is None and type(device.renderer).__name__ == "ClangRenderer" and not getenv("HCQ2"):
-        device.graph = _Replay
+        patches.put("runtime.ops_cpu.CPUDevice.graph", _Replay, device)
 
 
-def _program(name: str, source: str, written: int, *buffers: UOp) -> UOp:
-    slots = tuple(range(len(buffers)))
-    target = Device["CPU"].renderer.target
-    info = ProgramInfo(
-        name=name, local_size=(1, 1, 1), globals=slots, outs=slots[:written], ins=slots[written:], target=target
-    )
-    sink = UOp.sink(*buffers, arg=KernelInfo(name=name))
+@functools.cache
+def _program(name: str, source: str, buffers: int, written: int) -> UOp:
+    """One node serves every shape, so that tinygrad hashes and loads its code once."""
+    slots, target = tuple(range(buffers)), Device["CPU"].renderer.target
+    outs, ins = slots[1 : 1 + written], (0, *slots[1 + written :])
+    info = ProgramInfo(name=name, local_size=(1, 1, 1), globals=slots, outs=outs, ins=ins, target=target)
+    sink = UOp.sink(arg=KernelInfo(name=name))
     code = UOp(Ops.SOURCE, arg=source), UOp(Ops.BINARY, arg=_binary(source))
-    return UOp(Ops.PROGRAM, src=(sink, UOp(Ops.LINEAR, src=tuple(sink.toposort())), *code), arg=info)
+    return UOp(Ops.PROGRAM, src=(sink, UOp(Ops.LINEAR, src=(sink,)), *code), arg=info)
 
 
-def call(
-    name: str, source: str, results: Sequence[Tensor], scratch: Sequence[Tensor], read: Sequence[Tensor], settings: Any
-) -> list[Tensor]:
-    """The `results` after `source` has run on them, on `scratch` and on `read`, whose last holds the `settings`."""
-    written = [*results, *scratch]
+def _made_anew(remake: Callable[[], NDArray[np.int64]], device: str) -> Any:
+    """The buffer of a pickled JIT's settings, with the addresses of the process that loads it."""
+    buffer = Buffer(device, len(fields := remake()), dtypes.int64, uop_refcount=1).allocate()
+    buffer.as_memoryview(force_zero_copy=True)[:] = fields.tobytes()
+    return buffer
+
+
+def settings_buffer(make: Callable[[], NDArray[np.int64]], device: str) -> UOp:
+    """A buffer of what `make` gives. It holds addresses, so a pickle keeps the function in place of the numbers."""
+    node = internals.buffer_over(make(), device, dtypes.int64)
+    cast(Any, node.buffer).__reduce_ex__ = lambda _: (_made_anew, (make, device))
+    return node
+
+
+def call(name: str, source: str, settings: UOp, written: Sequence[UOp], read: Sequence[UOp]) -> list[UOp]:
+    """The `written` buffers after `source` has run on the `settings`, on them and on those that are `read`."""
     profile.OURS.add(name)
-    return Tensor.custom_kernel(*written, *read, fxn=functools.partial(_program, name, source, len(written)))[
-        : len(results)
-    ]
+    program = _program(name, source, 1 + len(written) + len(read), len(written))
+    launch = UOp(Ops.CALL, src=(program, settings, *written, *read), arg=CallInfo())
+    return [buffer.after(launch) for buffer in written]

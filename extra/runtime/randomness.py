@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from tinygrad import Tensor, dtypes
 
-from extra.runtime import parts
+from extra.runtime import parts, patches
 
 _STATE = ("_seed", "_device_seeds", "_device_rng_counters")  # the attributes of Tensor that `manual_seed` sets
 _host_stream: list[Any] = [None, None]  # the stream that `host_generator` last saw, and its count of calls since
@@ -40,7 +40,7 @@ class RandomStream:
 
 def _install(state: Sequence[Any]) -> None:
     for name, value in zip(_STATE, state, strict=True):
-        setattr(Tensor, name, value)
+        patches.put(f"tensor.Tensor.{name}", value, Tensor)
 
 
 @parts.or_else(lambda: np.random.default_rng(Tensor.randint(4, high=2**24).numpy()))
@@ -49,3 +49,10 @@ def host_generator() -> np.random.Generator:
     if _host_stream[0] is not Tensor._device_seeds:
         _host_stream[:] = Tensor._device_seeds, itertools.count()
     return np.random.default_rng([Tensor._seed % 2**32, next(_host_stream[1])])
+
+
+def generator(device: str) -> tuple[Tensor, Tensor]:
+    """The key and the counter that `Tensor.rand` draws from on this device."""
+    if device not in Tensor._device_seeds:
+        Tensor._next_counter(device, 0)
+    return Tensor._device_seeds[device], Tensor._device_rng_counters[device]

@@ -1,26 +1,28 @@
-"""Sends calls of tinygrad's operations to other functions, and puts everything back afterwards.
+"""Sends calls of tinygrad's operations to ours, and puts everything back afterwards.
 
 A function is changed in place, by swapping its code. So a model that stored `Tensor.relu` in a list of layers before
 the change is rerouted too, and one that stored it during the change holds tinygrad's own afterwards.
 """
 
 import contextlib
+import functools
 import inspect
+import os
 import threading
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tinygrad import Context, Tensor, helpers
 
-from extra.runtime import deferred, keeping, parts
-from extra.runtime.profile import declined
+from extra.runtime import deferred, fallbacks, keeping, parts, patches
 
-Replacements = Mapping[tuple[type, str], Callable[..., Any]]
+_in_force: list["Rerouting"] = []  # for all threads. The last one counts
+_lock, _undo = threading.RLock(), contextlib.ExitStack()
 
 
 class Declined(Exception):
-    """A replacement raises this, with its reason, to have tinygrad's own operation run."""
+    """One of our operations raises this to have tinygrad's own run. The profile shows the reason, if there is one."""
 
 
 class _Thread(threading.local):
@@ -40,68 +42,108 @@ def as_stock() -> Iterator[None]:
         _thread.stock = before
 
 
+def switched_off() -> bool:
+    return os.environ.get("TINYFEED_ACCELERATE", "").lower() in ("0", "false", "no", "off")
+
+
+def _is_strict() -> bool:
+    return os.environ.get("TINYFEED_STRICT", "").lower() in ("1", "true", "yes", "on")
+
+
+def is_active() -> bool:
+    return not _thread.stock and any(rerouting.swaps for rerouting in _in_force)
+
+
+def operations_in_force() -> Any:
+    """Those of the innermost `Rerouting`, or None."""
+    return next((rerouting.operations for rerouting in reversed(_in_force)), None)
+
+
+def attempt(label: str, ours: Callable[..., Any], stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """The one way into our kernels. `stock` runs if `ours` declines or fails, so a wrong call gets tinygrad's error."""
+    try:
+        # @function forbids opening a device while it traces, and the first kernel starts the pool of threads.
+        with contextlib.nullcontext() if getattr(helpers, "ALLOW_DEVICE_USAGE", 1) else Context(ALLOW_DEVICE_USAGE=1):
+            result = ours(*args, **kwargs)
+        fallbacks.taken(label)
+        return deferred.in_plain_order(result) if isinstance(result, Tensor) else result
+    except Declined as why:
+        reason, fault = str(why), None
+    except (TypeError, ValueError, IndexError, AttributeError) as error:
+        reason, fault = f"tinyfeed failed on these arguments ({error})", error
+    result = stock(*args, **kwargs)
+    if fault and _is_strict():  # tinygrad took the call, so the fault was ours
+        raise fault
+    if reason:
+        fallbacks.declined(label, reason)
+    return result
+
+
 def _trampoline(*args: Any, _route: Any, **kwargs: Any) -> Any:
     return _route(*args, **kwargs)
 
 
-def _router(owner: type, name: str, replacement: Callable[..., Any], stock: Callable[..., Any]) -> Callable[..., Any]:
-    def route(*args: Any, **kwargs: Any) -> Any:
-        if _thread.stock or not args or not isinstance(args[0], owner):  # UOp shares Tensor's functions
-            return stock(*args, **kwargs)
-        try:
-            # @function forbids opening a device while it traces, and the first kernel starts the pool of threads.
-            with contextlib.nullcontext() if helpers.ALLOW_DEVICE_USAGE else Context(ALLOW_DEVICE_USAGE=1):
-                result = replacement(*args, **kwargs)
-            return deferred.in_plain_order(result) if isinstance(result, Tensor) else result
-        except Declined as why:
-            reason = str(why)
-        except (TypeError, ValueError, IndexError, AttributeError) as error:  # a wrong call gets tinygrad's own error
-            reason = f"unusual arguments ({error})"
-        declined[f"{owner.__name__}.{name}", reason] += 1
-        return stock(*args, **kwargs)
+@functools.cache
+def _routed(function: Any, code: types.CodeType, owner: type, label: str, name: str) -> tuple[Any, Any]:
+    """A function that sends a call of this one to our operation of this `name`, and the signature to show."""
+    stock = types.FunctionType(code, function.__globals__, function.__name__, function.__defaults__)
+    stock.__kwdefaults__ = function.__kwdefaults__
 
-    return route
+    def route(*args: Any, **kwargs: Any) -> Any:
+        is_theirs = not args or not (isinstance(args[0], owner) or args[0] is owner)  # UOp shares Tensor's functions
+        if is_theirs or _thread.stock or (operations := operations_in_force()) is None:
+            return stock(*args, **kwargs)
+        return attempt(label, getattr(operations, name), stock, *args, **kwargs)
+
+    return route, inspect.signature(function)
+
+
+@functools.cache
+def _owner(path: str) -> Any:
+    return parts.find(path.rpartition(".")[0])
+
+
+def function_at(path: str) -> Any:
+    function = inspect.unwrap(getattr(_owner(path), path.rpartition(".")[2], print))
+    return getattr(function, "__func__", function)
 
 
 @contextlib.contextmanager
-def _swapped(owner: type, name: str, replacement: Callable[..., Any]) -> Iterator[None]:
-    function = inspect.unwrap(getattr(owner, name))
-    stock = types.FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__)
-    stock.__kwdefaults__, function.__signature__ = function.__kwdefaults__, inspect.signature(function)
+def _swapped(path: str, name: str) -> Iterator[None]:
+    if getattr(function := function_at(path), "__closure__", True):
+        fallbacks.declined(path, "it is absent, or another library has replaced it")
+        yield
+        return
+    code, defaults = function.__code__, function.__kwdefaults__
+    route, function.__signature__ = _routed(function, code, _owner(path), path.removesuffix(".__call__"), name)
     # In this order, so that a call from another thread finds the defaults of whichever code it runs.
-    function.__kwdefaults__ = {**(stock.__kwdefaults__ or {}), "_route": _router(owner, name, replacement, stock)}
+    function.__kwdefaults__ = {**(defaults or {}), "_route": route}
     function.__code__ = _trampoline.__code__
     try:
         yield
     finally:
-        function.__code__, function.__kwdefaults__ = stock.__code__, stock.__kwdefaults__
+        function.__code__, function.__kwdefaults__ = code, defaults
         del function.__signature__
 
 
 class Rerouting:
-    """Replaces each method for the instances of its class, in all threads, from now until the last of these exits."""
+    """Sends the calls in `patches.SWAPS` to methods of `operations`, in all threads, from now until this exits."""
 
-    _lock, _users, _undo = threading.RLock(), 0, contextlib.ExitStack()
-
-    def __init__(self, replacements: Replacements) -> None:
-        self._ended = False
-        with Rerouting._lock:
-            Rerouting._users += 1
-            if Rerouting._users > 1 or not parts.has("helpers.ALLOW_DEVICE_USAGE", "helpers.TRAINING"):
-                return
-            Rerouting._undo.enter_context(keeping.keeping_kernels())
-            for (owner, name), replacement in replacements.items():
-                if getattr(inspect.unwrap(getattr(owner, name, print)), "__closure__", True):
-                    declined[f"{owner.__name__}.{name}", "it is absent, or another library has replaced it"] += 1
-                else:
-                    Rerouting._undo.enter_context(_swapped(owner, name, replacement))
+    def __init__(self, operations: object) -> None:
+        self.operations = operations
+        self.swaps = not switched_off() and parts.has("helpers.ALLOW_DEVICE_USAGE", "helpers.TRAINING")
+        with _lock:
+            if self.swaps and not any(rerouting.swaps for rerouting in _in_force):
+                _undo.enter_context(keeping.keeping_kernels())
+                for path, swap in patches.SWAPS.items():
+                    _undo.enter_context(_swapped(path, swap.operation))
+            _in_force.append(self)
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, *_: object) -> None:
-        with Rerouting._lock:
-            Rerouting._users -= not self._ended
-            self._ended = True
-            if not Rerouting._users:
-                Rerouting._undo.close()
+        with _lock:
+            _in_force[:] = [rerouting for rerouting in _in_force if rerouting is not self]
+            if not any(rerouting.swaps for rerouting in _in_force):
+                _undo.close()

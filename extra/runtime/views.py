@@ -1,35 +1,65 @@
-"""Lets a kernel read a view where it lies, while gradients still flow through the Tensors that the user holds."""
+"""Where the elements of an array lie in memory, and how a view changes that."""
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
-from tinygrad import Tensor, UOp
-
-from extra.runtime.deferred import Ops, mark_of, same_values
+from tinygrad import UOp
 
 Shape = tuple[int, ...]
-_VIEWS = "RESHAPE", "PERMUTE", "EXPAND", "SHRINK"
 
 
 def dense_strides(shape: Shape) -> Shape:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return tuple(math.prod(shape[axis + 1 :]) if size > 1 else 0 for axis, size in enumerate(shape))
+
+
+def undo(order: Sequence[int]) -> Shape:
+    """The permutation that undoes `order`."""
+    return tuple(sorted(range(len(order)), key=order.__getitem__))
+
+
+def picked(values: Shape, order: Sequence[int]) -> Shape:
+    return tuple(values[axis] for axis in order)
 
 
 class Strided(NamedTuple):
-    """An array inside `memory`, as in numpy. The offset and the strides count elements."""
+    """An array inside `memory`, as in numpy. The offset and the strides count elements; an axis of one has stride 0."""
 
-    memory: Tensor
+    memory: UOp
     offset: int
     shape: Shape
     strides: Shape
 
+    @classmethod
+    def dense(cls, memory: UOp, shape: Shape, order: Sequence[int] | None = None) -> "Strided":
+        """All of `memory`, with the axes in this `order` from the outermost on."""
+        if order is None:
+            return cls(memory, 0, shape, dense_strides(shape))
+        return cls.dense(memory, picked(shape, order)).permute(undo(order))
+
+    @property
+    def is_dense(self) -> bool:
+        return self.strides == dense_strides(self.shape)
+
+    @property
+    def distinct(self) -> int:
+        """How many elements of the memory it holds."""
+        return math.prod(size for size, stride in zip(self.shape, self.strides, strict=True) if stride)
+
     def permute(self, order: Sequence[int]) -> "Strided":
-        return self._replace(shape=tuple(self.shape[i] for i in order), strides=tuple(self.strides[i] for i in order))
+        return Strided(self.memory, self.offset, picked(self.shape, order), picked(self.strides, order))
 
     def expand(self, shape: Shape) -> "Strided":
-        kept = tuple(0 if size == 1 else stride for size, stride in zip(self.shape, self.strides, strict=True))
-        return self._replace(shape=shape, strides=(0,) * (len(shape) - len(kept)) + kept)
+        return Strided(self.memory, self.offset, shape, (0,) * (len(shape) - len(self.shape)) + self.strides)
+
+    def part(self, start: Shape, shape: Shape) -> "Strided":
+        strides = tuple(stride * (size > 1) for stride, size in zip(self.strides, shape, strict=True))
+        return Strided(self.memory, self.offset + sum(map(int.__mul__, start, self.strides)), shape, strides)
+
+    def flip(self, flipped: Sequence[bool]) -> "Strided":
+        last = tuple((size - 1) * flips for size, flips in zip(self.shape, flipped, strict=True))
+        strides = tuple(-stride if flips else stride for stride, flips in zip(self.strides, flipped, strict=True))
+        return self.part(last, self.shape)._replace(strides=strides)
 
     def reshape(self, shape: Shape) -> "Strided | None":
         """None if that takes a copy."""
@@ -41,47 +71,10 @@ class Strided(NamedTuple):
                 if left > 1 and outer_stride != left * stride:
                     return None
                 left, stride = left * outer_size, stride if left > 1 else outer_stride
-            strides.append(stride)
+            strides.append(stride * (size > 1))
             left, stride = left // size, stride * size
-        return self._replace(shape=shape, strides=tuple(reversed(strides)))
+        return Strided(self.memory, self.offset, shape, tuple(reversed(strides)))
 
     def order(self) -> Shape:
         """The axes from the outermost in memory to the innermost. Those that do not move through it come first."""
-        moves = [stride if size > 1 and stride else math.inf for size, stride in zip(*self[2:], strict=True)]
-        return tuple(sorted(range(len(moves)), key=lambda axis: -moves[axis]))
-
-
-def _whole(node: UOp) -> Strided:
-    shape = cast(Shape, node.shape)
-    return Strided(Tensor(node), 0, shape, dense_strides(shape))
-
-
-def _locate(node: UOp) -> Strided:
-    if (same := same_values(node)) is not None:
-        return _locate(same)
-    if node.op.name not in _VIEWS or node.has_buffer_identity(after_ok=True):
-        return _whole(node)
-    starts = [start for start, _ in node.marg] if node.op is Ops.SHRINK else []
-    if not all(isinstance(number, int) for number in (*node.src[0].shape, *starts)):
-        return _whole(node)
-    inner, shape = _locate(node.src[0]), cast(Shape, node.shape)
-    if node.op is Ops.RESHAPE:
-        return inner.reshape(shape) or _whole(node)
-    if node.op is Ops.PERMUTE:
-        return inner.permute(node.marg)
-    if node.op is Ops.EXPAND:
-        return inner.expand(shape)
-    stored = inner.memory.uop.op is Ops.CONTIGUOUS or inner.memory.uop.has_buffer_identity(after_ok=True)
-    stored = stored or mark_of(inner.memory.uop) is not None
-    if not stored and 4 * math.prod(shape) < math.prod(inner.shape):  # too small a part to compute the whole for
-        return _whole(node)
-    return inner._replace(offset=inner.offset + sum(map(int.__mul__, starts, inner.strides)), shape=shape)
-
-
-def strided(tensor: Tensor, shape: Shape | None = None) -> Strided:
-    """Where the elements of `tensor` lie, reshaped to `shape` if one is given. It is copied only if it must be.
-
-    No gradient may be taken through the memory, since it bypasses `tensor`. See `launch.differentiable`.
-    """
-    found = _locate(tensor.uop)
-    return found if shape is None else found.reshape(shape) or _whole(tensor.uop.reshape(shape))
+        return tuple(sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis] or math.inf)))

@@ -9,7 +9,6 @@ from tinygrad.nn.state import get_parameters
 
 from extra.data import collate
 from extra.data.dataset import Array
-from extra.kernels.precision import products
 from extra.nets.contract import Model, contract
 from extra.nn import accelerate
 from extra.runtime import internals, keeping
@@ -71,7 +70,7 @@ class Forward:
         return (device,) if isinstance(device, str) else device
 
     def _traced(self, x: Tensor) -> Tensor:
-        with Context(TRAINING=0), accelerate(), products(bfloat16=self._precision == "bfloat16"):
+        with Context(TRAINING=0), accelerate("bfloat16" if self._precision == "bfloat16" else "float32"):
             images = self._preparation(x).shard(self._devices(), 0)
             return self.call(images.half() if self._precision == "half" else images).to(x.device).contiguous().realize()
 

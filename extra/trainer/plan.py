@@ -17,7 +17,7 @@ from extra.errors import TinyfeedError, TrainingError, UsageError
 from extra.kernels.precision import bfloat16_gain, bfloat16_pays
 from extra.nets import families, weights
 from extra.nets.contract import Model, contract
-from extra.runtime import backend, internals
+from extra.runtime import backend, fallbacks, internals
 from extra.system.limits import usable_memory
 from extra.system.options import option
 from extra.system.progress import note
@@ -260,6 +260,8 @@ def plan_steps(
         preparation = Preparation.from_json(saved) if saved else preparation_of_format_1(inputs)
         earlier = {"precision": "half" if recipe.half else "float32"} | earlier  # format 1 names none
     used, given_weights = backend.devices(devices, world().local_size), model is not None and offered.has_given_weights
+    if devices > 1 and backend.is_cpu(used[0]):
+        fallbacks.say_all_is_stock(fallbacks.SHARDED)
     net = _ready_model(model, inputs, preparation, recipe, seed)
     if not predates_0_3(earlier.get("identity")):
         recipe = presets.with_rates_for(contract(net), recipe, chosen, min(inputs.shape[1:]))

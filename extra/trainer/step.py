@@ -11,7 +11,6 @@ from tinygrad.nn.state import get_state_dict
 
 from extra import augment
 from extra.data.dataset import Array
-from extra.kernels.precision import products
 from extra.nets.contract import Group, contract
 from extra.nets.layers import resized
 from extra.nets.weights import place, set_values
@@ -176,7 +175,7 @@ class Step:
         x, targets = _augmented(x, y, draws, epoch, self.plan)
         x = x if self._sides == self.plan.preparation.shape[1:] else resized(x, *self._sides)
         x, y, targets = (tensor.shard(self.devices, 0) for tensor in (x.half() if self.half else x, y, targets))
-        with products(bfloat16=self.precision == "bfloat16"):
+        with accelerate("bfloat16" if self.precision == "bfloat16" else "float32"):
             outputs = task.outputs(self.model(x), x)
         loss = self.hooks.summed_loss(outputs, targets) if self.hooks.loss else task.loss(outputs, targets, self.recipe)
         scores = Tensor.stack(loss, task.merit(outputs, y).sum().float()).to(self.devices[0])

@@ -11,7 +11,6 @@ import pytest
 from tinygrad import Context, Tensor, TinyJit, Variable, dtypes, function, nn
 from tinygrad.nn.state import get_parameters, get_state_dict
 
-from extra.kernels.replacements import REPLACEMENTS
 from extra.nn import accelerate
 from extra.runtime import program
 from test.processes import CLI, finish, start, tinyfeed

@@ -12,7 +12,6 @@ from tinygrad.nn.state import get_state_dict
 
 from extra import nn
 from extra.kernels import launch
-from extra.kernels.products.matmul import matmul
 from extra.kernels.threading import threads
 from extra.runtime import program
 

@@ -1,1 +1,1 @@
-"""Softmax, and attention that never holds its matrix of scores."""
+"""Attention that never holds its matrix of scores."""

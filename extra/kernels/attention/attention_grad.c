@@ -5,6 +5,7 @@ typedef struct {
   const arguments *is;
   float *dq, *dk, *dv, *scratch;
   const float *q, *k, *v, *mask, *dy;
+  stream dropout;
 } job;
 
 FUNCTION void go_back(const void *any, long share) {
@@ -13,30 +14,43 @@ FUNCTION void go_back(const void *any, long share) {
   const long items = count_items(is->batch), n = is->keys, line = score_row(is);
   float *keys_across = j->scratch + share * is->share_size, *values_across = keys_across + is->depth * round_up(n, 16);
   float *keys = values_across + is->width * round_up(n, 16), *weights = keys + n * round_up(is->depth, 16);
-  float *dscores = weights + is->block * line, *packed = dscores + is->block * line;
+  float *dscores = weights + is->block * line, *factors = dscores + is->block * line, *packed = factors + is->block * line;
+  const float *k = 0, *v = 0;  // what is packed; heads of one group share it
+  const unsigned before = flush_denormals();
   for (long item = share * items / is->shares; item < (share + 1) * items / is->shares; item++) {
-#define OF(array, name) (j->array + place(&is->name, is->batch, item))
-    pack_panels(keys_across, OF(k, k), is->k.column, is->k.row, is->depth, n);
-    pack_panels(values_across, OF(v, v), is->v.column, is->v.row, is->width, n);
-    pack_panels(keys, OF(k, k), is->k.row, is->k.column, n, is->depth);
+    if (k != OF(k, k)) {
+      pack_panels(keys_across, k = OF(k, k), is->k.column, is->k.row, is->depth, n);
+      pack_panels(keys, k, is->k.row, is->k.column, n, is->depth);
+    }
+    if (v != OF(v, v)) pack_panels(values_across, v = OF(v, v), is->v.column, is->v.row, is->width, n);
+    float *dq = OF(dq, dq), *dk = OF(dk, dk), *dv = OF(dv, dv);
+    for (long key = keys_seen(is, is->block); key < n; key++)  // which the first block does not write
+      clear(dk + key * is->dk.row, is->depth), clear(dv + key * is->dv.row, is->width);
     for (long first = 0; first < is->queries; first += is->block) {
-      const long rows = min(is->block, is->queries - first);
+      const long rows = min(is->block, is->queries - first), seen = keys_seen(is, first + rows);
       const float *dy = OF(dy, y) + first * is->y.row;
       weigh(weights, OF(q, q), keys_across, OF(mask, mask), first, rows, is);
-      product(dscores, line, dy, is->y.row, is->y.column, values_across, rows, round_up(n, LANES), is->width, 0);
+      product(dscores, line, dy, is->y.row, is->y.column, values_across, is->width, rows, round_up(seen, LANES), is->width, 0);
+      if (is->dropout) {
+        draw_dropout(factors, &j->dropout, item, first, rows, is);
+        multiply_rows(dscores, dscores, factors, rows, seen, is);
+      }
       for (long at = 0; at < rows * line; at += line)
-        softmax_row_back(dscores + at, weights + at, dscores + at, n, is->scale);
-      product(OF(dq, dq) + first * is->dq.row, is->dq.row, dscores, line, 1, keys, rows, is->depth, n, 0);
+        softmax_row_back(dscores + at, weights + at, dscores + at, round_up(seen, LANES), is->scale);
+      if (is->dropout) multiply_rows(weights, weights, factors, rows, seen, is);
+      product(dq + first * is->dq.row, is->dq.row, dscores, line, 1, keys, n, rows, is->depth, seen, 0);
       pack_panels(packed, dy, is->y.row, is->y.column, rows, is->width);
-      product(OF(dv, dv), is->dv.row, weights, 1, line, packed, n, is->width, rows, first);
+      product(dv, is->dv.row, weights, 1, line, packed, rows, seen, is->width, rows, first);
       pack_panels(packed, OF(q, q) + first * is->q.row, is->q.row, is->q.column, rows, is->depth);
-      product(OF(dk, dk), is->dk.row, dscores, 1, line, packed, n, is->depth, rows, first);
+      product(dk, is->dk.row, dscores, 1, line, packed, rows, seen, is->depth, rows, first);
     }
   }
+  keep_denormals(before);
 }
 
-void attention_grad(float *dq, float *dk, float *dv, float *scratch, const float *q, const float *k, const float *v,
-                    const float *mask, const float *dy, const arguments *is) {
-  job j = {is, dq, dk, dv, scratch, q, k, v, mask, dy};
+WIDE void attention_grad(const arguments *is, float *dq, float *dk, float *dv, float *scratch, const float *q,
+                         const float *k, const float *v, const float *mask, const unsigned *key,
+                         const unsigned *counter, const float *dy) {
+  job j = {is, dq, dk, dv, scratch, q, k, v, mask, dy, dropout_stream(is, key, counter)};
   parallel(is->pool, go_back, &j, is->shares);
 }

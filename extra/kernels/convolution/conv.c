@@ -79,8 +79,8 @@ FUNCTION void convolve(const void *any, long task) {
   }
 }
 
-void conv(float *result, float *packed, const float *source, const float *weight, const float *bias,
-          const arguments *is) {
+void conv(const arguments *is, float *result, float *packed, const float *source, const float *weight,
+          const float *bias) {
   const window *w = &is->w;
   job j = {is, result, packed, source, weight, bias,
            w->channels, is->filters, w->y.in, w->x.in, w->y.out, w->x.out, 1};

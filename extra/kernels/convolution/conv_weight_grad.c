@@ -96,7 +96,7 @@ FUNCTION void gather(const void *any, long panel) {
     }
 }
 
-void conv_weight_grad(float *dw, float *scratch, const float *x, const float *dy, const arguments *is) {
+void conv_weight_grad(const arguments *is, float *dw, float *scratch, const float *x, const float *dy) {
   job j = {is, dw, scratch, x, dy};
   parallel(is->pool, sum_share, &j, is->shares);
   parallel(is->pool, gather, &j, ceil_div(is->filters, COLUMNS));

@@ -59,8 +59,8 @@ FUNCTION void convolve_row(const void *any, long task) {
   }
 }
 
-void depthwise(float *result, float *packed, const float *source, const float *weight, const float *bias,
-               const arguments *is) {
+void depthwise(const arguments *is, float *result, float *packed, const float *source, const float *weight,
+               const float *bias) {
   const long taps = is->w.y.taps * is->w.x.taps, padded = round_up(is->w.channels, 16);
   clear(packed, (taps + 1) * padded);
   for (long c = 0; c < is->w.channels; c++) {

@@ -5,7 +5,6 @@ from typing import NamedTuple
 from tinygrad import Tensor
 
 from extra.kernels.launch import channels_first, channels_last, launch, round_up, sizes
-from extra.kernels.norms.norm import channel_sums
 from extra.kernels.threading.threads import pool
 from extra.kernels.window import Window, stock_padding
 
@@ -30,7 +29,7 @@ def _gradient(s: Settings, dy: Tensor, x: Tensor, weight: Tensor, _: Tensor) -> 
     [dw] = launch(
         "depthwise_weight_grad", [sizes(weight)], [x, dy], (w, s.dilation, shares), scratch=shares * _scratch(w)
     )
-    return [dx, dw, channel_sums(dy) if s.has_bias else None]
+    return [dx, dw, dy.sum((0, 1, 2)) if s.has_bias else None]
 
 
 def _stock(s: Settings, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

@@ -47,7 +47,7 @@ FUNCTION void sum_share(const void *any, long share) {
     }
 }
 
-void depthwise_weight_grad(float *dw, float *sums, const float *x, const float *dy, const arguments *is) {
+void depthwise_weight_grad(const arguments *is, float *dw, float *sums, const float *x, const float *dy) {
   const long taps = is->w.y.taps * is->w.x.taps, padded = round_up(is->w.channels, 16), size = taps * padded;
   job j = {is, sums, x, dy};
   parallel(is->pool, sum_share, &j, is->shares);

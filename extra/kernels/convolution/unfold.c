@@ -51,7 +51,7 @@ FUNCTION void fold_image(const void *any, long image) {
   for (long line = image * w->y.out; line < (image + 1) * w->y.out; line++) walk_line(*j, line, 1);
 }
 
-void unfold(float *result, float *source, const arguments *is) {
+void unfold(const arguments *is, float *result, float *source) {
   job j = {is, is->backward ? result : source, is->backward ? source : result};
   parallel(is->pool, is->backward ? fold_image : unfold_line, &j, is->w.images * (is->backward ? 1 : is->w.y.out));
 }

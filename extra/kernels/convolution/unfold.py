@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tinygrad import Tensor
 
 from extra.kernels.launch import launch, sizes
-from extra.kernels.products.matmul import matmul
+from extra.kernels.products.matmul import product
 from extra.kernels.window import Window
 
 
@@ -28,22 +28,38 @@ def unfold(s: Settings, x: Tensor) -> Tensor:
     return launch("unfold", [shape], [x], s, gradient=_gradient)[0]
 
 
-def convolve(
-    w: Window, dilation: tuple[int, ...], groups: int, x: Tensor, weight: Tensor, bias: Tensor | None
-) -> Tensor:
-    pointwise = all((axis.taps, axis.stride, axis.pad, axis.outputs) == (1, 1, 0, axis.inputs) for axis in (w.y, w.x))
-    rows = x if pointwise else unfold(Settings(w, dilation, groups, False), x)
-    filters = weight.reshape(sizes(weight)[:2]) if w.y.taps * w.x.taps == 1 else weight.permute(0, 2, 3, 1).flatten(1)
+def _is_pointwise(w: Window) -> bool:
+    return all((axis.taps, axis.stride, axis.pad, axis.outputs) == (1, 1, 0, axis.inputs) for axis in (w.y, w.x))
+
+
+def _by_groups(rows: Tensor, filters: Tensor, bias: Tensor | None, groups: int, bfloat16: bool) -> Tensor:
+    """Each group of the rows' last axis, times that group's columns of `filters`."""
     if groups == 1:
-        return matmul(rows, filters, bias, transpose_b=True)
-    rows = rows.reshape(math.prod(sizes(rows)[:-1]), groups, -1).transpose(0, 1)
-    y = matmul(rows, filters.unflatten(0, (groups, -1)), transpose_b=True).transpose(0, 1)
-    y = y.reshape(w.output_shape(sizes(weight)[0]))
+        return product(rows, filters, bias, bfloat16=bfloat16)
+    parts = rows.reshape(math.prod(sizes(rows)[:-1]), groups, -1).transpose(0, 1)
+    y = product(parts, filters.unflatten(1, (groups, -1)).transpose(0, 1), bfloat16=bfloat16)
+    y = y.transpose(0, 1).reshape(*sizes(rows)[:-1], -1)
     return y if bias is None else y + bias
 
 
+def convolve(
+    w: Window, dilation: tuple[int, ...], groups: int, x: Tensor, weight: Tensor, bias: Tensor | None, bfloat16: bool
+) -> Tensor:
+    rows = x if _is_pointwise(w) else unfold(Settings(w, dilation, groups, False), x)
+    return _by_groups(rows, weight.permute(0, 2, 3, 1).flatten(1).T, bias, groups, bfloat16)
+
+
+def convolve_back(
+    w: Window, dilation: tuple[int, ...], groups: int, y: Tensor, weight: Tensor, bfloat16: bool
+) -> Tensor:
+    """The transposed convolution, from the window's outputs to its inputs."""
+    filters = weight.permute(0, 2, 3, 1).flatten(1).unflatten(0, (groups, -1)).transpose(0, 1).flatten(1)
+    rows = _by_groups(y, filters, None, groups, bfloat16)
+    return rows if _is_pointwise(w) else unfold(Settings(w, dilation, groups, True), rows)
+
+
 def weight_gradient(w: Window, x: Tensor, dy: Tensor) -> Tensor:
-    """As OIHW, for one group and no dilation."""
+    """As OIHW, for one group and no dilation, in float32."""
     rows = unfold(Settings(w, (1, 1), 1, False), x).flatten(0, 2)
-    found = matmul(dy.flatten(0, 2), rows, transpose_a=True)
-    return found.reshape(-1, w.y.taps, w.x.taps, w.channels).permute(0, 3, 1, 2)
+    grad = product(dy.flatten(0, 2).T, rows, bfloat16=False)
+    return grad.reshape(-1, w.y.taps, w.x.taps, w.channels).permute(0, 3, 1, 2)

@@ -76,8 +76,8 @@ FUNCTION void convolve(const void *any, long share) {
   }
 }
 
-void winograd(float *y, signed char *chosen, float *scratch, const float *x, const float *weight, const float *bias,
-              const arguments *is) {
+void winograd(const arguments *is, float *y, signed char *chosen, float *scratch, const float *x, const float *weight,
+              const float *bias) {
   long drawn[is->shares];
   deal(drawn, is->shares);
   job j = {is, y, chosen, scratch, x, weight, bias, drawn};

@@ -6,8 +6,6 @@ from typing import NamedTuple, cast
 from tinygrad import Tensor
 
 from extra.kernels.launch import FILL_IN, TILE_ROWS, WIDEST_PANEL, channels_last, launch, round_up
-from extra.kernels.norms.norm import channel_sums
-from extra.kernels.precision import in_bfloat16
 from extra.kernels.threading import threads
 from extra.kernels.window import Window, stock_conv
 
@@ -37,6 +35,7 @@ class Settings(NamedTuple):
     y_plane: int = 0
     sheet: int = 0
     share_size: int = 0
+    bfloat16: bool = False
 
     @property
     def points(self) -> int:
@@ -70,19 +69,20 @@ def _laid_out(s: Settings, backward: bool) -> Settings:
     x_row, y_row = _odd_lines(channels), _odd_lines(filters)
     x_plane, y_plane = (_odd_lines((block + 1) * row) for row in (x_row, y_row))  # with the spare row
     sheet = _odd_lines(round_up(round_up(channels, TILE_ROWS), LINE) * round_up(filters, LINE))
-    spare = (x_plane + y_plane) * (backward and in_bfloat16())
+    spare = (x_plane + y_plane) * (backward and s.bfloat16)
     share_size = round_up(s.points * (x_plane + y_plane + sheet * backward) + spare, WIDEST_PANEL)
-    return Settings(*s[:6], shares, block, x_row, x_plane, y_row, y_plane, sheet, share_size)
+    return Settings(*s[:6], shares, block, x_row, x_plane, y_row, y_plane, sheet, share_size, s.bfloat16)
 
 
-def plan(w: Window, filters: int, *, has_bias: bool, pool: bool) -> Settings | None:
+def plan(w: Window, filters: int, *, has_bias: bool, pool: bool, bfloat16: bool = False) -> Settings | None:
     """The tile size with the fewest products, or None where the direct kernels are the choice."""
     if (w.y.taps, w.x.taps, w.y.stride, w.x.stride) != (3, 3, 1, 1):
         return None
     if w.channels < FEWEST_CHANNELS or filters < FEWEST_FILTERS:
         return None
     # A pool's windows would straddle tiles of 3.
-    best = min((Settings(w, filters, m, has_bias, pool and m == 4) for m in (4, 3)), key=lambda s: s.products)
+    choices = (Settings(w, filters, m, has_bias, pool and m == 4, bfloat16=bfloat16) for m in (4, 3))
+    best = min(choices, key=lambda s: s.products)
     return best if best.tiles >= FEWEST_TILES and min(w.y.outputs, w.x.outputs) >= 3 else None
 
 
@@ -90,7 +90,7 @@ def _gradient(s: Settings, dy: Tensor, x: Tensor, weight: Tensor, _: Tensor, cho
     s = _laid_out(s._replace(wanted=FILL_IN), backward=True)
     shapes = [s.window.input_shape, (s.filters, s.window.channels, 3, 3)]
     dx, dw = launch("winograd_grad", shapes, [x, weight, dy, chosen], s, scratch=s.scratch)
-    return [dx, dw, channel_sums(dy) if s.has_bias else None]
+    return [dx, dw, dy.sum((0, 1, 2)) if s.has_bias else None]
 
 
 def _stock(s: Settings, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

@@ -155,8 +155,8 @@ FUNCTION void gather(const void *any, long panel) {
   }
 }
 
-void winograd_grad(float *dx, float *dw, float *scratch, const float *x, const float *weight, const float *dy,
-                   const signed char *chosen, const arguments *is) {
+void winograd_grad(const arguments *is, float *dx, float *dw, float *scratch, const float *x, const float *weight,
+                   const float *dy, const signed char *chosen) {
   long claimed[is->shares];
   for (long share = 0; share < is->shares; share++) claimed[share] = start_of(is, share + !(is->wanted & 1));
   job j = {is, dx, dw, scratch, claimed, x, weight, dy, chosen};

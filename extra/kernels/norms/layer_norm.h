@@ -1,15 +1,14 @@
 // What LayerNorm and its gradient share. Each row of a matrix is normalised by its own mean and variance.
+// RMSNorm is the same with a mean of zero and no bias.
 #include "threads.h"
 #include "vector.h"
 
 // Must match layer_norm.py.
 typedef struct {
   pool *pool;
-  long rows, columns, chunk, affine;
+  long rows, columns, chunk, centres, has_weight, has_bias;
   double eps;
 } arguments;
-
-#define EACH_PART(n) for (long i = 0, left = (n); left > 0; i += LANES, left -= LANES)
 
 // x - mean, with 0 in the lanes beyond the row.
 INLINE vec centred(const float *x, long left, float mean) {

@@ -1,4 +1,4 @@
-"""LayerNorm and its gradients."""
+"""LayerNorm, RMSNorm and their gradients."""
 
 import math
 from typing import NamedTuple
@@ -12,24 +12,36 @@ class Settings(NamedTuple):
     rows: int
     columns: int
     chunk: int
-    affine: bool
+    centres: bool
+    has_weight: bool
+    has_bias: bool
     eps: float
 
 
 def _gradient(s: Settings, dy: Tensor, x: Tensor, weight: Tensor, _: Tensor) -> list[Tensor | None]:
     scratch = 2 * math.ceil(s.rows / s.chunk) * round_up(s.columns, 16)
-    dx, *others = launch("layer_norm_grad", [sizes(x), *[(s.columns,)] * 2], [x, weight, dy], s, scratch=scratch)
-    return [dx, *(grad.reshape(weight.shape) if s.affine else None for grad in others)]
+    dx, dweight, dbias = launch("layer_norm_grad", [sizes(x), *[(s.columns,)] * 2], [x, weight, dy], s, scratch=scratch)
+    return [
+        dx,
+        dweight.reshape(weight.shape) if s.has_weight else None,
+        dbias.reshape(weight.shape) if s.has_bias else None,
+    ]
 
 
 def _stock(s: Settings, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    y = x.reshape(s.rows, s.columns).layernorm(eps=s.eps).reshape(x.shape)
-    return y * weight + bias if s.affine else y
+    rows = x.reshape(s.rows, s.columns)
+    rows = rows - rows.mean(1, keepdim=True) if s.centres else rows
+    y = (rows * (rows.square().mean(1, keepdim=True) + s.eps).rsqrt()).reshape(x.shape)
+    y = y * weight if s.has_weight else y
+    return y + bias if s.has_bias else y
 
 
-def layer_norm(x: Tensor, axes: int, eps: float, weight: Tensor | None = None, bias: Tensor | None = None) -> Tensor:
-    """Over so many of the last `axes`."""
+def layer_norm(
+    x: Tensor, axes: int, eps: float, weight: Tensor | None = None, bias: Tensor | None = None, *, centres: bool = True
+) -> Tensor:
+    """Over so many of the last `axes`. There is no `bias` without a `weight`."""
     rows, columns = math.prod(sizes(x)[:-axes]), math.prod(sizes(x)[-axes:])
-    affine = [] if weight is None or bias is None else [weight, bias]
-    settings = Settings(rows, columns, max(8, math.ceil((1 << 14) / columns)), bool(affine), float(eps))
-    return launch("layer_norm", [sizes(x)], [x, *(affine or [x, x])], settings, gradient=_gradient, stock=_stock)[0]
+    chunk = max(8, math.ceil((1 << 14) / columns))
+    settings = Settings(rows, columns, chunk, centres, weight is not None, bias is not None, float(eps))
+    inputs = [x if tensor is None else tensor for tensor in (x, weight, bias)]
+    return launch("layer_norm", [sizes(x)], inputs, settings, gradient=_gradient, stock=_stock)[0]

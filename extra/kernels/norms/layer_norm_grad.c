@@ -10,28 +10,29 @@ typedef struct {
 
 FUNCTION void go_back(const void *any, long task) {
   const job j = *(const job *)any;
-  const long n = j.is->columns, affine = j.is->affine, end = min(j.is->rows, (task + 1) * j.is->chunk) * n;
+  const long n = j.is->columns, has_weight = j.is->has_weight, end = min(j.is->rows, (task + 1) * j.is->chunk) * n;
   float *dweight = j.sums + 2 * task * round_up(n, 16), *dbias = dweight + round_up(n, 16);
   clear(dweight, 2 * round_up(n, 16));
   for (long at = task * j.is->chunk * n; at < end; at += n) {
-    const float *x = j.x + at, *dy = j.dy + at, mean = mean_of(x, n), scale = inverse_deviation(x, n, mean, j.is->eps);
+    const float *x = j.x + at, *dy = j.dy + at, mean = j.is->centres ? mean_of(x, n) : 0;
+    const float scale = inverse_deviation(x, n, mean, j.is->eps);
     vec plain = {0}, weighted = {0};
     EACH_PART(n) {
       vec u = centred(x + i, left, mean) * scale, g = load(dy + i, left);
       *(vec *)(dweight + i) += g * u, *(vec *)(dbias + i) += g;
-      if (affine) g *= load(j.weight + i, left);
+      if (has_weight) g *= load(j.weight + i, left);
       plain += g, weighted += g * u;
     }
-    const float constant = total(plain) / n, factor = total(weighted) / n * scale;
+    const float constant = j.is->centres ? total(plain) / n : 0, factor = total(weighted) / n * scale;
     EACH_PART(n) {
-      vec g = affine ? load(dy + i, left) * load(j.weight + i, left) : load(dy + i, left);
+      vec g = has_weight ? load(dy + i, left) * load(j.weight + i, left) : load(dy + i, left);
       store(j.dx + at + i, (g - constant - centred(x + i, left, mean) * factor) * scale, left);
     }
   }
 }
 
-void layer_norm_grad(float *dx, float *dweight, float *dbias, float *sums, const float *x, const float *weight,
-                     const float *dy, const arguments *is) {
+void layer_norm_grad(const arguments *is, float *dx, float *dweight, float *dbias, float *sums, const float *x,
+                     const float *weight, const float *dy) {
   job j = {is, dx, sums, x, weight, dy};
   const long chunks = ceil_div(is->rows, is->chunk), padded = round_up(is->columns, 16);
   parallel(is->pool, go_back, &j, chunks);

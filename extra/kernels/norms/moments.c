@@ -1,5 +1,5 @@
-// Each channel's mean and variance. A chunk is read twice, for its mean and for the spread about that mean, and the
-// chunks are joined in double precision, so a large mean does not drown a small variance.
+// The mean and variance of each channel's group. A chunk is read twice, for its mean and for the spread about that, and
+// the chunks are joined in double precision, so a large mean does not drown a small variance.
 #include "norm.h"
 
 typedef struct {
@@ -21,19 +21,22 @@ FUNCTION void measure(const void *any, long chunk) {
   }
 }
 
-void moments(float *mean, float *variance, float *scratch, const float *x, const arguments *is) {
+void moments(const arguments *is, float *mean, float *variance, float *scratch, const float *x) {
   job j = {is, scratch, x};
-  parallel(is->pool, measure, &j, chunks(is));
-  for (long c = 0; c < is->channels; c++) {
-    double origin = scratch[c], sum = 0, squares = 0;  // both sums are about the first chunk's centre
+  parallel(is->pool, measure, &j, is->matrices * chunks(is));
+  for (long at = 0; at < is->matrices * is->channels; at += is->group) {
+    const float *first = scratch + 3 * (at / is->channels) * chunks(is) * is->padded + at % is->channels;
+    double origin = *first, sum = 0, squares = 0;  // both sums are about the first chunk's centre
     for (long chunk = 0; chunk < chunks(is); chunk++) {
-      const float *part = scratch + 3 * chunk * is->padded + c;
-      double offset = part[0] - origin, rows = rows_in(is, chunk);
-      sum += part[is->padded] + rows * offset;
-      squares += part[2 * is->padded] + offset * (2 * part[is->padded] + rows * offset);
+      const double rows = rows_in(is, chunk);
+      PLAIN_LOOP for (long c = 0; c < is->group; c++) {
+        const float *part = first + 3 * chunk * is->padded + c;
+        const double offset = part[0] - origin;
+        sum += part[is->padded] + rows * offset;
+        squares += part[2 * is->padded] + offset * (2 * part[is->padded] + rows * offset);
+      }
     }
-    double shift = sum / is->rows, spread = squares / is->rows - shift * shift;
-    mean[c] = origin + shift;
-    variance[c] = spread < 0 ? 0 : spread;
+    const double shift = sum / (is->rows * is->group), spread = squares / (is->rows * is->group) - shift * shift;
+    PLAIN_LOOP for (long c = at; c < at + is->group; c++) mean[c] = origin + shift, variance[c] = spread < 0 ? 0 : spread;
   }
 }

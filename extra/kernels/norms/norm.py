@@ -1,20 +1,26 @@
-"""BatchNorm's statistics, the normalisation and its gradients, over Tensors whose last axis is the channels."""
+"""The statistics of BatchNorm and GroupNorm, the normalisation and its gradients, with the channels last."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tinygrad import Tensor
 
-from extra.kernels.activations.activate import stock_activation
-from extra.kernels.launch import WIDEST_PANEL, launch, round_up, sizes
+from extra.kernels.launch import WIDEST_PANEL, Launch, fusion, launch, made_by, round_up, sizes
+from extra.kernels.pointwise.kinds import NONE, stock_activation
+from extra.runtime import deferred
 
 CHUNK_FLOATS = 1 << 15  # 128 kB, which stays in L2 between two passes
 CHUNK_ROWS = 1024  # the most numbers that are summed in single precision
 
 
 class Settings(NamedTuple):
+    """`batch_statistics` says that the mean and the variance are `moments` of x, so x's gradient includes theirs."""
+
+    matrices: int
     rows: int
     channels: int
+    group: int
     chunk: int
     padded: int
     activation: int
@@ -23,56 +29,60 @@ class Settings(NamedTuple):
 
     def scratch(self, fixed: int, per_chunk: int) -> int:
         """How many floats of scratch hold so many per-channel arrays."""
-        return (fixed + per_chunk * math.ceil(self.rows / self.chunk)) * self.padded
+        return self.matrices * (fixed + per_chunk * math.ceil(self.rows / self.chunk)) * self.padded
 
 
-def _settings(x: Tensor, activation: int = 0, batch_statistics: bool = False, eps: float = 0) -> Settings:
+def plan(x: Tensor, matrices: int, group: int, batch_statistics: bool, eps: float) -> Settings:
     *leading, channels = sizes(x)
     chunk, padded = min(CHUNK_ROWS, math.ceil(CHUNK_FLOATS / channels)), round_up(channels, WIDEST_PANEL)
-    return Settings(math.prod(leading), channels, chunk, padded, activation, batch_statistics, float(eps))
+    rows = math.prod(leading) // matrices
+    return Settings(matrices, rows, channels, group, chunk, padded, NONE, batch_statistics, float(eps))
 
 
-def moments(x: Tensor) -> list[Tensor]:
-    """Each channel's mean and biased variance. No gradient flows through them."""
-    settings = _settings(x)
-    found = launch("moments", [(settings.channels,)] * 2, [x], settings, scratch=settings.scratch(0, 3))
-    return [statistic.detach() for statistic in found]
+def moments(s: Settings, x: Tensor) -> list[Tensor]:
+    """The mean and the biased variance of each channel's group, matrix after matrix. They pass no gradient on."""
+    statistics = launch("moments", [(s.matrices * s.channels,)] * 2, [x], s, scratch=s.scratch(0, 3))
+    return [statistic.detach() for statistic in statistics]
 
 
-def channel_sums(x: Tensor) -> Tensor:
-    """Narrow rows are taken several at a time, which fills the vectors."""
-    *leading, channels = sizes(x)
-    rows = math.prod(leading)
-    joined = math.gcd(rows, WIDEST_PANEL // math.gcd(WIDEST_PANEL, channels))
-    return moments(x.reshape(-1, joined * channels))[0].reshape(joined, channels).sum(0) * (rows // joined)
+def _gradients(s: Settings, inputs: Sequence[Tensor]) -> list[Tensor]:
+    shapes = [sizes(inputs[0]), (s.channels,), (s.channels,)]
+    return launch("normalize_grad", shapes, inputs, s, scratch=s.scratch(4, 2))
 
 
-def _gradient(settings: Settings, dy: Tensor, *inputs: Tensor) -> list[Tensor | None]:
-    shapes = [sizes(dy), (settings.channels,), (settings.channels,)]
-    dx, dweight, dbias = launch("normalize_grad", shapes, [*inputs, dy], settings, scratch=settings.scratch(4, 2))
-    return [dx, None, None, dweight, dbias]
+def _gradient(s: Settings, dy: Tensor, *inputs: Tensor) -> list[Tensor | None]:
+    dx, dweight, dbias = _gradients(s, [*inputs, dy])
+    if s.batch_statistics:
+        return [dx, None, None, dweight, dbias]
+    variance, weight = inputs[2] + s.eps, inputs[3]
+    return [dx, -dbias * weight * variance.rsqrt(), -0.5 * dweight * weight / variance, dweight, dbias]
 
 
-def _stock(settings: Settings, x: Tensor, mean: Tensor, variance: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    if settings.batch_statistics:
-        mean, variance = x.mean(axes := tuple(range(x.ndim - 1))), x.var(axes, correction=0)
-    return stock_activation((x - mean) * (variance + settings.eps).rsqrt() * weight + bias, settings.activation)
+def _stock(s: Settings, x: Tensor, mean: Tensor, variance: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    if s.batch_statistics:
+        y = x.reshape(s.matrices, s.rows, -1, s.group).layernorm((1, 3), s.eps).reshape(x.shape)
+    else:
+        y = (x - mean) * (variance + s.eps).rsqrt()
+    return stock_activation(y * weight + bias, s.activation)
 
 
-def normalize(
-    x: Tensor,
-    mean: Tensor,
-    variance: Tensor,
-    weight: Tensor,
-    bias: Tensor,
-    *,
-    eps: float,
-    activation: int,
-    batch_statistics: bool,
-) -> Tensor:
-    """`batch_statistics` says that `mean` and `variance` are `moments(x)`, so x's gradient includes theirs."""
-    settings = _settings(x, activation, batch_statistics, eps)
-    inputs = [x, mean, variance, weight, bias]
-    return launch(
-        "normalize", [sizes(x)], inputs, settings, scratch=settings.scratch(4, 0), gradient=_gradient, stock=_stock
-    )[0]
+def normalize(s: Settings, *inputs: Tensor) -> Tensor:
+    """The inputs are x, the mean, the variance, the weight and the bias."""
+    shapes, scratch = [sizes(inputs[0])], s.scratch(4, 0)
+    return launch("normalize", shapes, inputs, s, scratch=scratch, gradient=_gradient, stock=_stock)[0]
+
+
+def activated(layer: Launch, kind: int) -> Tensor:
+    """For a fusion: the result of a launch of `normalize` with an activation after it."""
+    return normalize(layer.settings._replace(activation=kind), *layer.inputs)
+
+
+@fusion("normalize_grad")
+def _through_activation(this: Launch) -> Sequence[Tensor] | None:
+    """With `activated`, this keeps the layer's result before its activation from ever being stored."""
+    operation, inputs = deferred.as_step(this.inputs[-1]) or ((None,), [])
+    if this.settings.activation or operation[0] != "SLOPE" or not (layer := made_by(inputs[0], "normalize")):
+        return None
+    if layer.settings != this.settings or not deferred.same(layer.inputs, this.inputs[:-1]):
+        return None
+    return _gradients(this.settings._replace(activation=operation[1]), [*layer.inputs, inputs[1]])

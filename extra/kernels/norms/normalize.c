@@ -1,17 +1,17 @@
-// BatchNorm with the statistics given, and an activation after it.
+// A norm with the statistics given, and an activation after it.
 #include "activations.h"
 #include "norm.h"
 
 typedef struct {
   const arguments *is;
-  float *y;
+  float *y, *scratch;
   const float *x;
-  affine f;
 } job;
 
 INLINE void apply_chunk(const job j, long chunk, const int kind) {
+  const affine f = affine_of(j.is, j.scratch, matrix_of(j.is, chunk));
   EACH_VECTOR(j.is, chunk) {
-    vec z = (load(j.x + at, left) - AT(j.f.mean, c)) * AT(j.f.scale, c) + AT(j.f.bias, c);
+    vec z = (load(j.x + at, left) - AT(f.mean, c)) * AT(f.scale, c) + AT(f.bias, c);
     store(j.y + at, activated(z, kind), left);
   }
 }
@@ -21,8 +21,9 @@ FUNCTION void apply(const void *any, long chunk) {
   WITH_ACTIVATION(j->is->activation, apply_chunk, *j, chunk);
 }
 
-void normalize(float *y, float *scratch, const float *x, const float *mean, const float *variance,
-               const float *weight, const float *bias, const arguments *is) {
-  job j = {is, y, x, make_affine(is, scratch, mean, variance, weight, bias)};
-  parallel(is->pool, apply, &j, chunks(is));
+void normalize(const arguments *is, float *y, float *scratch, const float *x, const float *mean, const float *variance,
+               const float *weight, const float *bias) {
+  job j = {is, y, scratch, x};
+  make_affine(is, scratch, mean, variance, weight, bias);
+  parallel(is->pool, apply, &j, is->matrices * chunks(is));
 }

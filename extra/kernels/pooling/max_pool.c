@@ -54,7 +54,7 @@ FUNCTION void pool_image(const void *any, long image) {
     }
 }
 
-void max_pool(float *result, const float *x, const float *dy, const arguments *is) {
+void max_pool(const arguments *is, float *result, const float *x, const float *dy) {
   job j = {is, result, x, dy};
   parallel(is->pool, pool_image, &j, is->w.images);
 }

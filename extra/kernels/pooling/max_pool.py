@@ -4,8 +4,8 @@ from typing import cast
 
 from tinygrad import Tensor
 
-from extra.kernels.launch import channels_first, channels_last, launch, sizes, supported
-from extra.kernels.window import Axis, Sizes, Window, pair, stock_padding, window
+from extra.kernels.launch import Declined, channels_first, channels_last, launch, sizes
+from extra.kernels.window import Axis, Sizes, Window, as_images, from_images, per_axis, stock_padding, window
 
 
 def _gradient(settings: tuple[Window, bool], dy: Tensor, x: Tensor, _: Tensor) -> list[Tensor | None]:
@@ -23,12 +23,11 @@ def _always_sees_a_pixel(axis: Axis) -> bool:
     return axis.pad < axis.taps and (axis.outputs - 1) * axis.stride - axis.pad < axis.inputs
 
 
-def max_pool2d(x: Tensor, kernel_size: Sizes, stride: Sizes, dilation: Sizes, padding: Sizes) -> Tensor | None:
-    """What `Tensor.max_pool2d` gives, or None where we have no kernel."""
-    w = window(sizes(x), kernel_size, stride, dilation, padding) if supported(x) and pair(dilation) == (1, 1) else None
-    if w is None or not (_always_sees_a_pixel(w.y) and _always_sees_a_pixel(w.x)):
-        return None
-    x = channels_last(x)
-    return channels_first(
-        launch("max_pool", [w.output_shape(w.channels)], [x, x], (w, False), gradient=_gradient, stock=_stock)[0]
-    )
+def max_pool(x: Tensor, taps: Sizes, stride: Sizes, dilation: Sizes, padding: Sizes) -> Tensor:
+    """What `Tensor.max_pool2d` gives."""
+    w, axes = window(sizes(x), taps, stride, dilation, padding), x.ndim - 2
+    if per_axis(dilation, axes) != (1, 1) or not (_always_sees_a_pixel(w.y) and _always_sees_a_pixel(w.x)):
+        raise Declined("it is dilated, or a window holds only padding")
+    inputs = [as_images(x, axes)] * 2
+    [y] = launch("max_pool", [w.output_shape(w.channels)], inputs, (w, False), gradient=_gradient, stock=_stock)
+    return from_images(y, axes)

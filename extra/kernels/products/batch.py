@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from tinygrad import Tensor
+from tinygrad import UOp
 
-from extra.runtime.views import Shape, Strided, dense_strides
+from extra.runtime.views import Shape, Strided, dense_strides, picked, undo
 
 BATCH_AXES = 3
 
@@ -36,11 +36,11 @@ class Result:
     """An array that a kernel will write, whose axes lie in memory in a chosen order, the outermost first."""
 
     def __init__(self, shape: Shape, order: Sequence[int]) -> None:
-        self.stored = tuple(shape[axis] for axis in order)
-        self._back = [order.index(axis) for axis in range(len(shape))]
-        self.layout = _layout(0, tuple(dense_strides(self.stored)[axis] for axis in self._back), shape[:-2])
+        self.stored = picked(shape, order)
+        self._back = undo(order)
+        self.layout = _layout(0, picked(dense_strides(self.stored), self._back), shape[:-2])
 
-    def view(self, written: Tensor) -> Tensor:
+    def view(self, written: UOp) -> UOp:
         return written.permute(self._back)
 
 

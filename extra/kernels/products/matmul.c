@@ -1,4 +1,4 @@
-// C = A B + bias for a batch of matrices with any strides, and optionally the sums of A's rows or of B's columns.
+// C = A B + bias for a batch of matrices with any strides.
 //
 // A task computes a rectangle of C. It packs a block of B on its stack, where the block stays in the level 2 cache, and
 // passes all its rows of A over it. Where C is small and the sum long, as in a weight's gradient, the depth is cut into
@@ -15,50 +15,25 @@ enum {
   TALLEST = 1024,               // rows in a task
   LEAST_WORK = 1 << 19,         // multiply-adds that are worth a task
 };
-enum { NO_SUMS, SUM_A, SUM_B };
 
 typedef struct {
   pool *pool;
   long batch[BATCH_AXES], rows, columns, depth;
   layout a, b, c;  // C's columns are adjacent
-  long has_bias, sums, slices;
+  long has_bias, slices;
 } arguments;
 
 typedef struct {
   const arguments *is;
-  float *c, *sums, *partial;
+  float *c, *partial;
   const float *a, *b, *bias;
   long height, width, bands, stripes, pieces, together;  // a piece is a rectangle of one slice or of one matrix
 } job;
 
-INLINE long count_sums(const arguments *is) {
-  return is->sums == SUM_A ? is->rows : is->sums == SUM_B ? is->columns : 0;
-}
-
-INLINE long slice_size(const arguments *is) { return is->rows * is->columns + count_sums(is); }
+INLINE long slice_size(const arguments *is) { return is->rows * is->columns; }
 
 // The size of each of the fewest equal parts of `total` that are no larger than `most`, in whole units.
 INLINE long even_part(long total, long most, long unit) { return round_up(ceil_div(total, ceil_div(total, most)), unit); }
-
-FUNCTION void add_sums(float *to, const float *from, long stride, long count, long step, long depth) {
-  long i = 0;
-  for (; stride == 1 && i + COLUMNS <= count; i += COLUMNS) {
-    vec sum[VECTORS];
-    UNROLLED(v, VECTORS) sum[v] = (vec){0};
-    PLAIN_LOOP for (long d = 0; d < depth; d++) UNROLLED(v, VECTORS) sum[v] += ((const vec *)(from + d * step + i))[v];
-    UNROLLED(v, VECTORS) ((vec *)(to + i))[v] += sum[v];
-  }
-  for (; stride == 1 && i < count; i += LANES) {
-    vec sum = {0};
-    PLAIN_LOOP for (long d = 0; d < depth; d++) sum += load(from + d * step + i, count - i);
-    store(to + i, sum + load(to + i, count - i), count - i);
-  }
-  for (; i < count; i++) {
-    float sum = 0;
-    PLAIN_LOOP for (long d = 0; d < depth; d++) sum += from[d * step + i * stride];
-    to[i] += sum;
-  }
-}
 
 // Read in place, a wide transposed A would take a new cache line at each step, and all from a few sets of the cache.
 FUNCTION void multiply_transposed(const block *whole) {
@@ -94,21 +69,16 @@ INLINE void multiply_piece(const job *j, long piece, float *packed) {
   const float *a = j->a + place(&is->a, is->batch, item) + row * is->a.row;
   const float *b = j->b + place(&is->b, is->batch, item) + column * is->b.column;
   float *c = slice ? j->partial + (slice - 1) * slice_size(is) : j->c + place(&is->c, is->batch, item);
-  float *sums = slice ? c + is->rows * is->columns : j->sums;
   block p;
   p.rows = min(j->height, is->rows - row), p.columns = min(j->width, is->columns - column);
   p.a_row = is->a.row, p.a_step = is->a.column, p.b = packed;
   p.c_row = is->c.row, p.c = c + row * p.c_row + column;
   p.add = is->has_bias && !slice ? j->bias + column : 0, p.add_row = 0;
-  const long sum_a = is->sums == SUM_A && !column, sum_b = is->sums == SUM_B && !row;
-  if (sum_a || sum_b) clear(sums + row + column, sum_a ? p.rows : p.columns);
   for (long d = begin, deepest = even_part(end - begin, DEEPEST * PER_STEP, 16); d < end; d += deepest) {
-    p.depth = min(deepest, end - d), p.a = a + d * p.a_step;
+    p.depth = p.b_depth = min(deepest, end - d), p.a = a + d * p.a_step;
     pack_panels(packed, b + d * is->b.row, is->b.row, is->b.column, p.depth, p.columns);
-    if (sum_b) add_sums(sums + column, b + d * is->b.row, is->b.column, p.columns, is->b.row, p.depth);
     if (PER_STEP == 1 && p.a_row == 1 && p.a_step > STRIP) multiply_transposed(&p);
     else multiply_block(&p);
-    if (sum_a) add_sums(sums + row, p.a, p.a_row, p.rows, p.a_step, p.depth);
     p.add = p.c, p.add_row = p.c_row;
   }
 }
@@ -120,24 +90,18 @@ FUNCTION void multiply_pieces(const void *any, long task) {
     multiply_piece(j, piece, packed);
 }
 
-INLINE void add_partials(const job *j, float *to, long at, long count) {
-  const long size = slice_size(j->is), others = j->is->slices - 1;
-  for (long i = 0; i < count; i += LANES) {
-    vec sum = load(to + i, count - i);
-    PLAIN_LOOP for (long slice = 0; slice < others; slice++) sum += load(j->partial + slice * size + at + i, count - i);
-    store(to + i, sum, count - i);
+FUNCTION void add_slices(const void *any, long task) {
+  const job *j = any;
+  const long size = slice_size(j->is), others = j->is->slices - 1, at = task * (BLOCK / 4);
+  EACH_PART(min(BLOCK / 4, size - at)) {
+    vec sum = load(j->c + at + i, left);
+    PLAIN_LOOP for (long slice = 0; slice < others; slice++) sum += load(j->partial + slice * size + at + i, left);
+    store(j->c + at + i, sum, left);
   }
 }
 
-FUNCTION void add_slices(const void *any, long task) {
-  const job *j = any;
-  const long size = j->is->rows * j->is->columns, at = task * (BLOCK / 4);
-  add_partials(j, j->c + at, at, min(BLOCK / 4, size - at));
-  if (task == 0) add_partials(j, j->sums, size, count_sums(j->is));
-}
-
-void matmul(float *c, float *sums, float *partial, const float *a, const float *b, const float *bias,
-            const arguments *is) {
+void matmul(const arguments *is, float *c, float *partial, const float *a, const float *b,
+            const float *bias) {
   const long outer = count_items(is->batch) * is->slices, depth = ceil_div(is->depth, is->slices);
   // A slice may be one shorter than `depth`, and so have fewer and deeper blocks.
   const long steps = is->slices > 1 ? DEEPEST : steps_of(even_part(depth, DEEPEST * PER_STEP, 16));
@@ -153,7 +117,7 @@ void matmul(float *c, float *sums, float *partial, const float *a, const float *
   }
   bands = ceil_div(is->rows, height), stripes = ceil_div(is->columns, width);
   const long pieces = outer * bands * stripes, together = ceil_div(LEAST_WORK, height * width * depth);
-  job j = {is, c, sums, partial, a, b, bias, height, width, bands, stripes, pieces, together};
+  job j = {is, c, partial, a, b, bias, height, width, bands, stripes, pieces, together};
   parallel(is->pool, multiply_pieces, &j, ceil_div(pieces, together));
   if (is->slices > 1) parallel(is->pool, add_slices, &j, ceil_div(is->rows * is->columns, BLOCK / 4));
 }

@@ -1,15 +1,35 @@
-"""The matrix product and its gradients."""
+"""The matrix product, whose gradients are products too."""
 
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
-from tinygrad import Tensor
+from tinygrad import Tensor, UOp
 
-from extra.kernels.launch import differentiable, launch, sizes, supported
+from extra.kernels.launch import Declined, launch, run, sizes
 from extra.kernels.products.batch import BATCH_AXES, Result, batch_sizes, layout, moving, order_like, transposed
-from extra.runtime.views import Shape, Strided, strided
+from extra.runtime import formulas
+from extra.runtime.memory import Memory
+from extra.runtime.views import Shape, Strided
 
-NO_SUMS, SUM_A, SUM_B = range(3)  # as in matmul.c
+
+class Product(NamedTuple):
+    """Its inputs are a, b, the bias if it has one, and an array whose layout the result takes if `has_model`."""
+
+    has_bias: bool
+    has_model: bool
+    bfloat16: bool
+
+
+class Settings(NamedTuple):
+    batch: Shape
+    rows: int
+    columns: int
+    depth: int
+    layouts: tuple[Shape, ...]
+    has_bias: bool
+    slices: int
+    bfloat16: bool
 
 
 def _slices(rows: int, columns: int, depth: int) -> int:
@@ -18,93 +38,55 @@ def _slices(rows: int, columns: int, depth: int) -> int:
     return 1 << max(0, wanted.bit_length() - 1)
 
 
-def _multiply(
-    a: Strided, b: Strided, result: Result, stored: Shape, bias: Tensor | None = None, sums: int = NO_SUMS
-) -> list[Tensor]:
-    """The memory of `result`, shaped as `stored`, and the sums."""
-    batch, (rows, depth), columns = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2:], b.shape[-1]
-    slices, summed = 1 if moving(batch) else _slices(rows, columns, depth), (1, rows, columns)[sums]
-    layouts = layout(a, batch), layout(b, batch), result.layout
-    settings = batch_sizes(batch), rows, columns, depth, layouts, bias is not None, sums, slices
-    inputs = [a.memory, b.memory, a.memory if bias is None else bias]
-    scratch = max(1, (slices - 1) * (rows * columns + summed))
-    return launch("matmul", [stored, (summed,)], inputs, settings, scratch=scratch)
+def _shape(a: Any, b: Any) -> Shape:
+    return *np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]
 
 
-def _product_like(like: Strided, a: Strided, b: Strided, sums: int = NO_SUMS) -> tuple[Tensor, Tensor]:
-    """`a @ b`, lying in memory as `like` does, and the sums."""
-    if like.strides[-2] == 1 and like.strides[-1] > 1:
-        product, summed = _product_like(transposed(like), transposed(b), transposed(a), sums and SUM_A + SUM_B - sums)
-        return product.transpose(-1, -2), summed
-    shape = *np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]
-    result = Result(shape, order_like(like, shape))
-    written, summed = _multiply(a, b, result, result.stored, sums=sums)
-    return result.view(written), summed
+def _multiply(a: Strided, b: Strided, bias: UOp | None, model: Strided, bfloat16: bool) -> UOp:
+    *batch, rows, columns = shape = _shape(a, b)
+    result, depth = Result(shape, order_like(model, shape)), a.shape[-1]
+    slices = 1 if moving(shape[:-2]) else _slices(rows, columns, depth)
+    layouts = layout(a, shape[:-2]), layout(b, shape[:-2]), result.layout
+    settings = Settings(batch_sizes(tuple(batch)), rows, columns, depth, layouts, bias is not None, slices, bfloat16)
+    inputs, scratch = [a.memory, b.memory, a.memory if bias is None else bias], max(1, (slices - 1) * rows * columns)
+    return result.view(run("matmul", [result.stored], inputs, settings, scratch=scratch)[0])
 
 
-def _rows(x: Tensor) -> Strided:
-    return strided(x, (math.prod(sizes(x)[:-1]), sizes(x)[-1]))
+def _bind(s: Product, memory: Memory, device: str, left: UOp, right: UOp, *others: UOp) -> list[UOp]:
+    if any(formulas.plain(memory.formula(operand) or []) == 0 for operand in (left, right)):  # as a first state is
+        return [(others[0] if s.has_bias else UOp.const(0.0, left.dtype)).expand(_shape(left, right))]
+    a, b = memory.strided(left, device), memory.strided(right, device)
+    model = memory.lying(others[-1]) if s.has_model else None
+    if model and model.strides[-2] == 1 and model.strides[-1] > 1:
+        return [_multiply(transposed(b), transposed(a), None, transposed(model), s.bfloat16).transpose(-1, -2)]
+    return [_multiply(a, b, memory.dense(others[0], device) if s.has_bias else None, model or b, s.bfloat16)]
 
 
-def _one_product(a: Strided, b: Strided, shape: Shape, bias: Tensor | None = None) -> Tensor:
-    return _multiply(a, b, Result((a.shape[0], b.shape[1]), (0, 1)), shape, bias)[0]
+def _product(s: Product, *inputs: Tensor) -> Tensor:
+    return launch("matmul", [_shape(*inputs[:2])], inputs, s, gradient=_gradient, bind=_bind)[0]
 
 
-def _gradient(_: None, dc: Tensor, a: Tensor, b: Tensor, bias: Tensor | None = None) -> list[Tensor]:
-    right = strided(b)
-    if b.ndim > 2:
-        left, grad = strided(a), strided(dc)
-        da, db = _product_like(left, grad, transposed(right))[0], _product_like(right, transposed(left), grad)[0]
-        return [_sum_to(da, sizes(a)), _sum_to(db, sizes(b))]
-    left, grad = _rows(a), _rows(dc)
-    if a.ndim == 2:
-        da = _product_like(left, grad, transposed(right))[0]
-    else:
-        da = _one_product(grad, transposed(right), sizes(a))
-    db, dbias = _product_like(right, transposed(left), grad, NO_SUMS if bias is None else SUM_B)
-    return [da, db] if bias is None else [da, db, dbias]
+def _gradient(s: Product, dc: Tensor, a: Tensor, b: Tensor, *others: Tensor) -> list[Tensor | None]:
+    """Each lies in memory as its operand does. tinygrad sums them over the axes that were broadcast."""
+    back = Product(False, True, s.bfloat16)
+    da, db = _product(back, dc, b.transpose(-1, -2), a), _product(back, a.transpose(-1, -2), dc, b)
+    return [da, db, *[dc.sum(0)] * s.has_bias, *[None] * s.has_model]
 
 
-def _sum_to(grad: Tensor, shape: Shape) -> Tensor:
-    """Undoes broadcasting."""
-    padded = (1,) * (grad.ndim - len(shape)) + shape
-    axes = [axis for axis, size in enumerate(padded) if size != grad.shape[axis]]
-    return (grad.sum(axes) if axes else grad).reshape(shape)
-
-
-def _stock(_: None, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
-    product = (a.unsqueeze(-1) * b.unsqueeze(-3)).sum(-2)
-    return product if bias is None else product + bias
-
-
-def product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor | None:
-    """`a @ b + bias`, or None where the shapes do not fit or there is no kernel. Views are read where they lie."""
-    if not supported(a, b, bias) or not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
-        return None
+def product(a: Tensor, b: Tensor, bias: Tensor | None = None, *, bfloat16: bool) -> Tensor:
+    """`a @ b + bias`. Views are read where they lie."""
+    if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
+        raise Declined("the shapes do not fit")
     if b.ndim == 1 or (a.ndim == 1 and b.ndim > 2):
-        return None
+        raise Declined("an operand is a vector")
     if bias is not None and (b.ndim > 2 or bias.shape != b.shape[-1:]):
-        return None if (c := product(a, b)) is None else c + bias
+        return product(a, b, bfloat16=bfloat16) + bias
+    settings = Product(bias is not None, False, bfloat16)
     if b.ndim == 2:
-        c = _one_product(_rows(a), strided(b), (*sizes(a)[:-1], sizes(b)[1]), bias)
-    else:
-        pairs = list(zip(sizes(a)[-3::-1], sizes(b)[-3::-1], strict=False))
-        if any(1 != left != right != 1 for left, right in pairs):
-            return None
-        if len(moving(np.broadcast_shapes(sizes(a)[:-2], sizes(b)[:-2]))) > BATCH_AXES:
-            return None
-        right = strided(b)
-        shape = *np.broadcast_shapes(sizes(a)[:-2], sizes(b)[:-2]), sizes(a)[-2], sizes(b)[-1]
-        result = Result(shape, order_like(right, shape))
-        c = result.view(_multiply(strided(a), right, result, result.stored)[0])
-    return differentiable(c, [a, b] if bias is None else [a, b, bias], _gradient, _stock)
-
-
-def matmul(
-    a: Tensor, b: Tensor, bias: Tensor | None = None, *, transpose_a: bool = False, transpose_b: bool = False
-) -> Tensor:
-    """`a @ b + bias`, each matrix perhaps transposed, by stock operations where we have no kernel."""
-    a, b = a.transpose(-1, -2) if transpose_a else a, b.transpose(-1, -2) if transpose_b else b
-    if (c := product(a, b, bias)) is not None:
-        return c
-    return a @ b if bias is None else a @ b + bias
+        rows = a.reshape(math.prod(sizes(a)[:-1]), sizes(a)[-1])
+        return _product(settings, rows, b, *([] if bias is None else [bias])).reshape(*a.shape[:-1], b.shape[1])
+    if any(1 != left != right != 1 for left, right in zip(sizes(a)[-3::-1], sizes(b)[-3::-1], strict=False)):
+        raise Declined("the shapes do not fit")
+    if len(moving(_shape(a, b)[:-2])) > BATCH_AXES:
+        raise Declined("it has too many batch axes")
+    return _product(settings, a, b)

@@ -1,0 +1,1 @@
+"""Picking rows by index, and the scatter that is its gradient."""

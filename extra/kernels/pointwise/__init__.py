@@ -1,0 +1,1 @@
+"""Activations, and the arithmetic and the views between the other kernels."""

@@ -1,0 +1,1 @@
+"""The random numbers that tinygrad draws, bit for bit."""
