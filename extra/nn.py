@@ -44,7 +44,7 @@ class Conv2d(nn.Conv2d):
     """
 
     def __call__(self, x: Tensor) -> Tensor:
-        return call("conv2d", Tensor.conv2d, x, *_arguments(self))
+        return call("conv2d", x, *_arguments(self))
 
 
 class Conv2dMaxPool(Conv2d):
@@ -59,7 +59,7 @@ class Conv2dMaxPool(Conv2d):
         def apart(*_: object, **__: object) -> Tensor:
             return max_pool2d(Conv2d.__call__(self, x))
 
-        return call("conv2d", apart, x, *_arguments(self), _then_pool=True)
+        return call("conv2d", x, *_arguments(self), stock=apart, _then_pool=True)
 
 
 class Linear(nn.Linear):
@@ -69,7 +69,7 @@ class Linear(nn.Linear):
     """
 
     def __call__(self, x: Tensor) -> Tensor:
-        return call("linear", Tensor.linear, x, self.weight.transpose(), self.bias)
+        return call("linear", x, self.weight.transpose(), self.bias)
 
 
 class BatchNorm(nn.BatchNorm):
@@ -79,7 +79,7 @@ class BatchNorm(nn.BatchNorm):
     """
 
     def __call__(self, x: Tensor) -> Tensor:
-        return call("batch_norm_layer", nn.BatchNorm.__call__, self, x)
+        return call("batch_norm_layer", self, x, stock=nn.BatchNorm.__call__)
 
 
 class BatchNormGELU(BatchNorm):
@@ -89,7 +89,7 @@ class BatchNormGELU(BatchNorm):
     """
 
     def __call__(self, x: Tensor) -> Tensor:
-        return call("gelu", Tensor.gelu, super().__call__(x))
+        return call("gelu", super().__call__(x))
 
 
 def gelu(x: Tensor, approximate: str = "tanh") -> Tensor:
@@ -101,7 +101,7 @@ def gelu(x: Tensor, approximate: str = "tanh") -> Tensor:
     """
     if x.dtype == dtypes.half:
         return x.float().gelu(approximate).half()
-    return call("gelu", Tensor.gelu, x, approximate)
+    return call("gelu", x, approximate)
 
 
 def max_pool2d(
@@ -117,4 +117,4 @@ def max_pool2d(
 
     y = max_pool2d(x, 3, stride=2, padding=1)
     """
-    return call("max_pool2d", Tensor.max_pool2d, x, kernel_size, stride, dilation, padding, ceil_mode, return_indices)
+    return call("max_pool2d", x, kernel_size, stride, dilation, padding, ceil_mode, return_indices)

@@ -20,7 +20,7 @@ def _norm(matrix: Tensor) -> Tensor:
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
     """In float32, whatever the precision of the model is."""
-    return call("dot", Tensor.dot, a, b, bfloat16=False)
+    return call("dot", a, b, bfloat16=False)
 
 
 def _factor(gram: Tensor) -> Tensor:

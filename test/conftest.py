@@ -57,6 +57,26 @@ def plain_kernels(request):
 
 
 @pytest.fixture
+def ran(monkeypatch):
+    """The names of our kernels as they run outside a JIT's replay, with "stock" for each of tinygrad's. It is on the CPU."""
+    from tinygrad import Context
+    from tinygrad.engine import realize
+
+    from extra.runtime.profile import OURS
+
+    names, usual = [], realize.track_stats
+
+    def after_each(context, call, *others):
+        if call.src[0].op.name == "PROGRAM":
+            names.append(name if (name := call.src[0].arg.name) in OURS else "stock")
+        usual(context, call, *others)
+
+    monkeypatch.setattr(realize, "track_stats", after_each)
+    with Context(DEV="CPU"):
+        yield names
+
+
+@pytest.fixture
 def cache():
     return Path(os.environ["TINYFEED_CACHE"])
 

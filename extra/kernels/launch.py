@@ -36,10 +36,13 @@ def installed() -> bool:
 
 
 def _unsupported(given: list[Tensor], indices: list[Tensor]) -> str | None:
+    if not all(isinstance(tensor, Tensor) for tensor in (*given, *indices)):  # such as the stand-in of an export
+        return ""
     devices = {tensor.device for tensor in (*given, *indices)} - {None}
     if len(devices) != 1:
         return "the operands are on different devices" if devices else "its operands are constants"
-    if not backend.is_cpu(device if isinstance(device := devices.pop(), str) else device[0]):
+    device: Any = devices.pop()
+    if not backend.is_cpu(device if isinstance(device, str) else device[0]):
         return fallbacks.ON_GPU
     if not isinstance(device, str):
         return fallbacks.SHARDED
@@ -60,7 +63,7 @@ def supported(tensor: Tensor) -> bool:
 
 def require(*tensors: Tensor | None, indices: Sequence[Tensor] = ()) -> None:
     """Raises `Declined` unless these are float32, of a fixed shape that is not empty, and on one CPU device."""
-    if reason := _unsupported([tensor for tensor in tensors if tensor is not None], list(indices)):
+    if (reason := _unsupported([tensor for tensor in tensors if tensor is not None], list(indices))) is not None:
         raise Declined(reason)
 
 

@@ -286,8 +286,14 @@ class Operations:
 FLOAT32 = Operations(bfloat16=False)
 
 
-def call(name: str, stock: Callable[..., Any], *args: Any, bfloat16: bool | None = None, **kwargs: Any) -> Tensor:
-    """Our operation of this name, or else `stock`, with or without `accelerate`, and by default in its precision."""
+def call(
+    name: str, x: Any, *args: Any, stock: Callable[..., Any] | None = None, bfloat16: bool | None = None, **kwargs: Any
+) -> Tensor:
+    """Our operation of this name, with or without `accelerate`, and by default in its precision.
+
+    If it declines, `stock` runs, or else the method of `x` with that name.
+    """
     operations = reroute.operations_in_force() or FLOAT32 if bfloat16 is None else Operations(bfloat16)
-    result: Tensor = reroute.attempt(name, getattr(operations, name), stock, *args, **kwargs)
+    stock = stock or (lambda x, *args: getattr(x, name)(*args))
+    result: Tensor = reroute.attempt(name, getattr(operations, name), stock, x, *args, **kwargs)
     return result

@@ -186,7 +186,7 @@ def _operator(name: str, reverse: bool = False) -> Callable[..., Any]:
 class Traced:
     """Stands in for a Tensor that depends on the input. `like` is a Tensor of its shape and type, never computed."""
 
-    device = None  # so that our CPU kernels decline it, and a layer calls the plain operation
+    device = None
 
     def __init__(self, graph: _Graph, name: str, like: Tensor) -> None:
         self.graph, self.name, self.like = graph, name, like

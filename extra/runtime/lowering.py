@@ -1,7 +1,8 @@
 """Turns deferred kernels into custom kernels, in a copy of the graph that only tinygrad's scheduler sees.
 
-There are three passes. The first inlines functions and cancels views, and the second lets each kernel fuse with the ones
-before it. The third allocates, and hands the arithmetic between the kernels to the pointwise one. Users' Tensors keep the graph as it was traced, and so keep all their gradients.
+There are three passes. The first inlines functions and cancels views, and the second lets each kernel fuse with the
+ones before it. The third allocates, and hands the arithmetic between the kernels to the pointwise one. Users' Tensors
+keep the graph as it was traced, and so keep all their gradients.
 """
 
 import collections
@@ -90,10 +91,10 @@ def _fusing(sink: UOp) -> _Pass:
     def fuse(node: UOp) -> UOp:
         if node.op is Ops.GETTUPLE and node.src[0].op is Ops.TUPLE:
             return node.src[0].src[node.arg]
-        if node.op is Ops.FUNCTION and (mark := mark_of(node)) and mark.kernel:
-            if (results := mark.kernel.fused([Tensor(source) for source in node.src[1:]])) is not None:
-                shaped = (result.reshape(shape) for result, shape in zip(results, mark.kernel.shapes, strict=True))
-                return UOp.maketuple(*(done[result.uop] for result in shaped))
+        kernel = mark.kernel if node.op is Ops.FUNCTION and (mark := mark_of(node)) else None
+        if kernel and (results := kernel.fused([Tensor(source) for source in node.src[1:]])) is not None:
+            shaped = (reshaped(result.uop, shape) for result, shape in zip(results, kernel.shapes, strict=True))
+            return UOp.maketuple(*(done[result] for result in shaped))
         return node.src[0] if node.op is Ops.DETACH else _merge_views(node)
 
     def rule(old: UOp, node: UOp) -> UOp:

@@ -16,7 +16,7 @@ from extra.runtime.views import Shape, Strided, picked, undo
 
 MOST_AXES, MOST_BUFFERS, MOST_STEPS = 8, 12, 48  # of one launch, as in pointwise.c
 MOST_PIECES = 512
-LONG_SUM = 1 << 17  # numbers; a sum of more is taken in parts, so that it has work for several threads
+LONG_SUM, FEW_SUMS = 1 << 17, 2048  # a sum of more numbers into fewer is taken in parts, to have work for each thread
 LOADED = dtypes.float32, dtypes.bool, dtypes.uint8, dtypes.int32, dtypes.uint32
 temporary = weakref.WeakSet[UOp]()  # buffers that no Tensor will hold
 
@@ -90,7 +90,8 @@ class Memory:
         self._pointwise, self.arithmetic = pointwise, arithmetic
         self._formulas: dict[UOp, Formula | None] = {}
         self._stored: dict[tuple[UOp, str, Shape | None], Strided] = {}
-        self._repeats: set[UOp] = set()  # copies that mostly repeat values or hold zeros
+        self._inflated: set[UOp] = set()  # copies that mostly hold zeros or repeats
+        self._repeats: set[UOp] = set()  # those of them with repeats
         self.read: set[UOp] = set()  # the memory that copies have been made from
         self.launches = 0
 
@@ -169,7 +170,11 @@ class Memory:
                 return moved
             copy = self.store(source, str(node.device), _natural_order(formula, shape, shape_of(source)))
             if self.is_inflated(source):
-                self._repeats.add(copy.memory)
+                self._inflated.add(copy.memory)
+                if any(
+                    load.distinct < math.prod(load.shape) or load.memory in self._repeats for load in _loads(formula)
+                ):
+                    self._repeats.add(copy.memory)
             return formulas.reshape(formulas.whole(copy.shape, copy), copy.shape, shape)
         start = tuple(at for at, _ in node.marg)
         if not all(type(at) is int for at in start):
@@ -182,7 +187,7 @@ class Memory:
     def is_inflated(self, node: UOp) -> bool:
         """Whether it is much larger than all that it is computed from, as the terms of a matrix product are."""
         loads = _loads(self.formula(node) or [])
-        return int(node.numel()) > 2 * sum(load.distinct for load in loads if load.memory not in self._repeats)
+        return int(node.numel()) > 2 * sum(load.distinct for load in loads if load.memory not in self._inflated)
 
     def _copy(self, node: UOp, device: str) -> Formula:
         return formulas.whole(shape_of(node), self.natural_copy(node, device))
@@ -255,13 +260,13 @@ class Memory:
         [piece] = formula if len(formula) == 1 else self._copy(source, device)
         shape, longest = piece.shape, max(range(count), key=piece.shape.__getitem__)
         parts = next(parts for parts in range(16, 0, -1) if shape[longest] % parts == 0)
-        if math.prod(shape) >= LONG_SUM and int(node.numel()) <= 2048 and 1 < parts < shape[longest]:
-            if len(shape) < MOST_AXES:
-                cut = (*shape[:longest], parts, shape[longest] // parts, *shape[longest + 1 :])
-                order = (*(axis for axis in range(count + 1) if axis != longest), longest, *range(count + 1, len(cut)))
-                partial = self._sum(formulas.permute(formulas.reshape([piece], shape, cut) or [], order), count, device)
-                return as_node(self._sum(formulas.whole(partial.shape, partial), 1, device))
-        return as_node(self._sum([piece], count, device))
+        is_long = math.prod(shape) >= LONG_SUM and int(node.numel()) <= FEW_SUMS
+        if not is_long or not 1 < parts < shape[longest] or len(shape) == MOST_AXES:
+            return as_node(self._sum([piece], count, device))
+        cut = (*shape[:longest], parts, shape[longest] // parts, *shape[longest + 1 :])
+        order = (*(axis for axis in range(count + 1) if axis != longest), longest, *range(count + 1, len(cut)))
+        partial = self._sum(formulas.permute(formulas.reshape([piece], shape, cut) or [], order), count, device)
+        return as_node(self._sum(formulas.whole(partial.shape, partial), 1, device))
 
     def _sum(self, formula: Formula, count: int, device: str) -> Strided:
         [piece] = formula

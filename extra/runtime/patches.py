@@ -96,7 +96,7 @@ SWAPS = {
 
 
 def put(path: str, value: Any, owner: Any = None) -> Any:
-    """Replaces the part at this path of the table, and returns the old one. `owner` is one instance or importer of it."""
+    """Replaces the part at this path of the table, or in `owner` if that holds it too. Returns the old one."""
     if path not in PATCHES:
         raise KeyError(f"{path} is not in the table of patches")
     place, _, name = path.rpartition(".")

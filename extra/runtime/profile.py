@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from tinygrad import Device, UOp
 
@@ -95,7 +95,7 @@ def install() -> None:
 
 def _report() -> None:
     in_jit = any(jitted for jitted, _ in _seconds)
-    ours, stock, calls = (collections.Counter[str]() for _ in range(3))
+    ours, stock, calls = (cast(Any, collections.Counter()) for _ in range(3))
     for (jitted, program), seconds in _seconds.items():
         if jitted == in_jit:
             name = program.arg.function_name

@@ -66,7 +66,7 @@ def attempt(label: str, ours: Callable[..., Any], stock: Callable[..., Any], *ar
         with contextlib.nullcontext() if getattr(helpers, "ALLOW_DEVICE_USAGE", 1) else Context(ALLOW_DEVICE_USAGE=1):
             result = ours(*args, **kwargs)
         fallbacks.taken(label)
-        return deferred.in_plain_order(result) if isinstance(result, Tensor) else result
+        return result
     except Declined as why:
         reason, fault = str(why), None
     except (TypeError, ValueError, IndexError, AttributeError) as error:
@@ -77,6 +77,10 @@ def attempt(label: str, ours: Callable[..., Any], stock: Callable[..., Any], *ar
     if reason:
         fallbacks.declined(label, reason)
     return result
+
+
+def _in_plain_order(ours: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+    return deferred.in_plain_order(ours(*args, **kwargs))
 
 
 def _trampoline(*args: Any, _route: Any, **kwargs: Any) -> Any:
@@ -93,7 +97,7 @@ def _routed(function: Any, code: types.CodeType, owner: type, label: str, name: 
         is_theirs = not args or not (isinstance(args[0], owner) or args[0] is owner)  # UOp shares Tensor's functions
         if is_theirs or _thread.stock or (operations := operations_in_force()) is None:
             return stock(*args, **kwargs)
-        return attempt(label, getattr(operations, name), stock, *args, **kwargs)
+        return attempt(label, functools.partial(_in_plain_order, getattr(operations, name)), stock, *args, **kwargs)
 
     return route, inspect.signature(function)
 

@@ -1,4 +1,4 @@
-"""The last pass of the lowering: which values are stored and in what layout, and which are computed where they are read.
+"""The lowering's last pass: which values are stored and in what layout, and which are computed where they are read.
 
 A node's owners are the launches that would compute it if it were not stored. With several, it is stored, unless it is
 as cheap to compute as to load.
@@ -172,9 +172,12 @@ class Storing:
         value = node.src[0]
         if node.arg is not None or not self._memory.formula(value):
             return None
-        if (array := self._memory.lying(value)) and array.is_dense:  # of a user's buffer, tinygrad takes a view
+        if (array := self._memory.lying(value)) and array.is_dense:
             is_ours = array.memory.op is Ops.AFTER and array.memory.buf_uop in temporary
-            return reshaped(array.memory, array.shape) if is_ours and array.memory.numel() == value.numel() else None
+            if is_ours and array.memory.numel() == value.numel():
+                return reshaped(array.memory, array.shape)
+            if not is_ours and value.base is array.memory:  # of a user's buffer, tinygrad takes a view
+                return None
         target = Strided.dense(allocate(int(node.numel()), str(node.device), node.dtype), shape_of(node))
         return self._write(old, target, value)
 

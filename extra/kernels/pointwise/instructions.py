@@ -40,13 +40,17 @@ def _loops(shape: Shape, arrays: Sequence[_Array], lead: Shape) -> list[tuple[in
 
 
 def _block(loops: list[tuple[int, Shape]]) -> tuple[int, int]:
-    """The rows and the columns of a block. If an array lies along another axis, that one is moved to the rows."""
+    """The rows and the columns of a block. The rows become an axis that an array lies along, or one that is long."""
     size, strides = loops[-1]
     for number in (number for number, stride in enumerate(strides) if abs(stride) > 2):
         for axis in (axis for axis, loop in enumerate(loops[:-1]) if loop[1][number] == 1):
             loops.insert(-1, loops.pop(axis))
             columns = min(size, max(TRANSPOSED_COLUMNS, BLOCK // loops[-2][0] // 16 * 16))
             return BLOCK // columns, columns
+    if size * loops[-2][0] < BLOCK // 2:
+        loops.insert(
+            -1, loops.pop(max(reversed(range(len(loops) - 1)), key=lambda axis: min(BLOCK, size * loops[axis][0])))
+        )
     return BLOCK // min(size, BLOCK), min(size, BLOCK)
 
 
@@ -100,7 +104,7 @@ def _piece(shape: Shape, steps: tuple[Any, ...], outputs: tuple[tuple[int, _Arra
     loops = _loops(shape, arrays, lead)
     block = _block(loops)
     sizes, moves = [size for size, _ in loops], [*[1] * (len(loops) - 2), *block]
-    summed = [sums and not strides[-1] for _, strides in loops]
+    summed = [int(sums and not strides[-1]) for _, strides in loops]
     tiles = math.prod(-(-size // move) for size, move, out in zip(sizes, moves, summed, strict=True) if not out)
     code = _instructions(list(steps), [step for step, _ in outputs], arrays, "SUM" if sums else "STORE")
     in_task = math.ceil(TASK_WORK * tiles / (math.prod(shape) * len(code)))
