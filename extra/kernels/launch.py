@@ -32,7 +32,7 @@ WIDEST_PANEL = 64  # floats: COLUMNS of tile.h on AVX-512. Scratch that is sized
 
 def installed() -> bool:
     """Whether this tinygrad can run our kernels."""
-    return program.available() and lowering.install(_pointwise)
+    return program.available() and lowering.install(_pointwise, _fused)
 
 
 def _unsupported(given: list[Tensor], indices: list[Tensor]) -> str | None:
@@ -155,8 +155,7 @@ class _Kernel:
         return found if self.stock is None else _twice_differentiable(found, self.stock, self.settings, dy, inputs)
 
     def fused(self, inputs: list[Tensor]) -> Sequence[Tensor] | None:
-        this = Launch(self.name, self.settings, inputs, self.shapes, readers=0)
-        return next((results for rule in _fusions[self.name] if (results := rule(this)) is not None), None)
+        return _fused(self.name, inputs, self.settings, self.shapes)
 
     def run(self, memory: Memory, device: str, inputs: list[UOp], wanted: set[int]) -> Sequence[UOp]:
         if self.bind:
@@ -248,11 +247,17 @@ Fusion = Callable[[Launch], Sequence[Tensor] | None]
 _fusions = collections.defaultdict[str, list[Fusion]](list)
 
 
+def _fused(name: str, inputs: list[Tensor], settings: Any = None, shapes: Any = ()) -> Sequence[Tensor] | None:
+    this = Launch(name, settings, inputs, shapes, readers=0)
+    return next((results for rule in _fusions[name] if (results := rule(this)) is not None), None)
+
+
 def fusion(name: str) -> Callable[[Fusion], Fusion]:
     """Declares a rule that may replace a launch of `name` just before it runs, when all gradients have been taken.
 
     The rule returns other Tensors for the launch's results, which need only have the right number of elements, or None.
     Launches that it makes are offered to the rules in turn, and those that nothing reads any more are dropped.
+    The name "ADD" stands for a sum of two Tensors.
     """
 
     def declare(rule: Fusion) -> Fusion:

@@ -8,7 +8,7 @@ keep the graph as it was traced, and so keep all their gradients.
 import collections
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tinygrad import Tensor, UOp
@@ -21,6 +21,7 @@ from extra.runtime.storing import VIEWS, Storing, sources_of
 tensors, memory_plan_rewrite = parts.find("tensor"), parts.find("schedule.memory.memory_plan_rewrite")
 # The nodes that buffers replace in every Tensor, once they are computed.
 KEPT = tuple(getattr(Ops, name, None) for name in ("CONTIGUOUS", "AFTER", "COPY"))
+Fused = Callable[[str, list[Tensor]], Sequence[Tensor] | None]  # offers an operation to the kernels' rules
 readers = weakref.WeakKeyDictionary[UOp, int]()  # for the second pass: how many operations read a node
 
 
@@ -83,7 +84,7 @@ def _tidying() -> _Pass:
     return done
 
 
-def _fusing(sink: UOp) -> _Pass:
+def _fusing(sink: UOp, fused: Fused) -> _Pass:
     readers.clear()
     nodes = [node for node in sink.toposort(enter_calls=False) if node.base is node]
     counts = collections.Counter(read for node in nodes for read in {source.base for source in sources_of(node)})
@@ -95,6 +96,9 @@ def _fusing(sink: UOp) -> _Pass:
         if kernel and (results := kernel.fused([Tensor(source) for source in node.src[1:]])) is not None:
             shaped = (reshaped(result.uop, shape) for result, shape in zip(results, kernel.shapes, strict=True))
             return UOp.maketuple(*(done[result] for result in shaped))
+        is_sum = node.op is Ops.ADD and any(mark_of(unshaped(source)) for source in node.src) and is_fixed(node)
+        if is_sum and (results := fused("ADD", [Tensor(source) for source in node.src])) is not None:
+            return done[reshaped(results[0].uop, shape_of(node))]
         return node.src[0] if node.op is Ops.DETACH else _merge_views(node)
 
     def rule(old: UOp, node: UOp) -> UOp:
@@ -108,10 +112,10 @@ def _fusing(sink: UOp) -> _Pass:
     return done
 
 
-def lowered(sink: UOp, memory: Memory) -> tuple[_Pass, _Pass, _Pass]:
+def lowered(sink: UOp, memory: Memory, fused: Fused) -> tuple[_Pass, _Pass, _Pass]:
     """Runs the three passes. Each maps the nodes that it was given to those that it made."""
     tidy = _tidying()
-    fuse = _fusing(tidy[sink])
+    fuse = _fusing(tidy[sink], fused)
     storing = Storing(fuse[tidy[sink]], memory)
     store = _Pass(storing.rule)
     _ = store[fuse[tidy[sink]]]
@@ -136,13 +140,13 @@ def _by_tinygrad(sink: UOp) -> tuple[UOp, dict[UOp, UOp]]:
     return call, buffers
 
 
-def _transform_to_call(pointwise: Pointwise, sink: UOp) -> tuple[UOp, dict[UOp, UOp]]:
+def _transform_to_call(pointwise: Pointwise, fused: Fused, sink: UOp) -> tuple[UOp, dict[UOp, UOp]]:
     """tinygrad's function of this name, which returns what to run and the buffers that then replace nodes."""
     asked = [base for root in sink.src if not (base := root.base).is_virtual and not base.has_buffer_identity()]
     has_ours, memory = _has_ours(sink), Memory(pointwise, arithmetic=not reroute.switched_off())
     if not has_ours and not (reroute.is_active() and any(is_fixed(root) and root.op is not Ops.COPY for root in asked)):
         return _by_tinygrad(sink)
-    tidy, fuse, store = lowered(UOp.sink(*asked), memory)
+    tidy, fuse, store = lowered(UOp.sink(*asked), memory, fused)
     if not has_ours and not memory.launches:
         return _by_tinygrad(sink)
     finals, taken = dict[UOp, UOp](), set[UOp]()  # what stands for a node of the users' graph; storage given out
@@ -178,14 +182,14 @@ _stock_transform, _stock_create = parts.find("tensor.transform_to_call"), parts.
 
 
 @functools.cache
-def install(pointwise: Pointwise) -> bool:
+def install(pointwise: Pointwise, fused: Fused) -> bool:
     """Returns whether this tinygrad allows it. It lasts, since a lazy Tensor may be realized at any time."""
     needed = "tensor.transform_to_call", "tensor.create_linear_with_vars", "tensor.all_tensors", "uop.ops.CallInfo"
     if not parts.has(*needed, "schedule.memory.memory_plan_rewrite", "uop.ops.Ops.FUNCTION", "uop.ops.Ops.GETTUPLE"):
         return False
-    patches.put("tensor.transform_to_call", functools.partial(_transform_to_call, pointwise))
+    patches.put("tensor.transform_to_call", functools.partial(_transform_to_call, pointwise, fused))
     patches.put("tensor.create_linear_with_vars", _create_linear_with_vars)
     if profile.ENABLED:
         profile.install()
-    deferred.lowered_after(functools.partial(install, pointwise))
+    deferred.lowered_after(functools.partial(install, pointwise, fused))
     return True

@@ -20,7 +20,7 @@ INLINE void product(float *c, long c_row, const float *a, long a_row, long a_ste
   block p;
   p.rows = rows, p.columns = columns, p.depth = depth, p.a = a, p.a_row = a_row, p.a_step = a_step, p.b = b;
   p.b_depth = b_depth;
-  p.c = c, p.c_row = p.add_row = c_row, p.add = adds ? c : 0;
+  p.c = c, p.c_row = c_row, p.bias = 0, p.add = adds ? c : 0;
   multiply_block(&p);
 }
 

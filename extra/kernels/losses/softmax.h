@@ -22,7 +22,10 @@ INLINE float log_of_sum(const float *x, long n, float top) {
   vec sum = {0};
   for (long at = 0; at < n; at += 1024) {
     vec part = {0};
-    EACH_PART(min(1024, n - at)) part += exponential(padded(x + at + i, left) - top);
+    EACH_PART(min(1024, n - at)) {
+      __builtin_prefetch(x + n + at + i, 0, 2);  // the next row
+      part += exponential(padded(x + at + i, left) - top);
+    }
     sum += part;
   }
   return logarithm(total(sum));

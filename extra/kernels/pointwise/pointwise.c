@@ -82,7 +82,10 @@ FUNCTION void put(char *bytes, long type, block b, value from) {
   float *to = (float *)bytes;
   const long moves = from.moves > 0;
   if (is_one_run(b)) b.columns *= b.rows, b.rows = 1;
-  if (type == BYTE && b.column == 1 && moves)
+  if (type == FLOAT && b.column == 1 && b.rows == 1 && b.columns % GROUP == 0)
+    PLAIN_LOOP for (const float *end = to + b.columns; to < end && to != from.at; to += GROUP, from.at += from.moves)
+      UNROLLED(v, 4) ((vec *)to)[v] = ((const vec *)from.at)[v];
+  else if (type == BYTE && b.column == 1 && moves)
     EACH_ROW(b) for (long c = 0; c < b.columns; c++) bytes[r * b.row + c] = from.at[r * b.columns + c] != 0;
   else if (type == BYTE) EACH_ELEMENT(b) bytes[at] = from.at[i * moves] != 0;
   else if (b.column == 1) EACH_ROW(b) EACH_PART(b.columns) store(to + r * b.row + i, *(const vec *)(from.at + (r * b.columns + i) * moves), left);
@@ -192,8 +195,14 @@ FUNCTION void run_tiles(const void *any, long task) {
         } else if (now->operation == SUM) {
           add_up(sum, values[now->a], b, p->summed[last - 1], p->summed[last]);
         } else {
-          compute(now, room[now->to], room[now->to] + b.rows * b.columns, values);
-          values[now->to] = (value){room[now->to], GROUP};
+          float *to = room[now->to];
+          if (now[1].operation == STORE) {  // the last result goes straight to its place, if that has the same shape
+            const array *of = arrays + end[-1].b;
+            float *at = (float *)locate(j, of, index, &b);
+            if (end[-1].a == now->to && of->type == FLOAT && is_one_run(b) && b.rows * b.columns % GROUP == 0) to = at;
+          }
+          compute(now, to, to + b.rows * b.columns, values);
+          values[now->to] = (value){to, GROUP};
         }
       }
     } while (advance(p, index, 1));

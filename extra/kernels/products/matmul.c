@@ -1,4 +1,4 @@
-// C = A B + bias for a batch of matrices with any strides.
+// C = A B + bias + D for a batch of matrices with any strides. D lies as C does.
 //
 // A task computes a rectangle of C. It packs a block of B on its stack, where the block stays in the level 2 cache, and
 // passes all its rows of A over it. Where C is small and the sum long, as in a weight's gradient, the depth is cut into
@@ -10,7 +10,7 @@
 enum {
   DEEPEST = 256,                // steps of the sum in a block
   BLOCK = 256 * DEEPEST,        // floats in a block of B
-  STRIP = 16 * ROWS,            // rows of a transposed A that are packed together
+  STRIP = 8 * ROWS,             // rows of a transposed A that are packed together
   PACKED_ROWS = 8,              // ROWS, rounded up to what one move copies
   TALLEST = 1024,               // rows in a task
   LEAST_WORK = 1 << 19,         // multiply-adds that are worth a task
@@ -20,13 +20,13 @@ typedef struct {
   pool *pool;
   long batch[BATCH_AXES], rows, columns, depth;
   layout a, b, c;  // C's columns are adjacent
-  long has_bias, slices;
+  long has_bias, has_d, slices;
 } arguments;
 
 typedef struct {
   const arguments *is;
   float *c, *partial;
-  const float *a, *b, *bias;
+  const float *a, *b, *bias, *d;
   long height, width, bands, stripes, pieces, together;  // a piece is a rectangle of one slice or of one matrix
 } job;
 
@@ -37,25 +37,26 @@ INLINE long even_part(long total, long most, long unit) { return round_up(ceil_d
 
 // Read in place, a wide transposed A would take a new cache line at each step, and all from a few sets of the cache.
 FUNCTION void multiply_transposed(const block *whole) {
-  float packed[STRIP / ROWS * DEEPEST * PACKED_ROWS] __attribute__((aligned(64)));
+  float packed[STRIP / ROWS * (DEEPEST + 4) * PACKED_ROWS] __attribute__((aligned(64)));
   const long depth = whole->depth, step = whole->a_step;
+  const long apart = (ceil_div(depth * PACKED_ROWS, 16) | 1) * 16;  // tiles an odd number of lines apart share no set
   block p = *whole;
   for (long first = 0; first < whole->rows; first += STRIP) {
     const long rows = min(STRIP, whole->rows - first), whole_moves = min(rows, whole->rows - first - PACKED_ROWS + 1);
     for (long d = 0; d < depth; d++) {
       const float *from = whole->a + d * step + first;
       float *to = packed + d * PACKED_ROWS;
-      UNROLLED(line, STRIP / 16 + 1) __builtin_prefetch(from + 12 * step + 16 * line);
+      UNROLLED(line, STRIP / 16 + 1) __builtin_prefetch(from + 24 * step + 16 * line);
       long row = 0;
-      PLAIN_LOOP for (; row < whole_moves; row += ROWS, to += depth * PACKED_ROWS)
+      PLAIN_LOOP for (; row < whole_moves; row += ROWS, to += apart)
         __builtin_memcpy(to, from + row, PACKED_ROWS * 4);
-      for (; row < rows; row += ROWS, to += depth * PACKED_ROWS) UNROLLED(i, ROWS) to[i] = from[min(row + i, rows - 1)];
+      for (; row < rows; row += ROWS, to += apart) UNROLLED(i, ROWS) to[i] = from[min(row + i, rows - 1)];
     }
     for (long row = 0; row < rows; row += ROWS) {
       p.rows = min(ROWS, rows - row);
-      p.a = packed + row / ROWS * depth * PACKED_ROWS, p.a_step = PACKED_ROWS;
+      p.a = packed + row / ROWS * apart, p.a_step = PACKED_ROWS;
       p.c = whole->c + (first + row) * p.c_row;
-      p.add = whole->add ? whole->add + (first + row) * p.add_row : 0;
+      p.add = whole->add ? whole->add + (first + row) * p.c_row : 0;
       multiply_block(&p);
     }
   }
@@ -73,13 +74,14 @@ INLINE void multiply_piece(const job *j, long piece, float *packed) {
   p.rows = min(j->height, is->rows - row), p.columns = min(j->width, is->columns - column);
   p.a_row = is->a.row, p.a_step = is->a.column, p.b = packed;
   p.c_row = is->c.row, p.c = c + row * p.c_row + column;
-  p.add = is->has_bias && !slice ? j->bias + column : 0, p.add_row = 0;
+  p.bias = is->has_bias && !slice ? j->bias + column : 0;
+  p.add = is->has_d && !slice ? j->d + (p.c - j->c) : 0;
   for (long d = begin, deepest = even_part(end - begin, DEEPEST * PER_STEP, 16); d < end; d += deepest) {
     p.depth = p.b_depth = min(deepest, end - d), p.a = a + d * p.a_step;
     pack_panels(packed, b + d * is->b.row, is->b.row, is->b.column, p.depth, p.columns);
     if (PER_STEP == 1 && p.a_row == 1 && p.a_step > STRIP) multiply_transposed(&p);
     else multiply_block(&p);
-    p.add = p.c, p.add_row = p.c_row;
+    p.add = p.c, p.bias = 0;
   }
 }
 
@@ -101,7 +103,8 @@ FUNCTION void add_slices(const void *any, long task) {
 }
 
 void matmul(const arguments *is, float *c, float *partial, const float *a, const float *b,
-            const float *bias) {
+            const float *bias,
+            const float *d) {
   const long outer = count_items(is->batch) * is->slices, depth = ceil_div(is->depth, is->slices);
   // A slice may be one shorter than `depth`, and so have fewer and deeper blocks.
   const long steps = is->slices > 1 ? DEEPEST : steps_of(even_part(depth, DEEPEST * PER_STEP, 16));
@@ -117,7 +120,7 @@ void matmul(const arguments *is, float *c, float *partial, const float *a, const
   }
   bands = ceil_div(is->rows, height), stripes = ceil_div(is->columns, width);
   const long pieces = outer * bands * stripes, together = ceil_div(LEAST_WORK, height * width * depth);
-  job j = {is, c, partial, a, b, bias, height, width, bands, stripes, pieces, together};
+  job j = {is, c, partial, a, b, bias, d, height, width, bands, stripes, pieces, together};
   parallel(is->pool, multiply_pieces, &j, ceil_div(pieces, together));
   if (is->slices > 1) parallel(is->pool, add_slices, &j, ceil_div(is->rows * is->columns, BLOCK / 4));
 }

@@ -1,24 +1,27 @@
 """The matrix product, whose gradients are products too."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from tinygrad import Tensor, UOp
 
-from extra.kernels.launch import Declined, launch, run, sizes
+from extra.kernels.launch import Declined, Launch, fusion, is_stored, launch, made_by, run, sizes
 from extra.kernels.products.batch import BATCH_AXES, Result, batch_sizes, layout, moving, order_like, transposed
 from extra.runtime import formulas
+from extra.runtime.deferred import unshaped
 from extra.runtime.memory import Memory
 from extra.runtime.views import Shape, Strided
 
 
 class Product(NamedTuple):
-    """Its inputs are a, b, the bias if it has one, and an array whose layout the result takes if `has_model`."""
+    """Its inputs are a and b, and then perhaps a bias, an array whose layout the result takes, and one to add."""
 
     has_bias: bool
     has_model: bool
     bfloat16: bool
+    has_addend: bool = False
 
 
 class Settings(NamedTuple):
@@ -28,6 +31,7 @@ class Settings(NamedTuple):
     depth: int
     layouts: tuple[Shape, ...]
     has_bias: bool
+    has_addend: bool
     slices: int
     bfloat16: bool
 
@@ -42,24 +46,29 @@ def _shape(a: Any, b: Any) -> Shape:
     return *np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]
 
 
-def _multiply(a: Strided, b: Strided, bias: UOp | None, model: Strided, bfloat16: bool) -> UOp:
+def _multiply(s: Product, memory: Memory, a: Strided, b: Strided, model: Strided, bias: UOp, addend: UOp) -> UOp:
     *batch, rows, columns = shape = _shape(a, b)
-    result, depth = Result(shape, order_like(model, shape)), a.shape[-1]
-    slices = 1 if moving(shape[:-2]) else _slices(rows, columns, depth)
+    order, depth, device = order_like(model, shape), a.shape[-1], str(a.memory.device)
+    result, slices = Result(shape, order), 1 if moving(shape[:-2]) else _slices(rows, columns, depth)
     layouts = layout(a, shape[:-2]), layout(b, shape[:-2]), result.layout
-    settings = Settings(batch_sizes(tuple(batch)), rows, columns, depth, layouts, bias is not None, slices, bfloat16)
-    inputs, scratch = [a.memory, b.memory, a.memory if bias is None else bias], max(1, (slices - 1) * rows * columns)
+    fields = rows, columns, depth, layouts, s.has_bias, s.has_addend, slices, s.bfloat16
+    inputs = [a.memory, b.memory, memory.dense(bias, device) if s.has_bias else a.memory]
+    inputs.append(memory.dense(addend.permute(order), device) if s.has_addend else a.memory)
+    settings, scratch = Settings(batch_sizes(tuple(batch)), *fields), max(1, (slices - 1) * rows * columns)
     return result.view(run("matmul", [result.stored], inputs, settings, scratch=scratch)[0])
 
 
-def _bind(s: Product, memory: Memory, device: str, left: UOp, right: UOp, *others: UOp) -> list[UOp]:
+def _bind(s: Product, memory: Memory, device: str, *inputs: UOp) -> list[UOp]:
+    left, right, bias, addend = *inputs[:2], inputs[1 + s.has_bias], inputs[-1]
     if any(formulas.plain(memory.formula(operand) or []) == 0 for operand in (left, right)):  # as a first state is
-        return [(others[0] if s.has_bias else UOp.const(0.0, left.dtype)).expand(_shape(left, right))]
+        result = (bias if s.has_bias else UOp.const(0.0, left.dtype)).expand(_shape(left, right))
+        return [result + addend if s.has_addend else result]
     a, b = memory.strided(left, device), memory.strided(right, device)
-    model = memory.lying(others[-1]) if s.has_model else None
+    model = memory.lying(inputs[2]) if s.has_model else None
     if model and model.strides[-2] == 1 and model.strides[-1] > 1:
-        return [_multiply(transposed(b), transposed(a), None, transposed(model), s.bfloat16).transpose(-1, -2)]
-    return [_multiply(a, b, memory.dense(others[0], device) if s.has_bias else None, model or b, s.bfloat16)]
+        addend = addend.transpose(-1, -2)
+        return [_multiply(s, memory, transposed(b), transposed(a), transposed(model), bias, addend).transpose(-1, -2)]
+    return [_multiply(s, memory, a, b, model or b, bias, addend)]
 
 
 def _product(s: Product, *inputs: Tensor) -> Tensor:
@@ -71,6 +80,17 @@ def _gradient(s: Product, dc: Tensor, a: Tensor, b: Tensor, *others: Tensor) -> 
     back = Product(False, True, s.bfloat16)
     da, db = _product(back, dc, b.transpose(-1, -2), a), _product(back, a.transpose(-1, -2), dc, b)
     return [da, db, *[dc.sum(0)] * s.has_bias, *[None] * s.has_model]
+
+
+@fusion("ADD")
+def _into_product(this: Launch) -> Sequence[Tensor] | None:
+    """A product adds a residual or another gradient while its tiles are in registers, which saves a pass."""
+    for term, other in (this.inputs, this.inputs[::-1]):
+        made, base = made_by(term, "matmul"), other.uop.base
+        is_ready = other.shape == term.shape and base is unshaped(other.uop) is not term.uop.base and is_stored(other)
+        if made and made.readers == 1 and not made.settings.has_addend and is_ready:
+            return [_product(made.settings._replace(has_addend=True), *made.inputs, other.reshape(made.shapes[0]))]
+    return None
 
 
 def product(a: Tensor, b: Tensor, bias: Tensor | None = None, *, bfloat16: bool) -> Tensor:

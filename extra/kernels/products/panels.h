@@ -59,8 +59,7 @@ typedef struct {
   long b_depth;    // with which it was packed; the sum may stop short of that
   float *c;
   long c_row;
-  const float *add;  // added to the result unless it is null: a bias, with add_row 0, or C itself
-  long add_row;
+  const float *bias, *add;  // each is added to the result unless it is null. `add` lies as C does, and may be C
 } block;
 
 // While it sums, a tile fetches the next tile's rows of A, a cache line of each for every 16 steps.
@@ -68,11 +67,13 @@ INLINE void multiply_tile(const block *p, long row, long column, const int vecto
   const long width = vectors * LANES, rows = p->rows - row, a_step = p->a_step, c_row = p->c_row, depth = p->depth;
   const float *a[ROWS], *b = p->b + column * steps_of(p->b_depth);
   float *c = p->c + row * c_row + column;
+  const float *add = p->add ? p->add + row * c_row + column : 0;
   vec sum[ROWS][VECTORS];
   UNROLLED(i, ROWS) {
     a[i] = p->a + (row + min(i, rows - 1)) * p->a_row;
     UNROLLED(v, vectors) sum[i][v] = (vec){0};
     UNROLLED(line, (width + 15) / 16) __builtin_prefetch(c + i * c_row + 16 * line, 1);
+    if (add && add != c) UNROLLED(line, (width + 15) / 16) __builtin_prefetch(add + i * c_row + 16 * line);
   }
   long done = 0;
   if (PER_STEP == 1 && a_step == 1 && column == 0)
@@ -81,15 +82,18 @@ INLINE void multiply_tile(const block *p, long row, long column, const int vecto
       accumulate(sum, a, done, 1, b + done * width, width, b + (done + 16) * width, vectors);
     }
   accumulate(sum, a, done * a_step, a_step, b + done * width, width, b + depth * width, vectors);
-  const float *add = p->add ? p->add + row * p->add_row + column : 0;
+  if (p->bias) UNROLLED(v, vectors) {
+    const vec bias = load(p->bias + column + v * LANES, p->columns - column - v * LANES);
+    UNROLLED(i, ROWS) sum[i][v] += bias;
+  }
   if (rows < ROWS || p->columns - column < width) {
     vec spilled[ROWS * VECTORS];
     UNROLLED(i, ROWS) UNROLLED(v, vectors) spilled[i * vectors + v] = sum[i][v];
     tile t;
-    t.rows = rows, t.columns = p->columns - column, t.c = c, t.c_row = c_row, t.add = add, t.add_row = p->add_row;
+    t.rows = rows, t.columns = p->columns - column, t.c = c, t.c_row = c_row, t.add = add, t.add_row = c_row;
     return write_ragged(&t, spilled, vectors);
   }
-  if (add) UNROLLED(i, ROWS) UNROLLED(v, vectors) sum[i][v] += ((const vec *)(add + i * p->add_row))[v];
+  if (add) UNROLLED(i, ROWS) UNROLLED(v, vectors) sum[i][v] += ((const vec *)(add + i * c_row))[v];
   UNROLLED(i, ROWS) UNROLLED(v, vectors) ((vec *)(c + i * c_row))[v] = sum[i][v];
 }
 
@@ -122,7 +126,7 @@ FUNCTION void multiply_block(const block *whole) {
         UNROLLED(ahead, 2) __builtin_prefetch(a + (12 + ahead) * a_step + i);
         *(vec *)(pairs + d / 2 * ACROSS + i) = pair_rows(a + i * a_row, a_step, d + 1 == depth, a_row, p.rows - i);
       }
-    p.c = whole->c + first * p.c_row, p.add = whole->add ? whole->add + first * p.add_row : 0;
+    p.c = whole->c + first * p.c_row, p.add = whole->add ? whole->add + first * p.c_row : 0;
     multiply_tiles(&p);
   }
 }

@@ -267,7 +267,7 @@ def arithmetic():
         ("broadcasting", lambda x, a, b: (x - a) / (b * b + 1).sqrt() + x.maximum(a), image, (19, 1, 1), (3, 1, 1, 37)),
         (
             "comparisons",
-            lambda x, y: x * ((x > y) & (y != 0.5) | (x < -1)).detach() + x.clamp(-0.5, 0.7).abs(),
+            lambda x, y: x * ((x > y) & (y != 0.5) | (x < -1)).detach() + y.clamp(-0.5, 0.7).abs(),
             image,
             image,
         ),
