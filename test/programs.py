@@ -20,8 +20,8 @@ UNARY = "relu relu6 gelu silu quick_gelu sigmoid tanh leaky_relu square abs neg 
 class Chain:
     """Each method takes a value and gives another, or None where it does not fit. `given(shape)` gives an input."""
 
-    def __init__(self, seed, given, draws):
-        self.rng, self.given, self.draws = random.Random(seed), given, draws
+    def __init__(self, seed, given, has_effects):
+        self.rng, self.given, self.has_effects = random.Random(seed), given, has_effects
         self.values = [given([self.rng.choice([1, 2, 3, 4, 5, 9]) for _ in range(self.rng.randint(2, 4))])]
 
     def run(self):
@@ -61,7 +61,7 @@ class Chain:
                 lambda: x.silu() * other,
                 lambda: x.maximum(other),
                 lambda: (other > 0.1).where(x, 0.5),
-                lambda: (x * 3).__iadd__(other),
+                lambda: (x * 3).__iadd__(other) if self.has_effects else x * 3 + other,
             ]
         )()
 
@@ -161,7 +161,7 @@ class Chain:
         keys, values = self.like(x), self.like(x)
         if x.ndim > 2 and self.rng.random() < 0.4:
             keys, values, options = keys[..., :1, :, :], values[..., :1, :, :], options | {"enable_gqa": True}
-        return x.scaled_dot_product_attention(keys, values, dropout_p=self.rng.choice([0, 0.3]) * self.draws, **options)
+        return x.scaled_dot_product_attention(keys, values, dropout_p=self.rng.choice([0, 0.3]) * self.has_effects, **options)
 
     def _step_pick(self, x):
         axis = self.axis(x)
@@ -175,7 +175,7 @@ class Chain:
         return x.sparse_categorical_crossentropy(labels, self.rng.choice([-1, 0]), self.rng.choice([0, 0.1]), "none")
 
     def _step_dropout(self, x):
-        return x.dropout(0.25) if self.draws else None
+        return x.dropout(0.25) if self.has_effects else None
 
 
 def manner_of(seed):
@@ -185,8 +185,8 @@ def manner_of(seed):
 def results(seed, nudge=0.0):
     """The program's values and gradients as arrays. `nudge` changes its inputs by about that share."""
     manner, shapes = manner_of(seed), []
-    draws = "function" not in manner  # whose body may not change the generator
-    Chain(seed, lambda shape: shapes.append(tuple(shape)) or Tensor.empty(*shape), draws).run()
+    has_effects = "function" not in manner  # whose body may neither draw random numbers nor assign
+    Chain(seed, lambda shape: shapes.append(tuple(shape)) or Tensor.empty(*shape), has_effects).run()
     rng, noise = np.random.default_rng(seed), np.random.default_rng(0)
 
     def drawn(shape):
@@ -201,7 +201,7 @@ def results(seed, nudge=0.0):
 
     def body(*inputs):
         left = iter(inputs)
-        return Chain(seed, lambda _: next(left), draws).run()
+        return Chain(seed, lambda _: next(left), has_effects).run()
 
     def step(*stored):
         views = [

@@ -101,9 +101,13 @@ def _settings_buffer(packed: bytes, device: str, _pool: object) -> UOp:
     return program.settings_buffer(functools.partial(_with_pool, packed), device)
 
 
+def _source(name: str, settings: tuple[Any, ...]) -> str:
+    return source(name, getattr(settings, "bfloat16", False))
+
+
 def _call(name: str, settings: tuple[Any, ...], written: Sequence[UOp], read: Sequence[UOp]) -> list[UOp]:
     buffer = _settings_buffer(b"".join(_fields(settings)), str(written[0].device), pool())
-    return program.call(name, source(name, getattr(settings, "bfloat16", False)), buffer, written, read)
+    return program.call(name, _source(name, settings), buffer, written, read)
 
 
 def _pointwise(work: Sequence[Work], memories: list[UOp], written: list[UOp]) -> list[UOp]:
@@ -230,6 +234,8 @@ def launch(
 
     Equal launches run once, so these should be functions of a module and not made anew at each call.
     """
+    for needed in ("pointwise", name):  # nearly every graph has some arithmetic
+        program.start_compiling(_source(needed, settings))
     return _Kernel(name, tuple(map(tuple, results)), settings, scratch, dtype, gradient, stock, bind).results(inputs)
 
 

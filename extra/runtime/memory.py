@@ -4,7 +4,7 @@ import itertools
 import math
 import operator
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, cast
 
 from tinygrad import UOp, dtypes
@@ -192,26 +192,37 @@ class Memory:
     def _copy(self, node: UOp, device: str) -> Formula:
         return formulas.whole(shape_of(node), self.natural_copy(node, device))
 
-    def natural_copy(self, node: UOp, device: str) -> Strided:
+    def natural_copy(self, node: UOp, device: str, spare: Collection[UOp] = ()) -> Strided:
         """A stored copy that lies as what it is computed from does, so that channels stay last from layer to layer."""
-        return self.store(node, device, _natural_order(self.formula(node) or []))
+        return self.store(node, device, _natural_order(self.formula(node) or []), spare)
 
-    def store(self, node: UOp, device: str, order: Shape | None = None) -> Strided:
-        """A new array with its values, whose axes lie in this order or else the plain one. Equal calls share it."""
+    def store(self, node: UOp, device: str, order: Shape | None = None, spare: Collection[UOp] = ()) -> Strided:
+        """A new array with its values, whose axes lie in this order or else the plain one. Equal calls share it.
+
+        It may take the place of `spare` memory, which nothing else reads. Writing there is faster.
+        """
         order = None if order == tuple(range(node.ndim)) else order
         if (node, device, order) not in self._stored:
-            copy = self.own_copy(node.permute(order) if order else node, device)
+            copy = self.own_copy(node.permute(order) if order else node, device, spare)
             self._stored[node, device, order] = Strided.dense(unshaped(copy), shape_of(node), order)
         return self._stored[node, device, order]
 
-    def own_copy(self, node: UOp, device: Any) -> UOp:
+    def own_copy(self, node: UOp, device: Any, spare: Collection[UOp] = ()) -> UOp:
         shape, dtype = shape_of(node), dtypes.float32 if node.dtype in dtypes.weaks else node.dtype
         target = allocate(math.prod(shape), device, dtype)
-        if (written := self.write(Strided.dense(target, shape), node)) is not None:
+        loaded = _memories(_loads(self.formula(node) or [])) if spare else []
+        places = (Strided.dense(memory, shape) for memory in loaded if memory in spare and memory.shape == target.shape and memory.dtype == dtype)
+        place = next((place for place in places if not self.reads_elsewhere(place, node)), Strided.dense(target, shape))
+        if (written := self.write(place, node)) is not None:
             return reshaped(written, shape)
         self.read.update(self.reached(node))
         target = reshaped(target, shape)
         return target.after(target.store(node.cast(dtype)))
+
+    def reads_elsewhere(self, target: Strided, node: UOp) -> bool:
+        """Whether the node reads the target's buffer, and not just at the place that it would be written to."""
+        formula, buffer = self.formula(node) or [], target.memory.buf_uop
+        return any(load != target or len(formula) > 1 for load in _loads(formula) if load.memory.buf_uop is buffer)
 
     @staticmethod
     def reached(node: UOp) -> list[UOp]:

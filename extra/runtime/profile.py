@@ -38,15 +38,15 @@ def carry_name(old: UOp, new: UOp) -> None:
 def _weight(node: UOp) -> tuple[int, int]:
     """The longest sum costs the most. Failing that, the cause is an operation that the pointwise kernel lacks."""
     if node.op is Ops.REDUCE:
-        return 2, node.src[0].max_numel()
-    return node.op in GroupOp.Elementwise and node.op.name not in formulas.ARITHMETIC, node.max_numel()
+        return 3, node.src[0].max_numel()
+    return (node.op in GroupOp.Elementwise) * (2 - (node.op.name in formulas.ARITHMETIC)), node.max_numel()
 
 
 def name_buffers(buffers: dict[UOp, UOp]) -> None:
     """Takes the buffers that tinygrad has given to nodes."""
     for root, buffer in buffers.items():
         inner = root.toposort(lambda node, root=root: node is root or not (node in buffers or mark_of(node)), False)
-        if named := [node for node in inner if node in _metadata and node._shape is not None]:
+        if named := [node for node in inner if node in _metadata and node.device and node._shape is not None]:
             made_by = _metadata[max(named, key=_weight)][0]
             _causes[buffer.base] = "the gradient of " * made_by.backward + made_by.name
 

@@ -2,8 +2,10 @@
 
 import ctypes
 import functools
+import os
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, cast
 
 import numpy as np
@@ -12,6 +14,7 @@ from tinygrad import Device, UOp, dtypes, getenv
 
 from extra.runtime import backend, internals, parts, patches, profile  # noqa: F401  (`backend` finds the compiler)
 from extra.runtime.deferred import CallInfo, Ops
+from extra.system.limits import usable_cores
 
 KernelInfo, ProgramInfo = parts.find("uop.ops.KernelInfo"), parts.find("uop.ops.ProgramInfo")
 Buffer, TinyELF, GraphRunner = map(parts.find, ("device.Buffer", "device.TinyELF", "engine.jit.GraphRunner"))
@@ -39,8 +42,30 @@ def target() -> str:
 
 
 @functools.cache
+def _compilers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(usable_cores(), "tinyfeed-compiler")
+
+
+@functools.cache
+def start_compiling(source: str) -> Future[bytes]:
+    """So that several kernels compile at one time, while the model is still being traced."""
+    return _compilers().submit(ClangCompiler(target().split(",")).compile_cached, source)
+
+
+def _forget_threads() -> None:
+    _compilers.cache_clear()
+    start_compiling.cache_clear()
+
+
+os.register_at_fork(after_in_child=_forget_threads)
+
+
 def _binary(source: str) -> bytes:
-    return ClangCompiler(target().split(",")).compile_cached(source)
+    try:
+        return start_compiling(source).result()
+    except Exception:
+        start_compiling.cache_clear()  # or the failure would be kept
+        raise
 
 
 def load_function(name: str, source: str) -> Callable[..., None]:

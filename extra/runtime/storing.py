@@ -71,6 +71,9 @@ class Storing:
         self._joins: dict[UOp, UOp] = {}  # an assignment, and the only one that reads it
         self._waiting: dict[UOp, UOp] = {}  # such assignments after this pass, and before it
         self._staged: set[UOp] = set()
+        self._sole_owners: dict[UOp, UOp] = {}  # of kernels' results
+        self._spare = collections.defaultdict[UOp, list[UOp]](list)  # those results' memory, by their owners
+        self._made: set[UOp] = set()
         self.joined_results: dict[UOp, UOp] = {}  # what they became when their reader's launch took them in
         self._survey(sink)
 
@@ -85,7 +88,7 @@ class Storing:
         self._overwritten = {node.src[0].base for node in nodes if node.op is Ops.AFTER}
         for root in sink.src:
             self._demand(root, dense=True)
-        asked = dict(self._layouts)
+        asked, roots = dict(self._layouts), {root.base for root in sink.src}
         for node in reversed(nodes):
             mine, sources = {node}, list(sources_of(node))
             if node.op is Ops.STORE and not owners[node]:  # its assignment has stood for it
@@ -99,6 +102,8 @@ class Storing:
                     mine = owners[node]
             elif node.op is Ops.GETTUPLE and mark_of(node):
                 self._wanted[node.src[0]].add(node.arg)
+                if len(owners[node]) == 1 and node not in roots:
+                    [self._sole_owners[node]] = owners[node]
             elif (mark := mark_of(node)) and mark.kernel:
                 for source in sources:
                     self._demand(source, dense=not mark.kernel.reads_views)
@@ -133,14 +138,17 @@ class Storing:
         node = self._lowered(old, node)
         if old in self._overwritten:
             self._overwritten.add(unshaped(node))
+        if old in self._sole_owners and node.base.op is Ops.AFTER and node.base not in self._made:
+            self._spare[self._sole_owners[old]].append(node.base)
+        self._made.add(node.base)
         return node
 
     def _lowered(self, old: UOp, node: UOp) -> UOp:
         memory = self._memory
         if old in self._layouts:  # stored once, in the order that a kernel reads it, for tinygrad's own readers too
-            return self._laid_out(node, self._layouts[old])
+            return self._laid_out(node, self._layouts[old], self._spare[old])
         if old in self._shared and (is_step(node) or (memory.formula(node) and not memory.is_inflated(node))):
-            return self._laid_out(node, None)
+            return self._laid_out(node, None, self._spare[old])
         if is_step(node):
             return memory.or_inlined(node)
         if node.op is Ops.GETTUPLE and node.src[0].op is Ops.TUPLE:
@@ -157,13 +165,13 @@ class Storing:
             done = self._assignment(old, node) if _is_assignment(old) else None
         return node if done is None else done
 
-    def _laid_out(self, node: UOp, views: list[UOp] | None) -> UOp:
+    def _laid_out(self, node: UOp, views: list[UOp] | None, spare: list[UOp]) -> UOp:
         device = str(node.device)
         if views is None:
-            return as_node(self._memory.natural_copy(node, device)).cast(node.dtype)
+            return as_node(self._memory.natural_copy(node, device, spare)).cast(node.dtype)
         for view in views:
             node = view.replace(src=(node, *view.src[1:]))
-        node = reshaped(self._memory.store(unshaped(node), device).memory, shape_of(node)).cast(node.dtype)
+        node = reshaped(self._memory.store(unshaped(node), device, None, spare).memory, shape_of(node)).cast(node.dtype)
         for view in reversed(views):
             node = reshaped(node, shape_of(view.src[0])) if view.op is Ops.RESHAPE else node.permute(undo(view.marg))
         return node
@@ -188,17 +196,11 @@ class Storing:
             return None
         if unshaped(value).op is Ops.COPY:  # which tinygrad makes straight into the target
             return None
-        if old in self._staged or self._reads_elsewhere(target, value):
+        if old in self._staged or self._memory.reads_elsewhere(target, value):
             value = as_node(self._memory.store(value, str(node.device)))
             node = node.src[0].after(node.src[0].store(value))
         written = self._write(old, target, value)
         return node if written is None else written
-
-    def _reads_elsewhere(self, target: Strided, value: UOp) -> bool:
-        """Whether the value reads the target's buffer, and not just at the place that it is written to."""
-        formula, buffer = self._memory.formula(value) or [], target.memory.buf_uop
-        loads = [load for piece in formula for load in piece.loads if load.memory.buf_uop is buffer]
-        return any(load != target or len(formula) > 1 for load in loads)
 
     def _write(self, old: UOp, target: Strided, value: UOp) -> UOp | None:
         written = self._write_joined(old, target, value) if value.dtype == dtypes.float32 else None

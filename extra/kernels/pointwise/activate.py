@@ -21,20 +21,20 @@ def _stock(settings: Settings, x: Tensor) -> Tensor:
 
 
 def _gradient(settings: Settings, dy: Tensor, x: Tensor) -> list[Tensor]:
-    return launch("activate", [sizes(x)], [x, dy], settings._replace(backward=True))
+    return launch("pointwise", [sizes(x)], [x, dy], settings._replace(backward=True))
 
 
 def activate(x: Tensor, kind: int) -> Tensor:
-    return launch("activate", [sizes(x)], [x], Settings(kind), gradient=_gradient, stock=_stock)[0]
+    return launch("pointwise", [sizes(x)], [x], Settings(kind), gradient=_gradient, stock=_stock)[0]
 
 
-@fusion("activate")
+@fusion("pointwise")
 def _lowered(this: Launch) -> Sequence[Tensor]:
     (x, *dy), (kind, backward) = this.inputs, this.settings
     layer = made_by(x, "normalize")
     if (view := deferred.last_view(x)) and (made_by(Tensor(x.uop.base), "normalize") or kind == RELU):
         inner, take, undo = view  # so that it meets the norm, whose channels are last
-        return [take(launch("activate", [sizes(inner)], [inner, *map(undo, dy)], this.settings)[0])]
+        return [take(launch("pointwise", [sizes(inner)], [inner, *map(undo, dy)], this.settings)[0])]
     if layer and not layer.settings.activation:
         return [deferred.step(("SLOPE", kind), this.inputs) if backward else norm.activated(layer, kind)]
     if backward and kind == RELU:  # the result has the same sign, and with it the input need not be kept

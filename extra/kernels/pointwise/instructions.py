@@ -11,7 +11,8 @@ from tinygrad import UOp, dtypes
 from extra.runtime.memory import MOST_AXES, Work
 from extra.runtime.views import Shape, Strided
 
-BLOCK = 512
+BLOCK = 512  # elements, at the least. A formula with few registers takes larger ones, which stream better
+NARROWEST = 4  # columns of a block; where the innermost axis is shorter, another is walked with a stride
 TRANSPOSED_COLUMNS = 32  # of a block in which an array is read down the columns
 TASK_WORK = 1 << 16  # elements times instructions that are worth a task
 OPERATIONS = "LOAD CONSTANT STORE SUM ADD MUL MULTIPLY_ADD DIVIDE MAX CMPLT CMPNE WHERE RECIPROCAL SQRT ACTIVATE SLOPE"
@@ -39,19 +40,24 @@ def _loops(shape: Shape, arrays: Sequence[_Array], lead: Shape) -> list[tuple[in
     return [(1, (0,) * len(arrays))] * (2 - len(loops)) + loops
 
 
-def _block(loops: list[tuple[int, Shape]]) -> tuple[int, int]:
-    """The rows and the columns of a block. The rows become an axis that an array lies along, or one that is long."""
+def _block(loops: list[tuple[int, Shape]], most: int) -> tuple[int, int]:
+    """The rows and the columns of a block of at `most` so many elements. Their loops are moved to the end."""
+
+    def move_longest(place: int, fits: int) -> None:
+        longest = max(reversed(range(len(loops) + place + 1)), key=lambda axis: min(fits, loops[axis][0]))
+        loops.insert(len(loops) + place, loops.pop(longest))
+
+    if loops[-1][0] < NARROWEST:
+        move_longest(-1, TRANSPOSED_COLUMNS)
     size, strides = loops[-1]
     for number in (number for number, stride in enumerate(strides) if abs(stride) > 2):
         for axis in (axis for axis, loop in enumerate(loops[:-1]) if loop[1][number] == 1):
-            loops.insert(-1, loops.pop(axis))
+            loops.insert(len(loops) - 2, loops.pop(axis))
             columns = min(size, max(TRANSPOSED_COLUMNS, BLOCK // loops[-2][0] // 16 * 16))
             return BLOCK // columns, columns
     if size * loops[-2][0] < BLOCK // 2:
-        loops.insert(
-            -1, loops.pop(max(reversed(range(len(loops) - 1)), key=lambda axis: min(BLOCK, size * loops[axis][0])))
-        )
-    return BLOCK // min(size, BLOCK), min(size, BLOCK)
+        move_longest(-2, BLOCK // size)
+    return most // min(size, most), min(size, most)
 
 
 def _shortened(steps: list[Any], outputs: Sequence[int]) -> list[Any]:
@@ -102,11 +108,12 @@ def _piece(shape: Shape, steps: tuple[Any, ...], outputs: tuple[tuple[int, _Arra
     if sums := any(size > 1 and not stride for size, stride in zip(shape, lead, strict=True)):
         lead = max((load.strides for load in loads), key=lambda strides: len(strides) - strides.count(0), default=lead)
     loops = _loops(shape, arrays, lead)
-    block = _block(loops)
+    code = _instructions(list(steps), [step for step, _ in outputs], arrays, "SUM" if sums else "STORE")
+    registers = 1 + max(instruction[1] for instruction in code)
+    block = _block(loops, BLOCK * (1 if sums or registers > 6 else 4 if registers <= 3 else 2))
     sizes, moves = [size for size, _ in loops], [*[1] * (len(loops) - 2), *block]
     summed = [int(sums and not strides[-1]) for _, strides in loops]
     tiles = math.prod(-(-size // move) for size, move, out in zip(sizes, moves, summed, strict=True) if not out)
-    code = _instructions(list(steps), [step for step, _ in outputs], arrays, "SUM" if sums else "STORE")
     in_task = math.ceil(TASK_WORK * tiles / (math.prod(shape) * len(code)))
     placed = [(*array[:3], _filled([strides[number] for _, strides in loops])) for number, array in enumerate(arrays)]
     return len(loops), *map(_filled, (sizes, moves, summed)), tiles, in_task, len(arrays), len(code), *placed, *code

@@ -7,7 +7,8 @@
 #include "transpose.h"
 
 enum { AXES = 8, BUFFERS = 12, REGISTERS = 48 };  // as in memory.py
-enum { BLOCK = 512, GROUP = 4 * LANES };          // floats in a register, and in a turn of an instruction's loop
+enum { ROOM = (REGISTERS + 1) * (512 + 64) };     // floats for the registers and the sums, as in instructions.py
+enum { GROUP = 4 * LANES };                       // floats in a turn of an instruction's loop
 enum { FLOAT, BYTE, INTEGER, UNSIGNED };
 enum { LOAD, CONSTANT, STORE, SUM, ADD, MUL, MULTIPLY_ADD, DIVIDE, MAX, CMPLT, CMPNE, WHERE, RECIPROCAL, SQRT, ACTIVATE, SLOPE };
 
@@ -141,7 +142,10 @@ FUNCTION void compute(const instruction *now, float *to, const float *end, const
     case WHERE: PASS(where(a != 0, b, c)) break;
     case RECIPROCAL: PASS(1 / a) break;
     case SQRT: PASS(square_root(a)) break;
-    default: WITH_ACTIVATION(now->c, activate, to, end, x, y, now->operation == SLOPE)
+    default:
+      if (now->c == RELU && now->operation == SLOPE) PASS(back_through(a, b, RELU))
+      else if (now->c == RELU) PASS(activated(a, RELU))
+      else WITH_ACTIVATION(now->c, activate, to, end, x, y, now->operation == SLOPE)
   }
 }
 
@@ -169,7 +173,8 @@ FUNCTION void run_tiles(const void *any, long task) {
   const array *arrays = (const array *)(p + 1);
   const instruction *first = (const instruction *)(arrays + p->arrays), *end = first + p->instructions;
   const long last = p->axes - 1, sums = end[-1].operation == SUM;
-  float room[REGISTERS + 1][BLOCK + 16] __attribute__((aligned(64))), *sum = room[REGISTERS];
+  const long size = round_up(p->step[last - 1] * p->step[last], 64) + 16;  // of a register, with its margin
+  float sum[ROOM] __attribute__((aligned(64))), (*room)[size] = (void *)(sum + size);
   value values[REGISTERS];
   long index[AXES], tile = task * p->tiles_in_task;
   PLAIN_LOOP for (long axis = last, left = tile; axis >= 0; axis--) {
@@ -182,7 +187,7 @@ FUNCTION void run_tiles(const void *any, long task) {
   }
   for (const long stop = min(p->tiles, tile + p->tiles_in_task); tile < stop; tile++, advance(p, index, 0)) {
     block b;
-    if (sums) clear(sum, BLOCK + 16);
+    if (sums) clear(sum, size);
     do {
       b.rows = min(p->step[last - 1], p->size[last - 1] - index[last - 1]);
       b.columns = min(p->step[last], p->size[last] - index[last]);
