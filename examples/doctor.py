@@ -76,15 +76,15 @@ def doctor() -> int:
     line("kernel cache", ask("cache")[1])
     for root in cache_roots(None):
         line("data cache", room(root))
+    listed, table = ask("patches")
+    line("patches", "what tinyfeed replaces in tinygrad, why, and what happens without it" if listed else table)
+    for row in table.splitlines() * listed:
+        say(f"  {row}")
     for backend in BACKENDS:
         works, said = ask("backend", backend)
         line(backend, said if works else f"does not work: {said.removeprefix(f'{backend}=1 is set, but ')}")
     works, said = ask("choice")
     line("chosen backend", said if works else f"does not work: {said}")
-    listed, table = ask("patches")
-    line("patches", "what tinyfeed replaces in tinygrad, why, and what happens without it" if listed else table)
-    for row in table.splitlines() * listed:
-        say(f"  {row}")
     return int(not works)
 
 

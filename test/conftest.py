@@ -58,7 +58,7 @@ def plain_kernels(request):
 
 @pytest.fixture
 def ran(monkeypatch):
-    """The names of our kernels as they run outside a JIT's replay, with "stock" for each of tinygrad's. It is on the CPU."""
+    """On the CPU, the names of our kernels as they run outside a JIT, and "stock" for each of tinygrad's."""
     from tinygrad import Context
     from tinygrad.engine import realize
 

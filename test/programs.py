@@ -161,7 +161,9 @@ class Chain:
         keys, values = self.like(x), self.like(x)
         if x.ndim > 2 and self.rng.random() < 0.4:
             keys, values, options = keys[..., :1, :, :], values[..., :1, :, :], options | {"enable_gqa": True}
-        return x.scaled_dot_product_attention(keys, values, dropout_p=self.rng.choice([0, 0.3]) * self.has_effects, **options)
+        return x.scaled_dot_product_attention(
+            keys, values, dropout_p=self.rng.choice([0, 0.3]) * self.has_effects, **options
+        )
 
     def _step_pick(self, x):
         axis = self.axis(x)

@@ -27,19 +27,19 @@ static void exchange(long out, void *any, long size) {
     if ((now = system_call(63 + out, out, (char *)any + done, size - done)) <= 0) system_call(93, 0, 0, 0);
 }
 static char heap[1l << 29] __attribute__((aligned(64)));
-static long state[14], sizes[13];
+static long state[14], sizes[14];
 void _start(void) {
-  for (char *at[13];;) {
+  for (char *at[14];;) {
     long n;
     exchange(0, &n, 8), exchange(0, sizes, 8 * n), at[0] = heap, state[1] = 3;
     for (long i = 0; i < n; i++) exchange(0, at[i], sizes[i]), at[i + 1] = at[i] + (sizes[i] + 63) / 64 * 64;
-    *(long **)at[n - 1] = state;
+    *(long **)at[0] = state;
     void (*volatile kernel)(ARGUMENTS) = (void *)KERNEL;
-    kernel(at[0], at[1], at[2], at[3], at[4], at[5], at[6], at[7], at[8], at[9], at[10], at[11]);
-    for (long i = 0; i < n - 1; i++) exchange(1, at[i], sizes[i]);
+    kernel(at[0], at[1], at[2], at[3], at[4], at[5], at[6], at[7], at[8], at[9], at[10], at[11], at[12]);
+    for (long i = 1; i < n; i++) exchange(1, at[i], sizes[i]);
   }
 }
-""".replace("ARGUMENTS", ", ".join(["char *"] * 12))
+""".replace("ARGUMENTS", ", ".join(["char *"] * 13))
 FOLDER = tempfile.TemporaryDirectory()
 sources, emulated = {}, []
 
@@ -75,7 +75,7 @@ def pytest_configure():
         )
         arm.stdin.writelines([struct.pack(f"{1 + len(buffers)}q", len(buffers), *map(len, memories)), *memories])
         arm.stdin.flush()
-        for memory in memories[:-1]:
+        for memory in memories[1:]:
             memory.raw = (answer := arm.stdout.read(len(memory)))
             assert len(answer) == len(memory), f"{self.name} crashed"
         emulated.append(self.name)

@@ -22,7 +22,7 @@ from extra.runtime import backend, deferred, fallbacks, lowering, program
 from extra.runtime.memory import MOST_AXES, Memory, Work, allocate, is_memory
 from extra.runtime.reroute import Declined as Declined
 from extra.runtime.reroute import as_stock
-from extra.runtime.views import Shape
+from extra.runtime.views import Shape, Strided
 
 Gradient = Callable[..., Sequence[Tensor | None]]
 FILL_IN = -1
@@ -105,13 +105,17 @@ def _source(name: str, settings: tuple[Any, ...]) -> str:
     return source(name, getattr(settings, "bfloat16", False))
 
 
-def _call(name: str, settings: tuple[Any, ...], written: Sequence[UOp], read: Sequence[UOp]) -> list[UOp]:
+def _call(
+    name: str, settings: tuple[Any, ...], written: Sequence[UOp], read: Sequence[UOp], in_place: bool = False
+) -> list[UOp]:
     buffer = _settings_buffer(b"".join(_fields(settings)), str(written[0].device), pool())
-    return program.call(name, _source(name, settings), buffer, written, read)
+    return program.call(name, _source(name, settings), buffer, written, read, in_place)
 
 
 def _pointwise(work: Sequence[Work], memories: list[UOp], written: list[UOp]) -> list[UOp]:
-    return _call("pointwise", instructions.settings(work, memories), written, memories[len(written) :])
+    loaded = {step.memory for each in work for step in each.steps if isinstance(step, Strided)}
+    in_place = not loaded.isdisjoint(written)
+    return _call("pointwise", instructions.settings(work, memories), written, memories[len(written) :], in_place)
 
 
 def run(

@@ -211,7 +211,11 @@ class Memory:
         shape, dtype = shape_of(node), dtypes.float32 if node.dtype in dtypes.weaks else node.dtype
         target = allocate(math.prod(shape), device, dtype)
         loaded = _memories(_loads(self.formula(node) or [])) if spare else []
-        places = (Strided.dense(memory, shape) for memory in loaded if memory in spare and memory.shape == target.shape and memory.dtype == dtype)
+        places = (
+            Strided.dense(memory, shape)
+            for memory in loaded
+            if memory in spare and memory.shape == target.shape and memory.dtype == dtype
+        )
         place = next((place for place in places if not self.reads_elsewhere(place, node)), Strided.dense(target, shape))
         if (written := self.write(place, node)) is not None:
             return reshaped(written, shape)

@@ -135,10 +135,10 @@ def replay_quickly(pool: int, spread: Callable[..., None], start_pool: Callable[
 
 
 @functools.cache
-def _program(name: str, source: str, buffers: int, written: int) -> UOp:
+def _program(name: str, source: str, buffers: int, written: int, in_place: bool) -> UOp:
     """One node serves every shape, so that tinygrad hashes and loads its code once."""
     slots, target = tuple(range(buffers)), Device["CPU"].renderer.target
-    outs, ins = slots[1 : 1 + written], (0, *slots[1 + written :])
+    outs, ins = slots[1 : 1 + written], slots if in_place else (0, *slots[1 + written :])
     info = ProgramInfo(name=name, local_size=(1, 1, 1), globals=slots, outs=outs, ins=ins, target=target)
     sink = UOp.sink(arg=KernelInfo(name=name))
     code = UOp(Ops.SOURCE, arg=source), UOp(Ops.BINARY, arg=_binary(source))
@@ -159,9 +159,14 @@ def settings_buffer(make: Callable[[], NDArray[np.int64]], device: str) -> UOp:
     return node
 
 
-def call(name: str, source: str, settings: UOp, written: Sequence[UOp], read: Sequence[UOp]) -> list[UOp]:
-    """The `written` buffers after `source` has run on the `settings`, on them and on those that are `read`."""
+def call(
+    name: str, source: str, settings: UOp, written: Sequence[UOp], read: Sequence[UOp], in_place: bool
+) -> list[UOp]:
+    """The `written` buffers after `source` has run on the `settings`, on them and on those that are `read`.
+
+    `in_place` says that it reads what they held, so a JIT must not free them as mere results.
+    """
     profile.OURS.add(name)
-    program = _program(name, source, 1 + len(written) + len(read), len(written))
+    program = _program(name, source, 1 + len(written) + len(read), len(written), in_place)
     launch = UOp(Ops.CALL, src=(program, settings, *written, *read), arg=CallInfo())
     return [buffer.after(launch) for buffer in written]

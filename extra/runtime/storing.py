@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from tinygrad import UOp, dtypes
 
-from extra.runtime import formulas
+from extra.runtime import formulas, parts
 from extra.runtime.deferred import GroupOp, Ops, is_step, mark_of, reshaped, unshaped
 from extra.runtime.memory import (
     MOST_BUFFERS,
@@ -88,6 +88,8 @@ class Storing:
         self._overwritten = {node.src[0].base for node in nodes if node.op is Ops.AFTER}
         for root in sink.src:
             self._demand(root, dense=True)
+        # A pruned JIT runs some kernels only once, so their results must stay as they are.
+        prunes = any(getattr(jit, "prune", False) for jit in parts.find("engine.realize.capturing") or ())
         asked, roots = dict(self._layouts), {root.base for root in sink.src}
         for node in reversed(nodes):
             mine, sources = {node}, list(sources_of(node))
@@ -102,7 +104,7 @@ class Storing:
                     mine = owners[node]
             elif node.op is Ops.GETTUPLE and mark_of(node):
                 self._wanted[node.src[0]].add(node.arg)
-                if len(owners[node]) == 1 and node not in roots:
+                if len(owners[node]) == 1 and node not in roots and not prunes:
                     [self._sole_owners[node]] = owners[node]
             elif (mark := mark_of(node)) and mark.kernel:
                 for source in sources:

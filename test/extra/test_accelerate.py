@@ -1,19 +1,26 @@
-"""Under `accelerate`, a program gives what it gives on stock tinygrad. test_nn.py checks each kernel's numbers."""
+"""Under `accelerate`, a program gives what it gives on stock tinygrad. kernels/cases.py has each kernel's numbers."""
 
+import collections
 import contextlib
-import inspect
+import copy
+import pickle
+import re
 import signal
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from tinygrad import Context, Tensor, TinyJit, Variable, dtypes, function, nn
 from tinygrad.nn.state import get_parameters, get_state_dict
 
+from extra.kernels.operations import Operations
 from extra.nn import accelerate
-from extra.runtime import program
-from test.processes import CLI, finish, start, tinyfeed
+from extra.runtime import fallbacks, patches, program, reroute
+from test import programs
+from test.needs import HAS_GPU, opencl
+from test.processes import CLI, NO_CHOICE, finish, python, start, tinyfeed
 
 
 @pytest.fixture(autouse=True)
@@ -89,12 +96,88 @@ def gradient_of_a_middle_value():
     return middle.grad
 
 
+def third_derivative():
+    x = drawn(3, 8)
+    y = (x @ drawn(8, 8)).gelu().layernorm()
+    for _ in range(3):
+        [y] = (y * x.detach()).square().mean().gradient(x)
+    return y
+
+
+def function_of_views():
+    @function
+    def product(x, w, keys):
+        return (x @ w).scaled_dot_product_attention(keys, keys)
+
+    w = drawn(16, 16).realize()
+    y = product(drawn(4, 8).realize(), w[:, :8][:8].T, w[3:9, 8:])
+    return y.flatten().cat(y.square().sum().gradient(w)[0].flatten())
+
+
+def copied_before_it_is_computed():
+    Tensor.manual_seed(1)
+    layer = copy.deepcopy(nn.Linear(4, 3))
+    y, x = copy.deepcopy(((x := drawn(2, 4).realize()).silu(), x))
+    return layer(y).sum().gradient(x)[0]
+
+
+def draws():
+    Tensor.manual_seed(3)
+    with Context(TRAINING=1):
+        q = drawn(2, 4, 37, 5)
+        y = q.scaled_dot_product_attention(q[:, :2], q[:, 2:], dropout_p=0.3, is_causal=True, enable_gqa=True)
+        parts = Tensor.rand(7), y, y.square().sum().gradient(q)[0], q.dropout(), Tensor.rand(3, 6001), Tensor.randn(5)
+    return Tensor.cat(*map(Tensor.flatten, parts))
+
+
+def out_of_range():
+    table, at = nn.Embedding(4, 3), Tensor([0, -1, 4, 3, -5, 0])
+    table.weight = drawn(4, 3)
+    losses = (table(at) + table.weight[at]).sparse_categorical_crossentropy(at, label_smoothing=0.1, reduction="none")
+    return losses.cat(losses.sum().gradient(table.weight)[0].flatten())
+
+
+def updates_in_place():
+    a, b, c = (drawn(5, size).realize() for size in (5, 6, 7))
+    a.assign(a.T * 2 + a)
+    b.assign(b.flip(1).cat(b, dim=1)[:, 3:9])
+    c[1:3].assign(c[2:4].relu())
+    c.assign(c * 0.5 + a.sum() + b[:, :1])
+    return a.cat(b, c, dim=1)
+
+
+def pruned_jit():
+    weight = drawn(8, 8).realize()
+    step = TinyJit(lambda x: ((weight @ weight + x).relu() @ weight).realize(), prune=True)
+    return [step((drawn(8, 8) + turn).realize()) for turn in range(4)][-1]
+
+
+def jit_that_frees_its_buffers():
+    weight = drawn(8, 8).realize()
+    step = TinyJit(lambda x: (weight.assign(weight * 0.5 + x) @ x).realize())
+    for turn in range(5):
+        y = step((drawn(8, 8) + turn).realize())
+        if turn == 2:
+            step.captured.free_intermediates()
+    return y
+
+
 def sharded():
     return drawn(4, 3).shard(("CPU", "CPU:1"), 0) @ drawn(3, 2).shard(("CPU", "CPU:1"))
 
 
 PROGRAMS = {
     "a second derivative": second_derivative,
+    "a third derivative": third_derivative,
+    "a function of views": function_of_views,
+    "a copy of what is not computed yet": copied_before_it_is_computed,
+    "random numbers and dropout": draws,
+    "indices out of range": out_of_range,
+    "updates in place": updates_in_place,
+    "a pruned jit": pruned_jit,
+    "a jit that frees its buffers": jit_that_frees_its_buffers,
+    "the smallest probabilities": lambda: Tensor([[0.0, -50, -80, -87.5]]).softmax().log(),
+    "running sums": lambda: (x := drawn(3, 40)).silu().cumsum(1).square().sum().gradient(x)[0],
     "the gradient of a middle value": gradient_of_a_middle_value,
     "half precision": lambda: drawn(3, 4).half().softmax(),
     "integers": lambda: Tensor([[1, 2]]).dot(Tensor([[3], [4]])),
@@ -111,6 +194,7 @@ PROGRAMS = {
 }
 
 
+@pytest.mark.usefixtures("plain_kernels")
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_odd_programs_give_stocks_results(name):
     expected = PROGRAMS[name]().numpy()
@@ -129,6 +213,10 @@ def test_odd_programs_give_stocks_results(name):
         lambda: drawn(2, 3).softmax(2),
         lambda: nn.LayerNorm(4)(drawn(2, 3)),
         lambda: drawn(2, 3).relu(1),
+        lambda: drawn(2, 3)[drawn(2)],
+        lambda: nn.Embedding(2, 3)(drawn(2)),
+        lambda: drawn(2, 3).cross_entropy(Tensor([0, 1, 1])),
+        lambda: drawn(2, 3).sparse_categorical_crossentropy(Tensor([0, 1]), label_smoothing=2),
     ],
 )
 def test_errors_are_stocks(call):
@@ -138,6 +226,68 @@ def test_errors_are_stocks(call):
             call()
         messages.append((raised.type, str(raised.value).replace("ElementwiseMixin.", "")))
     assert messages[0] == messages[1]
+
+
+@pytest.mark.parametrize(
+    "seeds", [range(12), pytest.param(range(12, 72), marks=pytest.mark.slow)], ids=["a few", "more"]
+)
+def test_generated_programs_give_stocks_values_and_gradients(seeds, launched):
+    for seed in seeds:
+        launched.clear()
+        expected = programs.stock_results(seed)
+        assert not launched and programs.difference(seed, expected) <= 1 and launched, f"seed {seed}"
+
+
+@pytest.mark.parametrize("optimizer", ["SGD", "Adam", "AdamW"])
+def test_an_optimizer_passes_over_each_weight_once(optimizer, ran):
+    options = {"momentum": 0.9, "nesterov": True, "weight_decay": 0.1} if optimizer == "SGD" else {}
+    weights, twins = [drawn(70, 9), drawn(5)], [torch.tensor(drawn(70, 9).numpy()), torch.tensor(drawn(5).numpy())]
+    ours = getattr(nn.optim, optimizer)(weights, 0.1, **options)
+    theirs = getattr(torch.optim, optimizer)(twins := [twin.double() for twin in twins], 0.1, **options)
+    for turn in range(3):
+        for weight, twin in zip(weights, twins, strict=True):
+            weight.grad, twin.grad = (weight * (turn - 0.5)).realize(), twin * (turn - 0.5)
+        ran.clear()
+        with accelerate(), Context(TRAINING=1):
+            ours.step()
+        theirs.step()
+    assert ran == ["pointwise"] * (2 if optimizer == "SGD" else 6)  # Adam's two corrections take two launches each
+    for weight, twin in zip(weights, twins, strict=True):
+        np.testing.assert_allclose(weight.numpy(), twin, 1e-4, 1e-5)
+
+
+def test_strict_raises_our_own_faults_and_no_others(monkeypatch):
+    x, expected = drawn(2, 3), drawn(2, 3).silu().tolist()
+    monkeypatch.setattr(Operations, "silu", lambda *_: [][0])
+    with accelerate():
+        with pytest.raises(IndexError):
+            x.silu()
+        assert x.half().softmax().dtype == dtypes.half  # which is declined
+        monkeypatch.delenv("TINYFEED_STRICT")
+        np.testing.assert_allclose(x.silu().tolist(), expected, 1e-6)
+
+
+def test_a_pickled_jit_and_a_lazy_tensor_work_in_another_process():
+    with accelerate():
+        jit = TinyJit(lambda x: (x @ x).relu().realize())
+        for _ in range(3):
+            jit(Tensor.ones(64, 64).contiguous().realize())
+        Path("jit").write_bytes(pickle.dumps(jit))
+        Path("lazy").write_bytes(pickle.dumps((Tensor([[1.0, 2]]) @ Tensor([[3.0], [4]])).relu()))
+    code = """
+        import pickle
+        from tinygrad import Tensor
+        print(pickle.load(open("lazy", "rb")).item())
+        print(pickle.load(open("jit", "rb"))(Tensor.full((64, 64), 2.0).realize()).numpy().mean())
+    """
+    assert python(code, env={"DEV": "CPU"}).stdout.split() == ["11.0", "256.0"]
+
+
+@opencl
+@pytest.mark.parametrize("imports", ["tinyfeed, tinygrad", "tinygrad, tinyfeed"])
+def test_a_tensor_made_after_the_import_is_not_on_an_emulated_gpu(imports):
+    code = f"import {imports}; print(tinygrad.Tensor([1.0]).device)"
+    assert python(code, env=NO_CHOICE | {"CLANG": 1} if HAS_GPU else NO_CHOICE).stdout == "CPU\n"
 
 
 @pytest.mark.parametrize(("name", "shape"), [("conv2d", (4, 1, 5, 5)), ("dot", (12, 7)), ("linear", (12, 7))])
@@ -155,7 +305,7 @@ def test_raw_pixels_reach_the_kernels(name, shape, launched):
 
 def test_leaving_the_block_restores_everything(launched, monkeypatch):
     def state():
-        return [(f := inspect.unwrap(getattr(*place)), f.__code__, f.__kwdefaults__) for place in REPLACEMENTS]
+        return [(f := reroute.function_at(path), f.__code__, f.__kwdefaults__) for path in patches.SWAPS]
 
     before = state()
     with pytest.raises(KeyError), accelerate():
@@ -171,10 +321,10 @@ def test_leaving_the_block_restores_everything(launched, monkeypatch):
 SCRIPT = """
 import sys, time, helper
 from tinygrad import Tensor, TinyJit
-step = TinyJit(lambda x: (x @ x).softmax(0).realize())
+step = TinyJit(lambda x: (x @ x).half().softmax(0).float().prod(0).realize())
 for _ in range(3):
     step(Tensor.ones(4, 4).contiguous().realize())
-print(__name__, helper.value, *sys.argv, flush=True)
+print(__name__, helper.value, (Tensor([[1 + 2**-10]]) @ Tensor([[1.0]])).item(), *sys.argv, flush=True)
 time.sleep(60 * ("wait" in sys.argv))
 sys.exit(7)
 """
@@ -184,10 +334,24 @@ def test_run_passes_on_arguments_signals_and_the_status_and_profiles():
     Path("mine").mkdir()
     Path("mine/script.py").write_text(SCRIPT)
     Path("mine/helper.py").write_text("value = 3")
-    done = tinyfeed("run", "mine/script.py", "--help", "a b", status=7, env={"TINYFEED_PROFILE": 1, "DEV": "CPU"})
-    assert done.stdout == "__main__ 3 mine/script.py --help a b\n"
-    assert " matmul\n" in done.stderr and "Tensor.softmax, traced 2 times: it is not over the last axis" in done.stderr
+    words, env = ("mine/script.py", "--precision", "a b"), {"TINYFEED_PROFILE": 1, "DEV": "CPU"}
+    done = tinyfeed("run", "--precision", "bfloat16", *words, status=7, env=env)
+    assert done.stdout == "__main__ 3 1.0 mine/script.py --precision a b\n"
+    assert " matmul\n" in done.stderr and "Tensor.softmax, traced 2 times: an operand is dtypes.half" in done.stderr
+    share, largest = re.search(r"stock kernels took (.+)% of that.\n.+\n.+ x \d+ +(.+)", done.stderr).groups()
+    assert 0 < float(share) < 100 and largest in ("softmax at script.py:4", "prod at script.py:4")
+    assert "Give auto, float32 or bfloat16" in tinyfeed("run", "--precision=half", *words, status=2).stderr
     process = start(sys.executable, CLI, "run", "mine/script.py", "wait")
-    process.stdout.readline()
+    assert process.stdout.readline().split()[2] == str(1 + 2**-10)
     process.terminate()
     finish(process, -signal.SIGTERM)
+
+
+def test_a_run_that_is_all_on_stock_kernels_says_so_once(capsys, monkeypatch):
+    monkeypatch.setattr(fallbacks, "_heavy", collections.Counter())
+    fallbacks.say_all_is_stock.cache_clear()
+    with accelerate():
+        for _ in range(9):
+            sharded()
+    said = capsys.readouterr().err
+    assert said.count("runs on tinygrad's own kernels") == 1 and "mpiexec" in said

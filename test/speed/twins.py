@@ -248,7 +248,7 @@ def main(side, net, *options):
     print("ready", flush=True)
     while sys.stdin.readline().strip() == "go":
         started, calls = time.perf_counter(), 0
-        while calls < 2 or time.perf_counter() - started < 0.6:
+        while calls < 2 or time.perf_counter() - started < 1.5:
             step()
             calls += 1
         print(calls * SHAPES[net][0] / (time.perf_counter() - started), flush=True)

@@ -220,6 +220,7 @@ ACTIVATIONS = {
 
 
 def activations():
+    norm = holding(lambda: nn.BatchNorm(19, track_running_stats=False))
     for name, (ours, theirs) in ACTIVATIONS.items():
         theirs = theirs or ours
         for scale in (4, 1e4):
@@ -235,7 +236,6 @@ def activations():
         )
         calls = lambda x, y, f=ours: f(x) * y, lambda x, y, f=theirs: f(x) * y
         add(f"{name} as a gate", "pointwise", *calls, (5, 70), (5, 70))
-        norm = holding(lambda: nn.BatchNorm(19, track_running_stats=False))
         calls = (
             lambda *t, f=ours: f(norm(*t)).permute(0, 2, 3, 1),
             lambda x, *t, f=theirs: f(F.batch_norm(x, None, None, *t, True)).permute(0, 2, 3, 1),

@@ -26,6 +26,7 @@ def check_layers(env, *options, among=""):
         "-m",
         "pytest",
         "-q",
+        ROOT / "test/extra/kernels/test_cases.py",
         ROOT / "test/extra/test_nn.py",
         ROOT / "test/extra/test_bfloat16.py",
         "-k",

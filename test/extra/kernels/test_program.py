@@ -18,7 +18,7 @@ def _on_the_cpu():
 def test_a_jit_is_replayed_from_our_list(monkeypatch):
     replays, call = [], program._Replay.__call__
     monkeypatch.setattr(program._Replay, "__call__", lambda *a, **k: replays.append(1) or call(*a, **k))
-    step = TinyJit(lambda x, y: (nn.gelu(x + 10) * y).realize())
+    step = TinyJit(lambda x, y: (nn.gelu(x + 10).contiguous() * y).realize())
     for i in range(5):
         assert step(Tensor([float(i), 0.0]), Tensor([2.0, i])).tolist() == [2 * i + 20, 10 * i]
     assert len(replays) >= 3
@@ -43,7 +43,7 @@ def test_tinygrads_own_kernels_run_their_parts_on_the_pool():
         spread, parts = program._Replay.spread, []
         program._Replay.spread = lambda *arguments: parts.append(arguments[2].value) or spread(*arguments)
         for count in (1, 14, 15):
-            step = TinyJit(lambda *xs: (nn.gelu(sum(xs[1:], xs[0])) + 1).realize())
+            step = TinyJit(lambda *xs: (nn.gelu(sum(xs[1:], xs[0]).trunc()) + 1).trunc().realize())
             for turn in range(4):
                 parts.clear()
                 xs = np.random.default_rng(turn).integers(10, 99, (count, 1 << 20)).astype(np.float32)

@@ -7,16 +7,18 @@ import subprocess
 import sys
 
 import pytest
-from tinygrad import Context, Tensor, UOp
+from tinygrad import Context, Tensor
 
 from extra import nn
-from extra.kernels import launch, sources
-from extra.runtime import compiler, lowering, program
+from extra.kernels import sources
+from extra.runtime import compiler, program
+from test.extra.kernels.cases import CASES
+from test.extra.kernels.test_cases import traced
 
 needs_asan = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="needs gcc's libasan")
 pytestmark = [needs_asan, pytest.mark.slow]
 
-# Reads launches: the number of buffers, their sizes in floats, and the settings. One thread runs all the tasks.
+# Reads launches: the number of buffers, their sizes in bytes, and the settings. One thread runs all the tasks.
 DRIVER = """
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,13 +26,13 @@ void KERNEL();
 int main(void) {
   long n, pool[14] = {0, 3};
   while (fread(&n, 8, 1, stdin)) {
-    long sizes[12];
-    void *at[12];
+    long sizes[13];
+    void *at[13];
     fread(sizes, 8, n, stdin);
-    for (long i = 0; i < n; i++) at[i] = calloc(sizes[i], 4);
-    fread(at[n - 1], 4, sizes[n - 1], stdin);
-    *(long **)at[n - 1] = pool;
-    KERNEL(at[0], at[1], at[2], at[3], at[4], at[5], at[6], at[7], at[8], at[9], at[10], at[11]);
+    for (long i = 0; i < n; i++) at[i] = calloc(sizes[i], 1);
+    fread(at[0], 1, sizes[0], stdin);
+    *(long **)at[0] = pool;
+    KERNEL(at[0], at[1], at[2], at[3], at[4], at[5], at[6], at[7], at[8], at[9], at[10], at[11], at[12]);
     for (long i = 0; i < n; i++) free(at[i]);
   }
 }
@@ -41,14 +43,13 @@ def odd_launches(monkeypatch, precision):
     """By kernel. Nothing is realized, so many shapes cost little."""
     found, call, rng = {}, program.call, random.Random(0)
 
-    def record(name, source, results, scratch, read, settings):
-        packed = b"".join(launch._fields((0, *settings)))
-        sizes = [tensor.nbytes() // 4 for tensor in (*results, *scratch, *read)]
-        found.setdefault((name, source), []).append((sizes, packed))
-        return call(name, source, results, scratch, read, settings)
+    def record(name, source, settings, written, read, in_place):
+        sizes = [buffer.nbytes() for buffer in (settings, *written, *read)]
+        found.setdefault((name, source), []).append((sizes, bytes(settings.buffer.as_memoryview())))
+        return call(name, source, settings, written, read, in_place)
 
     def lower(y, *inputs):
-        lowering.lowered(UOp.sink(*(tensor.uop for tensor in (y, *y.sum().gradient(*inputs)))))
+        y.callify(*y.sum().gradient(*inputs))
 
     monkeypatch.setattr(program, "call", record)
     with Context(DEV="CPU", TRAINING=1), nn.accelerate(precision):
@@ -71,7 +72,9 @@ def odd_launches(monkeypatch, precision):
                 q, k = (Tensor.empty(2, rng.randint(1, 90), 3, filters) for _ in range(2))
                 heads = [tensor.layernorm().transpose(1, 2) for tensor in (q, k, k[..., :channels])]
                 mask = Tensor.empty(k.shape[1]) if turn % 4 == 1 else None
-                lower(Tensor.scaled_dot_product_attention(*heads, mask).softmax().square(), q, k)
+                lower(Tensor.scaled_dot_product_attention(*heads, mask, turn % 3 / 4).softmax().square(), q, k)
+        for case in CASES.values():
+            Tensor.callify(*traced(case, precision)[0])
     return found
 
 
@@ -103,7 +106,7 @@ def test_no_kernel_leaves_its_buffers(lanes, vectors, precision, monkeypatch):
     for (name, source), listed in launches.items():
         run = sanitized(name, source, lanes, vectors)
         assert (done := run(listed)).returncode == 0, f"{name}: {done.stderr.decode()[:3000]}"
-        (first, *others), packed = max(listed)
-        assert b"ERROR: AddressSanitizer" in run([([first - 1, *others], packed)]).stderr, (
+        (settings, first, *others), packed = max(listed, key=lambda launch: launch[0][1])
+        assert b"ERROR: AddressSanitizer" in run([([settings, first - 4, *others], packed)]).stderr, (
             "the check must be able to fail"
         )

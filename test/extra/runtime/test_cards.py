@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from extra.errors import BackendError
-from extra.runtime import cards
+from extra.runtime import cards, patches
 from extra.system import limits
 from test.needs import HAS_GPU, opencl
 from test.processes import NO_CHOICE, python, tinyfeed
@@ -130,4 +130,5 @@ def test_the_doctor_names_each_backend_and_fails_with_the_chosen_one():
     assert lines["CPU"].startswith("works") and lines["CL"].startswith("works") and "Install" in lines["CUDA"]
     assert lines["chosen backend"] == "CPU, which works" and "clang version" in lines["compiler"]
     assert lines["data cache"].startswith("~/data") and str(Path.home()) not in said and "secret" not in said
+    assert all(f"  {row}\n" in said for row in patches.rows()) and "ABSENT" not in said
     assert "CUDA=1 is set" in tinyfeed("doctor", env=env | {"CUDA": 1}, status=1).stdout.splitlines()[-1]

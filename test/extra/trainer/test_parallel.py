@@ -91,7 +91,8 @@ def test_a_users_parts_and_dropout_resume_exactly(launcher, devices):
 @pytest.mark.slow
 def test_two_devices_match_one():
     for devices in (1, 2):
-        tinyfeed(*noise(), "--steps", 4, "--devices", devices, "--precision", "float32", "--out", devices, env=ENV)
+        flags = "--steps", 4, "--devices", devices, "--precision", "float32", "--out", devices
+        assert tinyfeed(*noise(), *flags, env=ENV).stderr.count("start ranks with mpiexec") == devices - 1
     assert result("2")["devices"] == ["CPU", "CPU:1"]
     assert_alike("1", "2", 1e-5)
 
