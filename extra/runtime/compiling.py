@@ -4,9 +4,11 @@ A signal to the whole process group, as Slurm and Ctrl-C send it, is this proces
 and a compiler that it ends is run again.
 """
 
+import copy
 import functools
 import multiprocessing.process
 import os
+import re
 import signal
 import subprocess
 from collections.abc import Callable
@@ -15,13 +17,19 @@ from typing import Any
 from extra.runtime import compile_cache, nvidia, parts, patches
 
 _COMPILER = "runtime.support.compiler_cpu"
+# clang 22's loop vectorizer can read `a[i % 4]` as `a[i]` (see LLVM's bug 191382). This finds such an index in a kernel.
+_WRAPPING_INDEX = re.compile(r"(int alu\d+ =|data\d\w*\+)[^;]*[&%]\d")
+CAUTION = "-fno-vectorize"
 _STOPS = signal.SIGINT, signal.SIGTERM
 _inherited: list[object] = []  # a parent's pool of workers, which would give a warning if it were collected
 
 
-def _persistent(compile_source: Callable[[Any, str], bytes]) -> Callable[[Any, str], bytes]:
+def _careful(compile_source: Callable[[Any, str], bytes]) -> Callable[[Any, str], bytes]:
     @functools.wraps(compile_source)
-    def compile_again(self: Any, source: str) -> bytes:
+    def compile_carefully(self: Any, source: str) -> bytes:
+        if _WRAPPING_INDEX.search(source) and hasattr(self, "args"):
+            self = copy.copy(self)
+            self.args = [*self.args, CAUTION]
         try:
             return compile_source(self, source)
         except subprocess.CalledProcessError as error:
@@ -29,7 +37,7 @@ def _persistent(compile_source: Callable[[Any, str], bytes]) -> Callable[[Any, s
                 raise
         return compile_source(self, source)
 
-    return compile_again
+    return compile_carefully
 
 
 @parts.or_else(lambda compiler: os.environ.setdefault("CC", compiler))
@@ -38,7 +46,7 @@ def _use_compiler(compiler: str) -> None:
     usual = module.getenv
     patches.put(f"{_COMPILER}.getenv", lambda name, *default: compiler if name == "CC" else usual(name, *default))
     if clang := getattr(module, "ClangCompiler", None):
-        patches.put(f"{_COMPILER}.ClangCompiler.compile", _persistent(clang.compile))
+        patches.put(f"{_COMPILER}.ClangCompiler.compile", _careful(clang.compile))
 
 
 def _start_worker(compiler: str | None, cache: str) -> None:

@@ -32,7 +32,8 @@ PATCHES = {
     "runtime.ops_cl.CLDevice.device_ids": Patch("to prefer an OpenCL driver with a GPU", "the first driver is used"),
     "runtime.support.compiler_cpu.getenv": Patch("to name the clang that we found", "CC is set instead"),
     "runtime.support.compiler_cpu.ClangCompiler.compile": Patch(
-        "to compile again after a signal to the whole group", "such a signal ends the run"
+        "to avoid a fault in clang's vectorizer, and to compile again after a signal to the whole group",
+        "clang may misread an index that wraps round, and such a signal ends the run",
     ),
     "runtime.support.compiler_cuda.NVRTCCompiler.__init__": Patch(
         "to use NVIDIA's pip packages", "tinygrad looks for NVRTC itself"

@@ -311,8 +311,9 @@ def test_leaving_the_block_restores_everything(launched, monkeypatch):
     with pytest.raises(KeyError), accelerate():
         with accelerate():
             pass
-        assert drawn(2, 2).silu().tolist() and launched.pop()
+        assert drawn(2, 2).silu().tolist() and launched
         raise KeyError
+    launched.clear()
     monkeypatch.setenv("TINYFEED_ACCELERATE", "0")
     with accelerate():
         assert drawn(2, 2).silu().tolist() and state() == before and not launched

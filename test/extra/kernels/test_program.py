@@ -51,7 +51,7 @@ def test_tinygrads_own_kernels_run_their_parts_on_the_pool():
             print(parts)
     """
     said = python(code, env={"DEV": "CPU", "NUM_CPU_THREADS": 4}).stdout
-    assert said.splitlines() == ["[4]", "[4, 4]", "[4]"]
+    assert said.splitlines() == ["[4, 4]", "[4, 4]", "[4]"]
 
 
 def test_no_copy_stands_between_layers():

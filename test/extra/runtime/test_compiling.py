@@ -5,7 +5,9 @@ import signal
 import sqlite3
 from pathlib import Path
 
+import numpy as np
 import pytest
+from tinygrad import Context, Tensor
 
 from extra.runtime import compiler
 from test.processes import NO_CHOICE, finish, python, start_python
@@ -70,3 +72,12 @@ def test_no_room_for_the_compilers_script_names_the_cause(cold, tmp_path):
     code = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))" + TWO_KERNELS
     said = python(code, env=cold | {"CC": None, "PATH": tmp_path, "TMPDIR": tmp_path}, status=1).stderr
     assert "BackendError: The compiler needs one small file" in said
+
+
+def test_an_index_that_wraps_round_is_compiled_rightly():
+    """Left to itself, clang 22 reads the wrong logits in this stock kernel on a CPU with AVX-512."""
+    logits, labels = np.random.default_rng(0).standard_normal((20, 4), np.float32), np.arange(20) % 4
+    with Context(DEV="CPU", NOOPT=1):
+        found = Tensor(logits).sparse_categorical_crossentropy(Tensor.arange(20) % 4, 0, reduction="none").numpy()
+    expected = np.log(np.exp(logits).sum(1)) - logits[range(20), labels]
+    np.testing.assert_allclose(found, expected * (labels != 0), 1e-5)

@@ -15,6 +15,8 @@ USE = """
 
     def state():
         for title, module in [item for item in sys.modules.items() if item[0].startswith("tinygrad.")]:
+            if ".autogen" in title:  # C structs, whose fields tinygrad fills in at their first use
+                continue
             classes = [kind for kind in vars(module).values() if isinstance(kind, type) and kind.__module__ == title]
             for owner in (module, *classes):
                 for name, value in vars(owner).items():
