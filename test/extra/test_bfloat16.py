@@ -56,11 +56,13 @@ def test_so_is_a_convolution_that_is_not_winograds(taps, stride):
     assert max(found) < 2e-6
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(14))
 def test_winograd_convolutions_lose_under_two_percent(seed):
     rng = random.Random(seed)
-    channels, filters = [8, 13, 16, 25, 35, 70][seed // 2], rng.choice([16, 19, 48, 65])
+    channels, filters = [8, 13, 16, 25, 35, 70, 211][seed // 2], rng.choice([16, 19, 48, 65])
     shape = rng.randint(24, 31), channels, rng.randint(6, 15), rng.randint(6, 15)
+    if channels > 200:  # which goes by panels
+        shape, filters = (7, channels, 9, 10), 221
     found = errors(
         lambda x, w: x.conv2d(w, padding=seed % 3),
         lambda x, w: F.conv2d(x, w, padding=seed % 3),

@@ -6,14 +6,14 @@ typedef struct {
   const arguments *is;
   float *y;
   signed char *chosen;
-  float *scratch;  // the filters' sheets; then for each share, planes of x and of y
+  float *scratch;  // by blocks: the filters' sheets; then for each share, planes of x and of y
   const float *x, *weight, *bias;
-  long *drawn;  // blocks, from each share's hand
+  long *drawn;  // blocks or panels, from each share's hand
 } job;
 
 FUNCTION void prepare_filters(const void *any, long panel) {
   const job *j = any;
-  transform_filters(j->is, j->scratch, j->weight, panel, 0);
+  transform_filters(j->is, j->scratch + panel * COLUMNS * steps_of(j->is->w.channels), j->weight, panel * COLUMNS, 0);
 }
 
 INLINE void keep_larger(vec *best, mask *which, vec value, int number) {
@@ -36,10 +36,10 @@ INLINE void pool_line(const job *j, const place *p, long c, vec bias, vec *upper
   }
 }
 
-INLINE void write_outputs(const job *any, const float *planes, long first, long count, const int m, const int pools) {
+INLINE void write_outputs_by(const job *any, const float *planes, long first, long count, by_kind used, const int m,
+                             const int pools) {
   const job j = *any;
   const long plane = j.is->y_plane, has_bias = j.is->has_bias;
-  by_kind used = {0};
   EACH_TILE(j.is, t, tile, first, count) {
     const place p = output_place(j.is, tile);
     const by_kind at = next_rows(j.is, tile, &used, j.is->y_row);
@@ -52,17 +52,27 @@ INLINE void write_outputs(const job *any, const float *planes, long first, long 
   }
 }
 
+FUNCTION void write_outputs(const job *j, const float *planes, long first, long count, by_kind used) {
+  if (j->is->pools) write_outputs_by(j, planes, first, count, used, 4, 1);
+  else if (j->is->m == 4) write_outputs_by(j, planes, first, count, used, 4, 0);
+  else write_outputs_by(j, planes, first, count, used, 3, 0);
+}
+
+FUNCTION void prepare_planes(const arguments *is, float *v) {
+  if (is->w.channels % PER_STEP) clear(v, points(is) * is->x_plane);  // the last channel is paired with zero
+  for (long i = 0; i < points(is); i++) clear(y_planes(is, v) + i * is->y_plane + is->block * is->y_row, is->filters);
+}
+
 // A share is only a place in scratch. It draws blocks until none is left.
 FUNCTION void convolve(const void *any, long share) {
   const job *j = any;
   const arguments *is = j->is;
-  const long tiles = is->w.images * tiles_per_image(is), blocks = ceil_div(tiles, is->block);
-  float *v = j->scratch + points(is) * is->sheet + share * is->share_size, *y = v + points(is) * is->x_plane;
-  for (long i = 0; i < points(is); i++) clear(y + i * is->y_plane + is->block * is->y_row, is->filters);  // spare rows
-  if (is->w.channels % PER_STEP) clear(v, points(is) * is->x_plane);  // the last channel is paired with zero
+  const long tiles = all_tiles(is), blocks = ceil_div(tiles, is->block);
+  float *v = j->scratch + points(is) * is->sheet + share * is->share_size, *y = y_planes(is, v);
+  prepare_planes(is, v);
   for (long first = draw(j->drawn, is->shares, blocks, share) * is->block, next; first < tiles; first = next) {
     const long count = min(is->block, tiles - first);
-    const by_kind rows = transform_inputs(is, v, j->x, first, count);
+    const by_kind rows = transform_inputs(is, v, j->x, first, count, (by_kind){0});
     next = draw(j->drawn, is->shares, blocks, share) * is->block;
     const stretch to_read = stretch_of(is, next, 0), to_write = stretch_of(is, first, 1);
     for (long i = 0; i < points(is); i++) {
@@ -70,10 +80,34 @@ FUNCTION void convolve(const void *any, long share) {
       multiply_all(&(product){at_point(is, &rows, i), is->filters, steps_of(is->w.channels), v + i * is->x_plane,
                               is->x_row, 1, j->scratch + i * is->sheet, 0, y + i * is->y_plane, is->y_row, 0});
     }
-    if (is->pools) write_outputs(j, y, first, count, 4, 1);
-    else if (is->m == 4) write_outputs(j, y, first, count, 4, 0);
-    else write_outputs(j, y, first, count, 3, 0);
+    write_outputs(j, y, first, count, (by_kind){0});
   }
+}
+
+FUNCTION void read_tiles(const void *any, long task) {
+  const job *j = any;
+  const long first = task * ROWS;
+  transform_inputs(j->is, j->scratch, j->x, first, min(ROWS, all_tiles(j->is) - first), rows_before(j->is, first));
+}
+
+FUNCTION void multiply_panels(const void *any, long share) {
+  const job *j = any;
+  const arguments *is = j->is;
+  const by_kind rows = rows_before(is, all_tiles(is));
+  float *u = panel_sheets(is, j->scratch, share), *y = y_planes(is, j->scratch);
+  EACH_PANEL(is, k, is->filters, j->drawn, share) {
+    transform_filters(is, u, j->weight, k, 0);
+    for (long i = 0; i < points(is); i++)
+      multiply_far(&(product){at_point(is, &rows, i), min(COLUMNS, is->filters - k), steps_of(is->w.channels),
+                              j->scratch + i * is->x_plane, is->x_row, 1, u + i * is->sheet, 0,
+                              y + i * is->y_plane + k, is->y_row, 0});
+  }
+}
+
+FUNCTION void write_tiles(const void *any, long task) {
+  const job *j = any;
+  const long first = task * ROWS;
+  write_outputs(j, y_planes(j->is, j->scratch), first, min(ROWS, all_tiles(j->is) - first), rows_before(j->is, first));
 }
 
 void winograd(const arguments *is, float *y, signed char *chosen, float *scratch, const float *x, const float *weight,
@@ -81,6 +115,13 @@ void winograd(const arguments *is, float *y, signed char *chosen, float *scratch
   long drawn[is->shares];
   deal(drawn, is->shares);
   job j = {is, y, chosen, scratch, x, weight, bias, drawn};
-  parallel(is->pool, prepare_filters, &j, ceil_div(is->filters, COLUMNS));
-  parallel(is->pool, convolve, &j, is->shares);
+  if (is->by_panels) {
+    prepare_planes(is, scratch);
+    parallel(is->pool, read_tiles, &j, is->block / ROWS);
+    parallel(is->pool, multiply_panels, &j, is->shares);
+    parallel(is->pool, write_tiles, &j, is->block / ROWS);
+  } else {
+    parallel(is->pool, prepare_filters, &j, ceil_div(is->filters, COLUMNS));
+    parallel(is->pool, convolve, &j, is->shares);
+  }
 }

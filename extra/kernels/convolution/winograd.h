@@ -3,8 +3,11 @@
 // An m x m tile of output is  At [(G w Gt) * (Bt x B)] A,  where * is taken point by point on (m + 2)^2 points. Summed
 // over channels, each point is one matrix product: 36 of them for 16 outputs where m is 4, against 144 done directly.
 // A thread takes a block of tiles through all three stages, so the transformed data stays in its caches.
+// Where the filters outweigh the tiles, the work goes `by_panels` instead: all the tiles are one block, and a thread
+// takes a panel of filters through its transform and its products. So the transformed filters never go out to memory.
 #include "threads.h"
 #include "tile.h"
+#include "transpose.h"
 #include "window.h"
 
 // Must match winograd.py.
@@ -12,7 +15,7 @@ typedef struct {
   pool *pool;
   window w;
   long filters, m, has_bias, pools, wanted;  // going backward, `wanted` has 1 for dx and 2 for dw
-  long shares, block;  // tiles in a block
+  long by_panels, shares, block;  // tiles in a block
   // Scratch, in floats. A plane has one point of a block, a row for each tile; a sheet has one point of the filters.
   long x_row, x_plane, y_row, y_plane, sheet, share_size;
 } arguments;
@@ -130,6 +133,8 @@ typedef struct {
 
 INLINE long tiles_per_image(const arguments *is) { return ceil_div(is->w.y.out, is->m) * ceil_div(is->w.x.out, is->m); }
 
+INLINE long all_tiles(const arguments *is) { return is->w.images * tiles_per_image(is); }
+
 INLINE corner corner_of(const arguments *is, long tile) {
   long across = ceil_div(is->w.x.out, is->m), each = tiles_per_image(is);
   return (corner){tile / each, tile % each / across * is->m, tile % across * is->m};
@@ -175,6 +180,14 @@ INLINE by_kind next_rows(const arguments *is, corner c, by_kind *used, long row)
   UNROLLED(kind, 4) at.of[kind] = row * (kind & overhang ? is->block : used->of[kind]++);
   return at;
 }
+
+// The rows that the tiles before `end` take, where all are one block.
+FUNCTION by_kind rows_before(const arguments *is, long end) {
+  by_kind used = {0};
+  EACH_TILE(is, t, tile, 0, end) next_rows(is, tile, &used, 0);
+  return used;
+}
+
 #define POINT(at, m, r, s, plane) ((at).of[KIND(m, r, s)] + ((r) * ((m) + 2) + (s)) * (plane))
 
 // The part of a map that a block of tiles touches, as cache lines to ask for at each point. The products need no
@@ -198,10 +211,9 @@ INLINE void prefetch(const float *map, stretch s, long point) {
 // Which of its window's four pixels was the largest: a byte for each pooled value.
 typedef signed char choices __attribute__((vector_size(LANES), aligned(1), may_alias));
 
-INLINE by_kind transform_inputs_by(const arguments *is, float *v, const float *x, long first, long count, const int m,
-                                   const int step) {
+INLINE by_kind transform_inputs_by(const arguments *is, float *v, const float *x, long first, long count, by_kind used,
+                                   const int m, const int step) {
   const long plane = is->x_plane;
-  by_kind used = {0};
   EACH_TILE(is, t, tile, first, count) {
     const place p = input_place(is, tile);
     const by_kind at = next_rows(is, tile, &used, is->x_row);
@@ -212,9 +224,9 @@ INLINE by_kind transform_inputs_by(const arguments *is, float *v, const float *x
   return used;
 }
 
-// Bt x B for `count` tiles from `first` on. Returns the rows that the planes then have.
-FUNCTION by_kind transform_inputs(const arguments *is, float *v, const float *x, long first, long count) {
-  return WITH_M_AND_STEP(is, transform_inputs_by, is, v, x, first, count);
+// Bt x B for `count` tiles from `first` on, after the rows that are `used`. Returns the rows that the planes then have.
+FUNCTION by_kind transform_inputs(const arguments *is, float *v, const float *x, long first, long count, by_kind used) {
+  return WITH_M_AND_STEP(is, transform_inputs_by, is, v, x, first, count, used);
 }
 
 // Writes row d of a panel at its step. In bfloat16 an odd row joins the even one that is there.
@@ -225,19 +237,31 @@ INLINE void put_filters(float *to, long d, vec value) {
   VEC(to) = value;
 }
 
-// G w Gt for one panel of columns, packed as tile.h wants it. The columns are filters, or going `backward` channels.
-FUNCTION void transform_filters(const arguments *is, float *u, const float *weight, long panel, long backward) {
-  const long channels = is->w.channels, depth = backward ? is->filters : channels, column = panel * COLUMNS;
-  const long left = (backward ? channels : is->filters) - column, width = panel_width(left), sheet = is->sheet;
-  const long column_stride = backward ? 9 : 9 * channels, depth_stride = backward ? 9 * channels : 9;
-  float taps[9][COLUMNS];
-  clear(taps[0], 9 * COLUMNS);
+enum { TOGETHER = 16 };  // channels whose taps are transposed at one time: whole vectors on any CPU
+
+// G w Gt for the panel that starts at `column`, packed as tile.h wants it. Going `backward` its columns are channels.
+FUNCTION void transform_filters(const arguments *is, float *u, const float *weight, long column, long backward) {
+  const long channels = is->w.channels, depth = backward ? is->filters : channels, filter = 9 * channels;
+  const long left = min(COLUMNS, (backward ? channels : is->filters) - column), width = panel_width(left);
+  const long sheet = is->sheet;
+  float room[9 * TOGETHER][COLUMNS] __attribute__((aligned(64))), (*taps)[COLUMNS] = room;
+  clear(room[0], 9 * COLUMNS);
   for (long d = 0; d < depth; d++) {
-    const float *from = weight + column * column_stride + d * depth_stride;
-    PLAIN_LOOP for (long i = 0; i < min(COLUMNS, left); i++)
-      UNROLLED(tap, 9) taps[tap][i] = from[i * column_stride + tap];
+    if (backward) {
+      const float *from = weight + d * filter + 9 * column;
+      PLAIN_LOOP for (long i = 0; i < left; i++) {
+        __builtin_prefetch(from + 2 * filter + 9 * i);
+        UNROLLED(tap, 9) taps[tap][i] = from[9 * i + tap];
+      }
+    } else {
+      const float *from = weight + column * filter + 9 * d;
+      for (long i = 0; d % TOGETHER == 0 && i < width; i += LANES)
+        transpose_strip(room[0] + i, COLUMNS, LANES, from + i * filter, filter, left - i, 9 * min(TOGETHER, depth - d));
+      PLAIN_LOOP for (long i = d % 2; i < left; i += 2) __builtin_prefetch(from + i * filter + 9 * TOGETHER, 0, 2);
+      taps = room + d % TOGETHER * 9;
+    }
     PLAIN_LOOP for (long i = 0; i < width; i += LANES) {
-      float *to = u + column * steps_of(depth) + d / PER_STEP * width + i;
+      float *to = u + d / PER_STEP * width + i;
 #define FILTER(m)                                        \
   TRANSFORM(m + 2, G(m), 0, 3, VEC(taps[3 * r + s] + i), \
             UNROLLED(s, m + 2) put_filters(to + (r * (m + 2) + s) * sheet, d, line[s]))
@@ -245,3 +269,13 @@ FUNCTION void transform_filters(const arguments *is, float *u, const float *weig
     }
   }
 }
+
+// By panels, scratch begins with the planes of x and of y. Each share then has the sheets of one panel.
+INLINE float *y_planes(const arguments *is, float *scratch) { return scratch + points(is) * is->x_plane; }
+INLINE float *panel_sheets(const arguments *is, float *scratch, long share) {
+  return y_planes(is, scratch) + points(is) * is->y_plane + share * is->share_size;
+}
+
+// Steps `column` over the panels of so many columns that this share draws.
+#define EACH_PANEL(is, column, columns, drawn, share) \
+  for (long column; (column = draw(drawn, (is)->shares, ceil_div(columns, COLUMNS), share) * COLUMNS) < (columns);)

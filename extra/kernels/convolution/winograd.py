@@ -27,6 +27,7 @@ class Settings(NamedTuple):
     has_bias: bool
     pool: bool
     wanted: int = 0  # going backward, 1 for dx and 2 for dw
+    by_panels: bool = False
     shares: int = 0
     block: int = 0
     x_row: int = 0
@@ -53,7 +54,10 @@ class Settings(NamedTuple):
 
     @property
     def scratch(self) -> int:
-        return self.points * self.sheet + self.shares * self.share_size
+        return (
+            self.points * (self.x_plane + self.y_plane if self.by_panels else self.sheet)
+            + self.shares * self.share_size
+        )
 
 
 def _odd_lines(floats: int) -> int:
@@ -61,17 +65,30 @@ def _odd_lines(floats: int) -> int:
     return (math.ceil(floats / LINE) | 1) * LINE
 
 
+def _goes_by_panels(s: Settings) -> bool:
+    """Where the transformed filters outgrow the caches, are about as large as the tiles, and give each thread work."""
+    weights, depth = s.window.channels * s.filters, s.window.channels + s.filters
+    is_heavy = weights * s.points > CACHED_FLOATS and s.tiles * depth <= 1.5 * weights
+    return is_heavy and min(s.window.channels, s.filters) >= WIDEST_PANEL * threads.pool().threads
+
+
 def _laid_out(s: Settings, backward: bool) -> Settings:
-    channels, filters = s.window.channels, s.filters
-    block = BLOCK * (1 if not backward else 4 if channels * filters * s.points > CACHED_FLOATS else 2)
-    shares = min(threads.pool().threads, s.window.images if backward else math.ceil(s.tiles / TILE_ROWS))
-    block = min(block, round_up(math.ceil(s.tiles / shares), TILE_ROWS))
+    channels, filters, by_panels = s.window.channels, s.filters, _goes_by_panels(s)
+    if by_panels:
+        shares, block = threads.pool().threads, round_up(s.tiles, TILE_ROWS)
+        depth, columns = max(channels, filters), WIDEST_PANEL
+    else:
+        block = BLOCK * (1 if not backward else 4 if channels * filters * s.points > CACHED_FLOATS else 2)
+        shares = min(threads.pool().threads, s.window.images if backward else math.ceil(s.tiles / TILE_ROWS))
+        block = min(block, round_up(math.ceil(s.tiles / shares), TILE_ROWS))
+        depth, columns = channels, filters
     x_row, y_row = _odd_lines(channels), _odd_lines(filters)
     x_plane, y_plane = (_odd_lines((block + 1) * row) for row in (x_row, y_row))  # with the spare row
-    sheet = _odd_lines(round_up(round_up(channels, TILE_ROWS), LINE) * round_up(filters, LINE))
+    sheet = _odd_lines(round_up(round_up(depth, TILE_ROWS), LINE) * round_up(columns, LINE))
     spare = (x_plane + y_plane) * (backward and s.bfloat16)
-    share_size = round_up(s.points * (x_plane + y_plane + sheet * backward) + spare, WIDEST_PANEL)
-    return Settings(*s[:6], shares, block, x_row, x_plane, y_row, y_plane, sheet, share_size, s.bfloat16)
+    own = sheet if by_panels else x_plane + y_plane + sheet * backward
+    share_size = round_up(s.points * own + spare, WIDEST_PANEL)
+    return Settings(*s[:6], by_panels, shares, block, x_row, x_plane, y_row, y_plane, sheet, share_size, s.bfloat16)
 
 
 def plan(w: Window, filters: int, *, has_bias: bool, pool: bool, bfloat16: bool = False) -> Settings | None:

@@ -1,16 +1,17 @@
 // Both gradients of winograd.c, as its stages transposed and run backwards. They share the transform of dy:
 //   D = A dy At,   dw = Gt [sum over tiles of (Bt x B) * D] G,   dx += B [D * (G w Gt)] Bt.
-// Each share has whole images and a sum of its own for dw, and the sums are added in a fixed order. Cores differ in
-// speed, so a share that is done takes over the rest of another's dx: an image's dx is the same whoever computes it.
+// By blocks, each share has whole images and a sum of its own for dw, and the sums are added in a fixed order. Cores
+// differ in speed, so a share that is done takes over the rest of another's dx, which is the same whoever computes it.
 #include "product.h"
 #include "winograd.h"
 
 typedef struct {
   const arguments *is;
-  float *dx, *dw, *scratch;  // scratch: the filters' sheets; then for each share, its sum, and planes of x and of dy
+  float *dx, *dw, *scratch;  // by blocks: the filters' sheets; then for each share, its sum, and planes of x and of dy
   long *claimed;             // for each share, the tile up to which somebody has taken dx on; it ends an image
   const float *x, *weight, *dy;
   const signed char *chosen;
+  long *drawn;  // panels, from each share's hand
 } job;
 
 INLINE float *sum_of(const job *j, long share) {
@@ -19,7 +20,7 @@ INLINE float *sum_of(const job *j, long share) {
 
 FUNCTION void prepare_filters(const void *any, long panel) {
   const job *j = any;
-  transform_filters(j->is, j->scratch, j->weight, panel, 1);
+  transform_filters(j->is, j->scratch + panel * COLUMNS * steps_of(j->is->filters), j->weight, panel * COLUMNS, 1);
 }
 
 // The gradient at pixel (r, s) of a tile. Behind a pool it is the window's for the pixel that was chosen, else zero.
@@ -31,10 +32,10 @@ INLINE vec gradient_at(const job *j, const place *p, long c, const int r, const 
   return (vec)((which == r % 2 * 2 + s % 2) & (mask)VEC(j->dy + at));
 }
 
-INLINE by_kind transform_dy(const job *any, float *planes, long first, long count, const int m, const int pools) {
+INLINE by_kind transform_dy_by(const job *any, float *planes, long first, long count, by_kind used, const int m,
+                               const int pools) {
   const job j = *any;
   const long plane = j.is->y_plane;
-  by_kind used = {0};
   EACH_TILE(j.is, t, tile, first, count) {
     const place p = output_place(j.is, tile);
     const by_kind at = next_rows(j.is, tile, &used, j.is->y_row);
@@ -45,19 +46,22 @@ INLINE by_kind transform_dy(const job *any, float *planes, long first, long coun
   return used;
 }
 
+FUNCTION by_kind transform_dy(const job *j, float *planes, long first, long count, by_kind used) {
+  return j->is->pools    ? transform_dy_by(j, planes, first, count, used, 4, 1)
+         : j->is->m == 4 ? transform_dy_by(j, planes, first, count, used, 4, 0)
+                         : transform_dy_by(j, planes, first, count, used, 3, 0);
+}
+
 // Neighbouring tiles overlap in the input, so they are added to an image that its first tile has cleared.
-INLINE void add_to_dx(const arguments *is, float *dx, const float *planes, long first, long count, const int m,
-                      const int step) {
+INLINE void add_to_dx_by(const arguments *is, float *dx, const float *planes, long first, long count, by_kind used,
+                         const int m, const int step) {
   const long plane = is->x_plane, image = is->w.y.in * is->w.x.in * is->w.channels;
-  mask lane;
-  UNROLLED(i, LANES) lane[i] = i;
-  by_kind used = {0};
   EACH_TILE(is, t, tile, first, count) {
     if (!tile.y && !tile.x) clear(dx + tile.image * image, image);
     const place p = input_place(is, tile);
     const by_kind at = next_rows(is, tile, &used, is->x_row);
     EACH_STEP(c, is->w.channels, step) {
-      const mask fresh = lane >= (int)(from - c);  // not the lanes that a last vector has in common with another
+      const mask fresh = lane_numbers() >= (int)(from - c);  // not those that a last vector shares with another
       TRANSFORM(m + 2, BT(m), 1, m + 2, get(planes + POINT(at, m, r, s, plane) + c, step),
                 UNROLLED(s, m + 2) if (INSIDE(p, r, s)) {
                   float *to = dx + OFFSET(p, r, s) + c;
@@ -65,6 +69,10 @@ INLINE void add_to_dx(const arguments *is, float *dx, const float *planes, long 
                 })
     }
   }
+}
+
+FUNCTION void add_to_dx(const job *j, const float *planes, long first, long count, by_kind used) {
+  WITH_M_AND_STEP(j->is, add_to_dx_by, j->is, j->dx, planes, first, count, used);
 }
 
 INLINE long start_of(const arguments *is, long share) {
@@ -90,10 +98,8 @@ FUNCTION void run_block(const job *j, long share, long first, long count, long f
   const long channels = is->w.channels, adds = first > start_of(is, share);
   float *sum = sum_of(j, share), *v = sum + points(is) * is->sheet, *d = v + points(is) * is->x_plane;
   float *spare = d + points(is) * is->y_plane;
-  if (for_dw) transform_inputs(is, v, j->x, first, count);
-  const by_kind rows = is->pools    ? transform_dy(j, d, first, count, 4, 1)
-                       : is->m == 4 ? transform_dy(j, d, first, count, 4, 0)
-                                    : transform_dy(j, d, first, count, 3, 0);
+  if (for_dw) transform_inputs(is, v, j->x, first, count, (by_kind){0});
+  const by_kind rows = transform_dy(j, d, first, count, (by_kind){0});
   const stretch next_x = stretch_of(is, first + count, 0), next_dy = stretch_of(is, first + count, 1);
   for (long i = 0; i < points(is); i++) {
     const long tiles = at_point(is, &rows, i);
@@ -113,7 +119,7 @@ FUNCTION void run_block(const job *j, long share, long first, long count, long f
       clear(vi + is->block * is->x_row, channels);  // the spare row
     }
   }
-  if (for_dx) WITH_M_AND_STEP(is, add_to_dx, is, j->dx, v, first, for_dx);
+  if (for_dx) add_to_dx(j, v, first, for_dx, (by_kind){0});
 }
 
 FUNCTION void run_share(const void *any, long share) {
@@ -133,33 +139,104 @@ FUNCTION void run_share(const void *any, long share) {
   }
 }
 
-// Adds up the shares of one panel of filters, and writes them as OIHW.
+// Gt S G for the sum of the panel that starts with filter k, written as OIHW.
+FUNCTION void write_taps(const job *j, const float *sum, long k) {
+  const arguments *is = j->is;
+  const long channels = is->w.channels, left = min(COLUMNS, is->filters - k), width = panel_width(left);
+  const long sheet = is->sheet, filter = 9 * channels;
+  float taps[9 * TOGETHER][COLUMNS] __attribute__((aligned(64)));
+  for (long first = 0; first < channels; first += TOGETHER) {
+    const long count = min(TOGETHER, channels - first);
+    float *to = j->dw + k * filter + 9 * first;
+    for (long c = 0; c < count; c++) {
+      PLAIN_LOOP for (long i = c % 2; i < left; i += 2) __builtin_prefetch(to + i * filter + 9 * c, 1, 2);
+      PLAIN_LOOP for (long i = 0; i < width; i += LANES) {
+#define TAPS(m)                                                                                  \
+  TRANSFORM(3, G(m), 1, m + 2, VEC(sum + (r * (m + 2) + s) * sheet + (first + c) * width + i), \
+            UNROLLED(s, 3) VEC(taps[9 * c + 3 * r + s] + i) = line[s])
+        if (is->m == 4) TAPS(4) else TAPS(3)
+      }
+    }
+    for (long at = 0; at < 9 * count; at += LANES)
+      transpose_strip(to + at, filter, 9 * count - at, taps[at], COLUMNS, 9 * count - at, left);
+  }
+}
+
+// Adds up the shares of one panel of filters.
 FUNCTION void gather(const void *any, long panel) {
   const job *j = any;
   const arguments *is = j->is;
   const long channels = is->w.channels, k = panel * COLUMNS, width = panel_width(is->filters - k), sheet = is->sheet;
-  float *sum = sum_of(j, 0) + k * round_up(channels, ROWS), taps[9][COLUMNS];
+  float *sum = sum_of(j, 0) + k * round_up(channels, ROWS);
   for (long share = 1; share < is->shares; share++)
     for (float *at = sum; at < sum + points(is) * sheet; at += sheet)
       PLAIN_LOOP for (long i = 0; i < channels * width; i += LANES) VEC(at + i) += VEC(at + share * is->share_size + i);
-  for (long c = 0; c < channels; c++) {
-    PLAIN_LOOP for (long i = 0; i < width; i += LANES) {
-#define TAPS(m)                                                                         \
-  TRANSFORM(3, G(m), 1, m + 2, VEC(sum + (r * (m + 2) + s) * sheet + c * width + i), \
-            UNROLLED(s, 3) VEC(taps[3 * r + s] + i) = line[s])
-      if (is->m == 4) TAPS(4) else TAPS(3)
+  write_taps(j, sum, k);
+}
+
+FUNCTION void read_tiles(const void *any, long task) {
+  const job *j = any;
+  const long first = task * ROWS, count = min(ROWS, all_tiles(j->is) - first);
+  const by_kind used = rows_before(j->is, first);
+  if (j->is->wanted & 2) transform_inputs(j->is, j->scratch, j->x, first, count, used);
+  transform_dy(j, y_planes(j->is, j->scratch), first, count, used);
+}
+
+FUNCTION void panels_of_dw(const void *any, long share) {
+  const job *j = any;
+  const arguments *is = j->is;
+  const by_kind rows = rows_before(is, all_tiles(is));
+  float *sum = panel_sheets(is, j->scratch, share), *spare = sum + points(is) * is->sheet;
+  EACH_PANEL(is, k, is->filters, j->drawn, share) {
+    for (long i = 0; i < points(is); i++) {
+      const long tiles = at_point(is, &rows, i), columns = min(COLUMNS, is->filters - k);
+      const float *d = y_planes(is, j->scratch) + i * is->y_plane + k / PER_STEP;
+      const float *a = over_tiles(j->scratch + i * is->x_plane, is->x_row, tiles, is->w.channels, spare);
+      const float *b = over_tiles(d, is->y_row, tiles, columns, spare + is->x_plane);
+      multiply_far(&(product){is->w.channels, columns, steps_of(tiles), a, 1, is->x_row, b, is->y_row,
+                              sum + i * is->sheet, 0, 0});
     }
-    PLAIN_LOOP for (long i = 0; i < min(COLUMNS, is->filters - k); i++) {
-      UNROLLED(tap, 9) j->dw[((k + i) * channels + c) * 9 + tap] = taps[tap][i];
+    write_taps(j, sum, k);
+  }
+}
+
+// Over the planes of x, which have done their work.
+FUNCTION void panels_of_dx(const void *any, long share) {
+  const job *j = any;
+  const arguments *is = j->is;
+  const by_kind rows = rows_before(is, all_tiles(is));
+  float *u = panel_sheets(is, j->scratch, share), *d = y_planes(is, j->scratch);
+  EACH_PANEL(is, c, is->w.channels, j->drawn, share) {
+    transform_filters(is, u, j->weight, c, 1);
+    for (long i = 0; i < points(is); i++) {
+      const long columns = min(COLUMNS, is->w.channels - c);
+      float *v = j->scratch + i * is->x_plane + c;
+      multiply_far(&(product){at_point(is, &rows, i), columns, steps_of(is->filters), d + i * is->y_plane, is->y_row,
+                              1, u + i * is->sheet, 0, v, is->x_row, 0});
+      clear(v + is->block * is->x_row, columns);  // the spare row
     }
   }
 }
 
+FUNCTION void write_image(const void *any, long image) {
+  const job *j = any;
+  const long count = tiles_per_image(j->is);
+  add_to_dx(j, j->scratch, image * count, count, rows_before(j->is, image * count));
+}
+
 void winograd_grad(const arguments *is, float *dx, float *dw, float *scratch, const float *x, const float *weight,
                    const float *dy, const signed char *chosen) {
-  long claimed[is->shares];
+  long claimed[is->shares], drawn[is->shares];
+  job j = {is, dx, dw, scratch, claimed, x, weight, dy, chosen, drawn};
+  if (is->by_panels) {
+    if (is->filters % LANES) clear(y_planes(is, scratch), points(is) * is->y_plane);  // as in run_share
+    parallel(is->pool, read_tiles, &j, is->block / ROWS);
+    if (is->wanted & 2) deal(drawn, is->shares), parallel(is->pool, panels_of_dw, &j, is->shares);
+    if (is->wanted & 1) deal(drawn, is->shares), parallel(is->pool, panels_of_dx, &j, is->shares);
+    if (is->wanted & 1) parallel(is->pool, write_image, &j, is->w.images);
+    return;
+  }
   for (long share = 0; share < is->shares; share++) claimed[share] = start_of(is, share + !(is->wanted & 1));
-  job j = {is, dx, dw, scratch, claimed, x, weight, dy, chosen};
   if (is->wanted & 1) parallel(is->pool, prepare_filters, &j, ceil_div(is->w.channels, COLUMNS));
   parallel(is->pool, run_share, &j, is->shares);
   if (is->wanted & 2) parallel(is->pool, gather, &j, ceil_div(is->filters, COLUMNS));

@@ -35,11 +35,13 @@ INLINE void pack_row(float *to, const float *from, long stride, long columns) {
   }
 }
 
+INLINE void take_step(vec sum[ROWS][VECTORS], const float *const *a, long at, const float *b, const int vectors) {
+  UNROLLED(i, ROWS) UNROLLED(v, vectors) sum[i][v] = multiply_add(sum[i][v], a[i] + at, ((const vec *)b)[v]);
+}
+
 INLINE void accumulate(vec sum[ROWS][VECTORS], const float *const *a, long at, long a_step, const float *b, long b_step,
                        const float *end, const int vectors) {
-  PLAIN_LOOP for (; b != end; b += b_step, at += a_step) {
-    UNROLLED(i, ROWS) UNROLLED(v, vectors) sum[i][v] = multiply_add(sum[i][v], a[i] + at, ((const vec *)b)[v]);
-  }
+  PLAIN_LOOP for (; b != end; b += b_step, at += a_step) take_step(sum, a, at, b, vectors);
 }
 
 // Calls a function with one more argument, a constant: the vectors in a panel that starts with `columns` remaining.

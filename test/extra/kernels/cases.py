@@ -89,6 +89,13 @@ def convolutions():
     for channels, side, pool in ((64, 15, True), (256, 7, False), (256, 7, True), (256, 3, False)):
         name, shape = f"widest layers, {channels} {side} {pool}", (26, channels, side, side)
         convolution(name, "winograd winograd_grad", shape, 256, 3, padding=1, pool=pool)
+    for shape, filters, pool in (
+        ((3, 197, 11, 13), 165, False),
+        ((7, 181, 8, 8), 200, True),
+        ((7, 210, 5, 6), 225, False),
+    ):
+        name = f"more filters than tiles, {shape}"
+        convolution(name, "winograd winograd_grad", shape, filters, 3, padding=1, pool=pool, bias=True)
     for seed in range(10):
         rng = random.Random(seed)
         groups, each, filters = rng.choice([3, 17, 70]), 1, 1
