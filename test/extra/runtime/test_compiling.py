@@ -75,10 +75,12 @@ def test_no_room_for_the_compilers_script_names_the_cause(cold, tmp_path):
 
 
 def test_an_index_that_wraps_round_is_compiled_rightly():
-    """Left to itself, clang 22 reads the wrong elements in this stock kernel on a CPU with AVX-512."""
-    x, y = np.arange(80, dtype=np.float32).reshape(20, 4), np.arange(1, 21, dtype=np.float32)
+    """Left to itself, clang 22 reads the wrong logits in one of these stock kernels on a CPU with AVX-512."""
+    logits, labels = np.random.default_rng(0).standard_normal((20, 4), np.float32), np.arange(20) % 4
     compiler.prepare()
     with Context(DEV="CPU", NOOPT=1):
-        diagonals = Tensor(x).reshape(5, 16)[:, ::5].flatten()
-        found = (diagonals + Tensor(y).log()).numpy()
-    np.testing.assert_allclose(found, x[range(20), np.arange(20) % 4] + np.log(y), 1e-5)
+        x = Tensor(logits.reshape(5, 4, 4)).realize()
+        losses = x.sparse_categorical_crossentropy((Tensor.arange(20) % 4).reshape(5, 4), 0, reduction="none")
+        found = losses.contiguous().realize(*losses.square().sum().gradient(x)).numpy()
+    expected = np.log(np.exp(logits).sum(1)) - logits[range(20), labels]
+    np.testing.assert_allclose(found.ravel(), expected * (labels != 0), 1e-5)
