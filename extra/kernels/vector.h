@@ -39,7 +39,6 @@ INLINE vec where(mask test, vec yes, vec no) { return (vec)((test & (mask)yes) |
 
 INLINE vec at_least(vec x, float low) { return where(x < low, splat(low), x); }  // these two keep NaN
 INLINE vec at_most(vec x, float high) { return where(x > high, splat(high), x); }
-INLINE vec larger(vec a, vec b) { return where((b > a) | (b != b), b, a); }  // NaN wins
 
 INLINE mask lane_numbers(void) {
   mask numbers;
@@ -56,7 +55,6 @@ INLINE mask lane_numbers(void) {
   }                                                          \
   return value[0]
 INLINE float total(vec value) { ACROSS_LANES(value, value + other); }
-INLINE float highest(vec value) { ACROSS_LANES(value, larger(value, other)); }
 
 // load and store touch only the `left` floats that remain in a row; the other lanes read as zero.
 #if defined(__AVX512F__) && LANES == 16

@@ -26,7 +26,8 @@ FUNCTION void attend(const void *any, long share) {
       draw_dropout(factors, &j->dropout, item, first, rows, is);
       multiply_rows(weights, weights, factors, rows, seen, is);
     }
-    product(OF(y, y) + first * is->y.row, is->y.row, weights, score_row(is), 1, values, is->keys, rows, is->width, seen, 0);
+    product(OF(y, y) + first * is->y.row, is->y.row, weights, score_row(is), 1, (panels){values, is->keys, is->width},
+            rows, is->width, seen, 0);
   }
   keep_denormals(before);
 }

@@ -14,12 +14,17 @@ typedef struct {
   double scale, dropout;
 } arguments;
 
-// C = A B, or C += A B, with B packed at `b_depth`.
-INLINE void product(float *c, long c_row, const float *a, long a_row, long a_step, const float *b, long b_depth,
-                    long rows, long columns, long depth, long adds) {
+typedef struct {
+  const float *at;
+  long depth, columns;
+} panels;
+
+// C = A B, or C += A B, with the first `depth` rows and `columns` of B.
+INLINE void product(float *c, long c_row, const float *a, long a_row, long a_step, panels b, long rows, long columns,
+                    long depth, long adds) {
   block p;
-  p.rows = rows, p.columns = columns, p.depth = depth, p.a = a, p.a_row = a_row, p.a_step = a_step, p.b = b;
-  p.b_depth = b_depth;
+  p.rows = rows, p.columns = columns, p.depth = depth, p.a = a, p.a_row = a_row, p.a_step = a_step;
+  p.b = b.at, p.b_depth = b.depth, p.b_columns = b.columns;
   p.c = c, p.c_row = c_row, p.bias = 0, p.add = adds ? c : 0;
   multiply_block(&p);
 }
@@ -27,16 +32,18 @@ INLINE void product(float *c, long c_row, const float *a, long a_row, long a_ste
 // Rows of scores lie an odd number of cache lines apart, since the gradient reads them down the columns.
 INLINE long score_row(const arguments *is) { return (ceil_div(is->keys, 16) | 1) * 16; }
 
-// How many keys the queries before `end` can see, in whole panels. The products leave the others out.
-INLINE long keys_seen(const arguments *is, long end) { return is->causal ? min(is->keys, round_up(end, COLUMNS)) : is->keys; }
+// How many keys the queries before `end` can see, in whole vectors. The products leave the others out.
+INLINE long keys_seen(const arguments *is, long end) {
+  return is->causal ? min(is->keys, round_up(end, LANES)) : is->keys;
+}
 
 // The weights that `rows` queries, from `first` on, give to the keys.
 FUNCTION void weigh(float *weights, const float *q, const float *packed_keys, const float *mask, long first, long rows,
                     const arguments *is) {
   const long keys = keys_seen(is, first + rows), step = is->mask.column;
   const float scale = is->scale;
-  product(weights, score_row(is), q + first * is->q.row, is->q.row, is->q.column, packed_keys, is->depth, rows,
-          round_up(keys, LANES), is->depth, 0);
+  product(weights, score_row(is), q + first * is->q.row, is->q.row, is->q.column,
+          (panels){packed_keys, is->depth, is->keys}, rows, round_up(keys, LANES), is->depth, 0);
   for (long row = first; row < first + rows; row++, weights += score_row(is)) {
     const long seen = is->causal ? min(keys, row + 1) : keys, whole = round_up(seen, LANES);
     const float *added = mask + row * is->mask.row;

@@ -30,7 +30,8 @@ FUNCTION void go_back(const void *any, long share) {
       const long rows = min(is->block, is->queries - first), seen = keys_seen(is, first + rows);
       const float *dy = OF(dy, y) + first * is->y.row;
       weigh(weights, OF(q, q), keys_across, OF(mask, mask), first, rows, is);
-      product(dscores, line, dy, is->y.row, is->y.column, values_across, is->width, rows, round_up(seen, LANES), is->width, 0);
+      product(dscores, line, dy, is->y.row, is->y.column, (panels){values_across, is->width, n}, rows,
+              round_up(seen, LANES), is->width, 0);
       if (is->dropout) {
         draw_dropout(factors, &j->dropout, item, first, rows, is);
         multiply_rows(dscores, dscores, factors, rows, seen, is);
@@ -38,11 +39,12 @@ FUNCTION void go_back(const void *any, long share) {
       for (long at = 0; at < rows * line; at += line)
         softmax_row_back(dscores + at, weights + at, dscores + at, round_up(seen, LANES), is->scale);
       if (is->dropout) multiply_rows(weights, weights, factors, rows, seen, is);
-      product(dq + first * is->dq.row, is->dq.row, dscores, line, 1, keys, n, rows, is->depth, seen, 0);
+      product(dq + first * is->dq.row, is->dq.row, dscores, line, 1, (panels){keys, n, is->depth}, rows,
+              is->depth, seen, 0);
       pack_panels(packed, dy, is->y.row, is->y.column, rows, is->width);
-      product(dv, is->dv.row, weights, 1, line, packed, rows, seen, is->width, rows, first);
+      product(dv, is->dv.row, weights, 1, line, (panels){packed, rows, is->width}, seen, is->width, rows, first);
       pack_panels(packed, OF(q, q) + first * is->q.row, is->q.row, is->q.column, rows, is->depth);
-      product(dk, is->dk.row, dscores, 1, line, packed, rows, seen, is->depth, rows, first);
+      product(dk, is->dk.row, dscores, 1, line, (panels){packed, rows, is->depth}, seen, is->depth, rows, first);
     }
   }
   keep_denormals(before);

@@ -5,16 +5,16 @@ INLINE vec padded(const float *from, long left) {
   return left >= LANES ? *(const vec *)from : where(lane_numbers() < (int)left, load(from, left), splat(-__builtin_inff()));
 }
 
+INLINE vec above(vec a, vec b) { return where(a > b, a, b); }
+
 // It may pass over a NaN, which the sum of the exponentials then finds.
 INLINE float highest_of(const float *x, long n) {
   vec best[2] = {padded(x, n), padded(x, n)};
   long i = 0;
-  for (; i + 2 * LANES <= n; i += 2 * LANES) UNROLLED(v, 2) {
-    const vec next = ((const vec *)(x + i))[v];
-    best[v] = where(next > best[v], next, best[v]);
-  }
-  for (; i < n; i += LANES) best[0] = larger(best[0], padded(x + i, n - i));
-  return highest(larger(best[0], best[1]));
+  for (; i + 2 * LANES <= n; i += 2 * LANES) UNROLLED(v, 2) best[v] = above(((const vec *)(x + i))[v], best[v]);
+  for (; i < n; i += LANES) best[0] = above(padded(x + i, n - i), best[0]);
+  vec top = above(best[0], best[1]);
+  ACROSS_LANES(top, above(top, other));
 }
 
 // The logarithm of the sum of e^(x - top). A long row is summed in stretches, which keeps its digits.

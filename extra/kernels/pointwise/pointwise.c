@@ -172,7 +172,7 @@ FUNCTION void run_tiles(const void *any, long task) {
   const piece *p = j->p;
   const array *arrays = (const array *)(p + 1);
   const instruction *first = (const instruction *)(arrays + p->arrays), *end = first + p->instructions;
-  const long last = p->axes - 1, sums = end[-1].operation == SUM;
+  const long last = p->axes - 1, sums = end[-1].operation == SUM, is_long = p->instructions >= 12;
   const long size = round_up(p->step[last - 1] * p->step[last], 64) + 16;  // of a register, with its margin
   float sum[ROOM] __attribute__((aligned(64))), (*room)[size] = (void *)(sum + size);
   value values[REGISTERS];
@@ -191,16 +191,26 @@ FUNCTION void run_tiles(const void *any, long task) {
     do {
       b.rows = min(p->step[last - 1], p->size[last - 1] - index[last - 1]);
       b.columns = min(p->step[last], p->size[last] - index[last]);
+      // A long formula leaves memory idle, so each operation asks for half of an array's next block.
+      const char *ahead[REGISTERS];
+      const long half = b.rows * b.columns * sizeof(float) / 2;
+      long streams = 0, asked = 0;
       for (const instruction *now = first; now < end; now++) {
         if (now->operation == LOAD || now->operation == STORE) {
           const array *of = arrays + now->b;
           char *at = locate(j, of, index, &b);
+          if (is_long && now->operation == LOAD && of->type == FLOAT && is_one_run(b)) ahead[streams++] = at + 2 * half;
           if (now->operation == LOAD) values[now->to] = fetch(room[now->to], at, of->type, b);
           else put(at, of->type, b, values[now->a]);
         } else if (now->operation == SUM) {
           add_up(sum, values[now->a], b, p->summed[last - 1], p->summed[last]);
         } else {
           float *to = room[now->to];
+          if (asked < 2 * streams) {
+            const char *next = ahead[asked / 2] + asked % 2 * half;
+            PLAIN_LOOP for (long i = 0; i < half; i += 64) __builtin_prefetch(next + i, 0, 2);
+            asked++;
+          }
           if (now[1].operation == STORE) {  // the last result goes straight to its place, if that has the same shape
             const array *of = arrays + end[-1].b;
             float *at = (float *)locate(j, of, index, &b);

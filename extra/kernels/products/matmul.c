@@ -71,7 +71,7 @@ INLINE void multiply_piece(const job *j, long piece, float *packed) {
   const float *b = j->b + place(&is->b, is->batch, item) + column * is->b.column;
   float *c = slice ? j->partial + (slice - 1) * slice_size(is) : j->c + place(&is->c, is->batch, item);
   block p;
-  p.rows = min(j->height, is->rows - row), p.columns = min(j->width, is->columns - column);
+  p.rows = min(j->height, is->rows - row), p.columns = p.b_columns = min(j->width, is->columns - column);
   p.a_row = is->a.row, p.a_step = is->a.column, p.b = packed;
   p.c_row = is->c.row, p.c = c + row * p.c_row + column;
   p.bias = is->has_bias && !slice ? j->bias + column : 0;

@@ -56,7 +56,7 @@ typedef struct {
   const float *a;
   long a_row, a_step;
   const float *b;  // packed in panels
-  long b_depth;    // with which it was packed; the sum may stop short of that
+  long b_depth, b_columns;  // with which it was packed; the product may stop short of them
   float *c;
   long c_row;
   const float *bias, *add;  // each is added to the result unless it is null. `add` lies as C does, and may be C
@@ -75,13 +75,14 @@ INLINE void multiply_tile(const block *p, long row, long column, const int vecto
     UNROLLED(line, (width + 15) / 16) __builtin_prefetch(c + i * c_row + 16 * line, 1);
     if (add && add != c) UNROLLED(line, (width + 15) / 16) __builtin_prefetch(add + i * c_row + 16 * line);
   }
+  const long b_step = panel_width(p->b_columns - column);
   long done = 0;
   if (PER_STEP == 1 && a_step == 1 && column == 0)
     for (const long ahead = ROWS * p->a_row; done + 16 <= depth; done += 16) {
       UNROLLED(i, ROWS) __builtin_prefetch(a[i] + ahead + done, 0, 2);
-      accumulate(sum, a, done, 1, b + done * width, width, b + (done + 16) * width, vectors);
+      accumulate(sum, a, done, 1, b + done * b_step, b_step, b + (done + 16) * b_step, vectors);
     }
-  accumulate(sum, a, done * a_step, a_step, b + done * width, width, b + depth * width, vectors);
+  accumulate(sum, a, done * a_step, a_step, b + done * b_step, b_step, b + depth * b_step, vectors);
   if (p->bias) UNROLLED(v, vectors) {
     const vec bias = load(p->bias + column + v * LANES, p->columns - column - v * LANES);
     UNROLLED(i, ROWS) sum[i][v] += bias;
