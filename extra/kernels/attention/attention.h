@@ -25,7 +25,7 @@ INLINE void product(float *c, long c_row, const float *a, long a_row, long a_ste
   block p;
   p.rows = rows, p.columns = columns, p.depth = depth, p.a = a, p.a_row = a_row, p.a_step = a_step;
   p.b = b.at, p.b_depth = b.depth, p.b_columns = b.columns;
-  p.c = c, p.c_row = c_row, p.bias = 0, p.add = adds ? c : 0;
+  p.c = c, p.c_row = c_row, p.bias = p.ahead = 0, p.add = adds ? c : 0;
   multiply_block(&p);
 }
 

@@ -57,6 +57,7 @@ FUNCTION void multiply_transposed(const block *whole) {
       p.a = packed + row / ROWS * apart, p.a_step = PACKED_ROWS;
       p.c = whole->c + (first + row) * p.c_row;
       p.add = whole->add ? whole->add + (first + row) * p.c_row : 0;
+      p.ahead = whole->a + row * depth / STRIP * step + first + STRIP, p.ahead_row = step;  // the next strip, in parts
       multiply_block(&p);
     }
   }
@@ -72,7 +73,7 @@ INLINE void multiply_piece(const job *j, long piece, float *packed) {
   float *c = slice ? j->partial + (slice - 1) * slice_size(is) : j->c + place(&is->c, is->batch, item);
   block p;
   p.rows = min(j->height, is->rows - row), p.columns = p.b_columns = min(j->width, is->columns - column);
-  p.a_row = is->a.row, p.a_step = is->a.column, p.b = packed;
+  p.a_row = is->a.row, p.a_step = is->a.column, p.b = packed, p.ahead = 0;
   p.c_row = is->c.row, p.c = c + row * p.c_row + column;
   p.bias = is->has_bias && !slice ? j->bias + column : 0;
   p.add = is->has_d && !slice ? j->d + (p.c - j->c) : 0;

@@ -60,6 +60,8 @@ typedef struct {
   float *c;
   long c_row;
   const float *bias, *add;  // each is added to the result unless it is null. `add` lies as C does, and may be C
+  const float *ahead;       // unless it is null, rows of 64 floats to fetch meanwhile: two for every 16 steps
+  long ahead_row;
 } block;
 
 // While it sums, a tile fetches the next tile's rows of A, a cache line of each for every 16 steps.
@@ -81,6 +83,11 @@ INLINE void multiply_tile(const block *p, long row, long column, const int vecto
     for (const long ahead = ROWS * p->a_row; done + 16 <= depth; done += 16) {
       UNROLLED(i, ROWS) __builtin_prefetch(a[i] + ahead + done, 0, 2);
       accumulate(sum, a, done, 1, b + done * b_step, b_step, b + (done + 16) * b_step, vectors);
+    }
+  else if (PER_STEP == 1 && p->ahead && column == 0)
+    for (const float *ahead = p->ahead; done + 16 <= depth; done += 16, ahead += 2 * p->ahead_row) {
+      UNROLLED(i, 8) __builtin_prefetch(ahead + i / 4 * p->ahead_row + i % 4 * 16, 0, 2);
+      accumulate(sum, a, done * a_step, a_step, b + done * b_step, b_step, b + (done + 16) * b_step, vectors);
     }
   accumulate(sum, a, done * a_step, a_step, b + done * b_step, b_step, b + depth * b_step, vectors);
   if (p->bias) UNROLLED(v, vectors) {
