@@ -2,6 +2,7 @@
 
 import atexit
 import collections
+import contextlib
 import os
 import sys
 import time
@@ -21,6 +22,7 @@ OURS: set[str] = set()  # the names of our kernels
 _seconds = collections.defaultdict[tuple[bool, UOp], float](float)  # by whether a JIT ran it, and by program
 _calls = collections.Counter[tuple[bool, UOp]]()
 _causes: dict[UOp, str] = {}  # the user's operation behind a buffer, and behind a stock program
+_REALIZING = tuple(f"{name} at" for name in ("realize", "item", "numpy", "tolist", "data"))
 _metadata = parts.find("uop.ops.all_metadata")
 
 
@@ -29,10 +31,15 @@ def record(program: UOp, seconds: float, in_jit: bool = True) -> None:
     _calls[in_jit, program] += 1
 
 
+def _made_by(node: UOp) -> Any:
+    """The user's call. What the lowering makes is put down to the call that realized it, which says nothing."""
+    return next((call for call in _metadata.get(node, ()) if not call.name.startswith(_REALIZING)), None)
+
+
 def carry_name(old: UOp, new: UOp) -> None:
     """tinygrad notes which call made each node, and a node that is rebuilt would lose that."""
-    if old in _metadata:
-        _metadata.setdefault(new, _metadata[old])
+    if _made_by(old) and not _made_by(new):
+        _metadata[new] = _metadata[old]
 
 
 def _weight(node: UOp) -> tuple[int, int]:
@@ -46,8 +53,8 @@ def name_buffers(buffers: dict[UOp, UOp]) -> None:
     """Takes the buffers that tinygrad has given to nodes."""
     for root, buffer in buffers.items():
         inner = root.toposort(lambda node, root=root: node is root or not (node in buffers or mark_of(node)), False)
-        if named := [node for node in inner if node in _metadata and node.device and node._shape is not None]:
-            made_by = _metadata[max(named, key=_weight)][0]
+        if named := [node for node in inner if _made_by(node) and node.device and node._shape is not None]:
+            made_by = _made_by(max(named, key=_weight))
             _causes[buffer.base] = "the gradient of " * made_by.backward + made_by.name
 
 
@@ -65,6 +72,7 @@ def name_programs(linear: UOp) -> None:
 
 def _with_line(usual: Callable[..., Any]) -> Callable[..., Any]:
     libraries = (
+        contextlib.__file__,
         str(Path(parts.find("helpers").__file__).parent),
         *(str(Path(__file__).parents[1] / folder) for folder in ("runtime", "kernels")),
     )
