@@ -2,7 +2,8 @@
 #include "vector.h"
 
 #if LANES == 16
-#define ZIP(h) h, h + 16, h + 1, h + 17, h + 2, h + 18, h + 3, h + 19, h + 4, h + 20, h + 5, h + 21, h + 6, h + 22, h + 7, h + 23
+#define ZIP(h) \
+  h, h + 16, h + 1, h + 17, h + 2, h + 18, h + 3, h + 19, h + 4, h + 20, h + 5, h + 21, h + 6, h + 22, h + 7, h + 23
 #elif LANES == 8
 #define ZIP(h) h, h + 8, h + 1, h + 9, h + 2, h + 10, h + 3, h + 11
 #else
@@ -32,7 +33,8 @@ FUNCTION void transpose_strip(float *to, long to_row, long width, const float *f
       UNROLLED(i, LANES) *(vec *)(to + i * to_row) = square[i];
     } else {
       vec edge[LANES];
-      PLAIN_LOOP for (long i = 0; i < LANES; i++) edge[i] = i < rows ? load(from + i * from_row, length - at) : (vec){0};
+      PLAIN_LOOP for (long i = 0; i < LANES; i++)
+        edge[i] = i < rows ? load(from + i * from_row, length - at) : (vec){0};
       transpose_square(edge);
       PLAIN_LOOP for (long i = 0; i < min(LANES, length - at); i++) store(to + i * to_row, edge[i], width);
     }

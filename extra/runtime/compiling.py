@@ -17,7 +17,8 @@ from typing import Any
 from extra.runtime import compile_cache, nvidia, parts, patches
 
 _COMPILER = "runtime.support.compiler_cpu"
-# clang 22's loop vectorizer can read `a[i % 4]` as `a[i]` (see LLVM's bug 191382). This finds such an index in a kernel.
+# clang 22's loop vectorizer can read `a[i % 4]` as `a[i]` (as in LLVM's bug 191382).
+# This finds such an index in a kernel.
 _WRAPPING_INDEX = re.compile(r"(int alu\d+ =|data\d\w*\+)[^;]*[&%]\d")
 CAUTION = "-fno-vectorize"
 _STOPS = signal.SIGINT, signal.SIGTERM

@@ -81,7 +81,7 @@ def table(flags):
         name = f"3x3, {w.channels} to {s.filters}, {w.y.inputs} x {w.x.inputs}{', pool' * s.pool}"
         cells = f"{1000 * there:.1f} | {done / there / top:.0%} | {1000 * back:.1f} | {2 * done / back / top:.0%}"
         print(f"| {name} | {cells} | {3 * direct / (there + back):.0f} |")
-    kinds = {"matmul": "Muon's and the head's products", "conv": "the whitening convolution", "activate": "its GELU"}
+    kinds = {"matmul": "Muon's and the head's products", "conv": "the whitening convolution", "pointwise": "arithmetic"}
     kinds |= dict.fromkeys(("moments", "normalize", "normalize_grad"), "BatchNorm with GELU")
     kinds |= {"max_pool": "pools on their own", "Python": "Python and loading"}
     rest = Counter()

@@ -1,4 +1,4 @@
-// What attention and its gradient share. The scores exist only for one block of queries at a time, in a share's scratch.
+// What attention and its gradient share. The scores exist for one block of queries at a time, in a share's scratch.
 #include "batch.h"
 #include "panels.h"
 #include "softmax.h"

@@ -14,7 +14,8 @@ FUNCTION void go_back(const void *any, long share) {
   const long items = count_items(is->batch), n = is->keys, line = score_row(is);
   float *keys_across = j->scratch + share * is->share_size, *values_across = keys_across + is->depth * round_up(n, 16);
   float *keys = values_across + is->width * round_up(n, 16), *weights = keys + n * round_up(is->depth, 16);
-  float *dscores = weights + is->block * line, *factors = dscores + is->block * line, *packed = factors + is->block * line;
+  float *dscores = weights + is->block * line, *factors = dscores + is->block * line;
+  float *packed = factors + is->block * line;
   const float *k = 0, *v = 0;  // what is packed; heads of one group share it
   const unsigned before = flush_denormals();
   for (long item = share * items / is->shares; item < (share + 1) * items / is->shares; item++) {

@@ -26,7 +26,8 @@ INLINE long joined(const axis *a, long dilation, long pixel, long number, long b
   return at < a->out ? max(at, -1) : -1;
 }
 
-INLINE void sum_taps(float *to, const float *source, const float *packed, const float *bias, const tap *taps, long count,
+INLINE void sum_taps(float *to, const float *source, const float *packed, const float *bias, const tap *taps,
+                     long count,
                      long left, const int vectors) {
   vec sum[4];
   UNROLLED(v, vectors) sum[v] = ((const vec *)bias)[v];
@@ -52,9 +53,11 @@ FUNCTION void convolve_row(const void *any, long task) {
     long count = 0, c = 0;
     for (long s = 0, x; s < ax.taps; s++)
       if ((x = joined(&ax, j.is->dilation_x, pixel, s, backward)) >= 0)
-        PLAIN_LOOP for (long r = 0; r < used; r++) taps[count++] = (tap){rows[r].source + x * channels, rows[r].weight + s * padded};
+        PLAIN_LOOP for (long r = 0; r < used; r++)
+          taps[count++] = (tap){rows[r].source + x * channels, rows[r].weight + s * padded};
     float *to = j.result + (task * width + pixel) * channels;
-    for (; c + 4 * LANES <= channels; c += 4 * LANES) sum_taps(to + c, source + c, j.packed + c, bias + c, taps, count, LANES, 4);
+    for (; c + 4 * LANES <= channels; c += 4 * LANES)
+      sum_taps(to + c, source + c, j.packed + c, bias + c, taps, count, LANES, 4);
     for (; c < channels; c += LANES) sum_taps(to + c, source + c, j.packed + c, bias + c, taps, count, channels - c, 1);
   }
 }

@@ -1,4 +1,4 @@
-// The gradient of depthwise.c with respect to its weights. Each share sums a run of rows, and the sums are added in order.
+// The gradient of depthwise.c's weights. Each share sums a run of rows, and the sums are added in order.
 #include "threads.h"
 #include "window.h"
 
@@ -53,5 +53,6 @@ void depthwise_weight_grad(const arguments *is, float *dw, float *sums, const fl
   parallel(is->pool, sum_share, &j, is->shares);
   for (long share = 1; share < is->shares; share++)
     for (long i = 0; i < size; i += LANES) *(vec *)(sums + i) += *(vec *)(sums + share * size + i);
-  for (long c = 0; c < is->w.channels; c++) PLAIN_LOOP for (long t = 0; t < taps; t++) dw[c * taps + t] = sums[t * padded + c];
+  for (long c = 0; c < is->w.channels; c++)
+    PLAIN_LOOP for (long t = 0; t < taps; t++) dw[c * taps + t] = sums[t * padded + c];
 }

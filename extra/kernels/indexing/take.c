@@ -49,6 +49,7 @@ FUNCTION void move_slices(const void *any, long task) {
 void take(const arguments *is, float *result, const float *source, const void *indices) {
   const long work = (is->backward ? is->size + is->picks : is->picks) * is->inner, task = 1 << 15;
   // Going backward, each part reads all the indices.
-  job j = {is, result, source, indices, ceil_div(task, work), min(ceil_div(work, task), ceil_div(4 * is->pool->threads, is->outer))};
+  job j = {is, result, source, indices, ceil_div(task, work),
+           min(ceil_div(work, task), ceil_div(4 * is->pool->threads, is->outer))};
   parallel(is->pool, move_slices, &j, ceil_div(is->outer, j.together) * j.parts);
 }

@@ -22,7 +22,8 @@ INLINE float row_loss(const float *x, long n, long label, float smoothing, float
   const float top = sums[0] = highest_of(x, n), rest = sums[1] = log_of_sum(x, n, top);
   vec below = {0};
   if (smoothing) EACH_PART(n) below += where(lane_numbers() < (int)min(left, LANES), top - load(x + i, left), splat(0));
-  return (label >= 0 && label < n ? (1 - smoothing) * (top - x[label] + rest) : 0) + smoothing * (total(below) / n + rest);
+  const float of_label = label >= 0 && label < n ? top - x[label] + rest : 0;
+  return (1 - smoothing) * of_label + smoothing * (total(below) / n + rest);
 }
 
 INLINE void row_gradient(float *dx, const float *x, long n, long label, float smoothing, const float *sums, float dy) {
@@ -39,7 +40,8 @@ FUNCTION void run_rows(const void *any, long task) {
   for (long row = task * j.chunk; row < min(j.is->rows, (task + 1) * j.chunk); row++) {
     const long label = index_at(j.labels, j.is->label_bytes, row), counts = !j.is->ignores || label != j.is->ignored;
     float *sums = j.sums + 2 * row;
-    if (!j.is->backward) j.counted[row] = counts, j.result[row] = counts ? row_loss(j.x + row * n, n, label, j.is->smoothing, sums) : 0;
+    if (!j.is->backward) j.counted[row] = counts;
+    if (!j.is->backward) j.result[row] = counts ? row_loss(j.x + row * n, n, label, j.is->smoothing, sums) : 0;
     else if (counts) row_gradient(j.result + row * n, j.x + row * n, n, label, j.is->smoothing, sums, j.dy[row]);
     else clear(j.result + row * n, n);
   }

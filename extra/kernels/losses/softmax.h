@@ -2,7 +2,8 @@
 #include "exponential.h"
 
 INLINE vec padded(const float *from, long left) {
-  return left >= LANES ? *(const vec *)from : where(lane_numbers() < (int)left, load(from, left), splat(-__builtin_inff()));
+  if (left >= LANES) return *(const vec *)from;
+  return where(lane_numbers() < (int)left, load(from, left), splat(-__builtin_inff()));
 }
 
 INLINE vec above(vec a, vec b) { return where(a > b, a, b); }

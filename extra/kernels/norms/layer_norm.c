@@ -12,7 +12,8 @@ FUNCTION void normalize_rows(const void *any, long task) {
   const long n = j.is->columns, has_weight = j.is->has_weight, has_bias = j.is->has_bias;
   const long end = min(j.is->rows, (task + 1) * j.is->chunk) * n;
   for (long at = task * j.is->chunk * n; at < end; at += n) {
-    const float mean = j.is->centres ? mean_of(j.x + at, n) : 0, scale = inverse_deviation(j.x + at, n, mean, j.is->eps);
+    const float mean = j.is->centres ? mean_of(j.x + at, n) : 0;
+    const float scale = inverse_deviation(j.x + at, n, mean, j.is->eps);
     EACH_PART(n) {
       vec u = (load(j.x + at + i, left) - mean) * scale;
       if (has_weight) u *= load(j.weight + i, left);

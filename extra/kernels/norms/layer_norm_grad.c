@@ -38,5 +38,6 @@ void layer_norm_grad(const arguments *is, float *dx, float *dweight, float *dbia
   parallel(is->pool, go_back, &j, chunks);
   for (long chunk = 1; chunk < chunks; chunk++)
     EACH_PART(2 * padded) *(vec *)(sums + i) += *(vec *)(sums + 2 * chunk * padded + i);
-  EACH_PART(is->columns) store(dweight + i, *(vec *)(sums + i), left), store(dbias + i, *(vec *)(sums + padded + i), left);
+  EACH_PART(is->columns)
+    store(dweight + i, *(vec *)(sums + i), left), store(dbias + i, *(vec *)(sums + padded + i), left);
 }

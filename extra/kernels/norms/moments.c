@@ -37,6 +37,7 @@ void moments(const arguments *is, float *mean, float *variance, float *scratch, 
       }
     }
     const double shift = sum / (is->rows * is->group), spread = squares / (is->rows * is->group) - shift * shift;
-    PLAIN_LOOP for (long c = at; c < at + is->group; c++) mean[c] = origin + shift, variance[c] = spread < 0 ? 0 : spread;
+    PLAIN_LOOP for (long c = at; c < at + is->group; c++)
+      mean[c] = origin + shift, variance[c] = spread < 0 ? 0 : spread;
   }
 }

@@ -1,5 +1,5 @@
 // What the kernels of BatchNorm and GroupNorm share. They see matrices with a row for each pixel, cut into chunks that
-// fit in L2. Each matrix has statistics of its own for each group of channels. BatchNorm has one matrix, and groups of one.
+// fit in L2. Each matrix has statistics for each group of channels. BatchNorm has one matrix, and groups of one.
 #include "threads.h"
 #include "vector.h"
 
@@ -18,7 +18,9 @@ INLINE long matrix_of(const arguments *is, long chunk) { return chunk / chunks(i
 INLINE long first_row(const arguments *is, long chunk) {
   return matrix_of(is, chunk) * is->rows + chunk % chunks(is) * is->chunk;
 }
-INLINE long rows_in(const arguments *is, long chunk) { return min(is->chunk, is->rows - chunk % chunks(is) * is->chunk); }
+INLINE long rows_in(const arguments *is, long chunk) {
+  return min(is->chunk, is->rows - chunk % chunks(is) * is->chunk);
+}
 
 // Runs over a chunk's vectors: `at` indexes the matrix, `c` the channels, and `left` channels remain in the row.
 #define EACH_VECTOR(is, chunk_number)                                                                  \

@@ -29,7 +29,7 @@ FUNCTION void sum_chunk(const void *any, long chunk) {
   WITH_ACTIVATION(j->is->activation, sum_rows, *j, chunk);
 }
 
-// By now the sums of a matrix's first chunk have been replaced by what to subtract: a constant, and a factor of x - mean.
+// By now the sums of a matrix's first chunk have become what to subtract: a constant, and a factor of x - mean.
 FUNCTION void finish_chunk(const void *any, long chunk) {
   const job j = *(const job *)any;
   const long matrix = matrix_of(j.is, chunk);

@@ -10,14 +10,15 @@ enum { AXES = 8, BUFFERS = 12, REGISTERS = 48 };  // as in memory.py
 enum { ROOM = (REGISTERS + 1) * (512 + 64) };     // floats for the registers and the sums, as in instructions.py
 enum { GROUP = 4 * LANES };                       // floats in a turn of an instruction's loop
 enum { FLOAT, BYTE, INTEGER, UNSIGNED };
-enum { LOAD, CONSTANT, STORE, SUM, ADD, MUL, MULTIPLY_ADD, DIVIDE, MAX, CMPLT, CMPNE, WHERE, RECIPROCAL, SQRT, ACTIVATE, SLOPE };
+enum { LOAD, CONSTANT, STORE, SUM, ADD, MUL, MULTIPLY_ADD, DIVIDE, MAX, CMPLT, CMPNE, WHERE,
+       RECIPROCAL, SQRT, ACTIVATE, SLOPE };
 
 typedef struct {
   long buffer, type, offset, stride[AXES];
 } array;
 
 typedef struct {
-  long operation, to, a, b, c;  // registers, but for the array of a load or a store, a constant, or an activation's kind
+  long operation, to, a, b, c;  // registers, or else an array's number, a constant, or an activation's kind
 } instruction;
 
 // A box. Its arrays follow it, and then its instructions. A tile is the blocks that are summed into the same outputs.
@@ -46,14 +47,16 @@ typedef struct {
 } block;
 
 #define EACH_ELEMENT(b) \
-  for (long r = 0, i = 0; r < (b).rows; r++) for (long c = 0, at = r * (b).row; c < (b).columns; c++, i++, at += (b).column)
+  for (long r = 0, i = 0; r < (b).rows; r++) \
+    for (long c = 0, at = r * (b).row; c < (b).columns; c++, i++, at += (b).column)
 #define EACH_ROW(b) for (long r = 0; r < (b).rows; r++)
 
 INLINE int is_one_run(block b) { return b.column == 1 && (b.rows == 1 || b.row == b.columns); }
 
 INLINE void convert(float *to, const char *from, long type, block b) {
   if (type == BYTE && b.column == 1)
-    EACH_ROW(b) for (long c = 0; c < b.columns; c++) to[r * b.columns + c] = ((const unsigned char *)from)[r * b.row + c];
+    EACH_ROW(b) for (long c = 0; c < b.columns; c++)
+      to[r * b.columns + c] = ((const unsigned char *)from)[r * b.row + c];
   else
     EACH_ELEMENT(b) to[i] = type == BYTE      ? (float)((const unsigned char *)from)[at]
                             : type == INTEGER ? (float)((const int *)from)[at]
@@ -71,10 +74,14 @@ FUNCTION value fetch(float *to, const char *bytes, long type, block b) {
   UNROLLED(v, 4) ((vec *)(to + round_up(count, GROUP) - GROUP))[v] = (vec){0};  // what lay there might be denormals
   // A row's last vector may run over into the next row, which is written after it, or into the register's margin.
   if (type != FLOAT) convert(to, bytes, type, b);
-  else if (b.column == 1) EACH_ROW(b) EACH_PART(b.columns) *(vec *)(to + r * b.columns + i) = load(from + r * b.row + i, left);
-  else if (b.column == 0) EACH_ROW(b) EACH_PART(b.columns) *(vec *)(to + r * b.columns + i) = (vec)((mask){0} + *(const int *)(from + r * b.row));
+  else if (b.column == 1)
+    EACH_ROW(b) EACH_PART(b.columns) *(vec *)(to + r * b.columns + i) = load(from + r * b.row + i, left);
+  else if (b.column == 0)
+    EACH_ROW(b) EACH_PART(b.columns)
+      *(vec *)(to + r * b.columns + i) = (vec)((mask){0} + *(const int *)(from + r * b.row));
   else if (b.row == 1 && b.rows >= LANES / 2)
-    EACH_PART(b.columns) transpose_strip(to + i, b.columns, min(LANES, left), from + i * b.column, b.column, left, b.rows);
+    EACH_PART(b.columns)
+      transpose_strip(to + i, b.columns, min(LANES, left), from + i * b.column, b.column, left, b.rows);
   else EACH_ELEMENT(b) to[i] = from[at];
   return (value){to, GROUP};
 }
@@ -89,7 +96,9 @@ FUNCTION void put(char *bytes, long type, block b, value from) {
   else if (type == BYTE && b.column == 1 && moves)
     EACH_ROW(b) for (long c = 0; c < b.columns; c++) bytes[r * b.row + c] = from.at[r * b.columns + c] != 0;
   else if (type == BYTE) EACH_ELEMENT(b) bytes[at] = from.at[i * moves] != 0;
-  else if (b.column == 1) EACH_ROW(b) EACH_PART(b.columns) store(to + r * b.row + i, *(const vec *)(from.at + (r * b.columns + i) * moves), left);
+  else if (b.column == 1)
+    EACH_ROW(b) EACH_PART(b.columns)
+      store(to + r * b.row + i, *(const vec *)(from.at + (r * b.columns + i) * moves), left);
   else EACH_ELEMENT(b) to[at] = from.at[i * moves];
 }
 

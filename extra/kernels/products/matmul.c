@@ -33,7 +33,9 @@ typedef struct {
 INLINE long slice_size(const arguments *is) { return is->rows * is->columns; }
 
 // The size of each of the fewest equal parts of `total` that are no larger than `most`, in whole units.
-INLINE long even_part(long total, long most, long unit) { return round_up(ceil_div(total, ceil_div(total, most)), unit); }
+INLINE long even_part(long total, long most, long unit) {
+  return round_up(ceil_div(total, ceil_div(total, most)), unit);
+}
 
 // Read in place, a wide transposed A would take a new cache line at each step, and all from a few sets of the cache.
 FUNCTION void multiply_transposed(const block *whole) {
@@ -104,8 +106,7 @@ FUNCTION void add_slices(const void *any, long task) {
 }
 
 void matmul(const arguments *is, float *c, float *partial, const float *a, const float *b,
-            const float *bias,
-            const float *d) {
+            const float *bias, const float *d) {
   const long outer = count_items(is->batch) * is->slices, depth = ceil_div(is->depth, is->slices);
   // A slice may be one shorter than `depth`, and so have fewer and deeper blocks.
   const long steps = is->slices > 1 ? DEEPEST : steps_of(even_part(depth, DEEPEST * PER_STEP, 16));

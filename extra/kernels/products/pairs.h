@@ -48,7 +48,8 @@ INLINE vec paired(bfloats even, bfloats odd) { return (vec)(widened(even) | wide
 
 // Rounds a row of floats into pairs of neighbours. It fills up with zeros to a multiple of LANES numbers.
 INLINE void round_row(float *to, const float *from, long length) {
-  PLAIN_LOOP for (long i = 0; i < length; i += LANES) *(bfloats *)((bfloat *)to + i) = rounded(load(from + i, length - i));
+  PLAIN_LOOP for (long i = 0; i < length; i += LANES)
+    *(bfloats *)((bfloat *)to + i) = rounded(load(from + i, length - i));
 }
 
 // Up to LANES floats that lie `stride` apart.
@@ -61,7 +62,8 @@ INLINE vec load_apart(const float *from, long stride, long left) {
 
 // Pairs a row with the one that lies `next` further on, or with zeros if it is the `last`.
 INLINE vec pair_rows(const float *from, long next, long last, long stride, long left) {
-  return paired(rounded(load_apart(from, stride, left)), last ? (bfloats){0} : rounded(load_apart(from + next, stride, left)));
+  return paired(rounded(load_apart(from, stride, left)),
+                last ? (bfloats){0} : rounded(load_apart(from + next, stride, left)));
 }
 #endif
 
