@@ -112,15 +112,18 @@ def _fusing(sink: UOp, fused: Fused) -> _Pass:
     return done
 
 
-def lowered(sink: UOp, memory: Memory, fused: Fused) -> tuple[_Pass, _Pass, _Pass]:
-    """Runs the three passes. Each maps the nodes that it was given to those that it made."""
+def lowered(sink: UOp, memory: Memory, fused: Fused) -> tuple[_Pass, _Pass, _Pass, list[UOp]]:
+    """Runs the three passes. Each maps the nodes that it was given to those that it made.
+
+    The list has the assignments that another's launch took in. Nothing reads them, so no result leads to them.
+    """
     tidy = _tidying()
     fuse = _fusing(tidy[sink], fused)
     storing = Storing(fuse[tidy[sink]], memory)
     store = _Pass(storing.rule)
     _ = store[fuse[tidy[sink]]]
     store.update(storing.joined_results)
-    return tidy, fuse, store
+    return tidy, fuse, store, list(storing.joined_results.values())
 
 
 def _own_storage(old: UOp, new: UOp, taken: set[UOp]) -> bool:
@@ -146,7 +149,7 @@ def _transform_to_call(pointwise: Pointwise, fused: Fused, sink: UOp) -> tuple[U
     has_ours, memory = _has_ours(sink), Memory(pointwise, arithmetic=not reroute.switched_off())
     if not has_ours and not (reroute.is_active() and any(is_fixed(root) and root.op is not Ops.COPY for root in asked)):
         return _by_tinygrad(sink)
-    tidy, fuse, store = lowered(UOp.sink(*asked), memory, fused)
+    tidy, fuse, store, joined = lowered(UOp.sink(*asked), memory, fused)
     if not has_ours and not memory.launches:
         return _by_tinygrad(sink)
     finals, taken = dict[UOp, UOp](), set[UOp]()  # what stands for a node of the users' graph; storage given out
@@ -157,7 +160,7 @@ def _transform_to_call(pointwise: Pointwise, fused: Fused, sink: UOp) -> tuple[U
             finals[old] = new
         elif old in asked:
             finals[old] = memory.own_copy(new, old.device) if is_fixed(old) else new.clone()
-    call, buffers = _by_tinygrad(UOp.sink(*(finals[old] for old in asked)))
+    call, buffers = _by_tinygrad(UOp.sink(*(finals[old] for old in asked), *joined))
     replaced = {}
     for old, new in finals.items():
         if (buffer := buffers.get(unshaped(new))) is not None:

@@ -5,6 +5,8 @@ as cheap to compute as to load.
 """
 
 import collections
+import functools
+import operator
 from collections.abc import Iterable
 
 from tinygrad import UOp, dtypes
@@ -82,6 +84,22 @@ class Storing:
         if _is_computed(under) and (dense or under not in self._layouts):
             self._layouts[under] = views if dense else None
 
+    def _find_early_values(self, nodes: list[UOp]) -> None:
+        """What was computed from a buffer before an assignment, and meets a value from after it, is stored in time."""
+        bits = {state: 1 << number for number, state in enumerate(self._overwritten)}
+        follows, reads = dict[UOp, int](), dict[UOp, int]()  # the states replaced before a node, and those inlined in it
+        for node in nodes if bits else ():
+            sources = sources_of(node)
+            follows[node] = functools.reduce(operator.or_, (follows[source] for source in sources), 0)
+            reads[node] = bits.get(node, 0)
+            for source in sources:
+                if reads[source] & follows[node] and _is_computed(source.base):
+                    self._layouts.setdefault(source.base, None)
+                elif node.op in GroupOp.Movement or node.op in GroupOp.Elementwise or _is_computed(node):
+                    reads[node] |= reads[source]
+            if node.op is Ops.AFTER:
+                follows[node] |= bits[node.src[0].base]
+
     def _survey(self, sink: UOp) -> None:
         owners = collections.defaultdict[UOp, set[UOp]](set)
         nodes, writers = list(sink.toposort(enter_calls=False))[:-1], dict[UOp, UOp]()
@@ -91,6 +109,7 @@ class Storing:
         # A pruned JIT runs some kernels only once, so their results must stay as they are.
         prunes = any(getattr(jit, "prune", False) for jit in parts.find("engine.realize.capturing") or ())
         asked, roots = dict(self._layouts), {root.base for root in sink.src}
+        self._find_early_values(nodes)
         for node in reversed(nodes):
             mine, sources = {node}, list(sources_of(node))
             if node.op is Ops.STORE and not owners[node]:  # its assignment has stood for it

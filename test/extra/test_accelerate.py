@@ -146,6 +146,14 @@ def updates_in_place():
     return a.cat(b, c, dim=1)
 
 
+def momentum_that_is_never_asked_for():
+    weight, momentum = drawn(5, 3).realize(), (drawn(5, 3) * 2).realize()
+    for _ in range(3):
+        momentum.assign(momentum * 0.5 + weight)
+        weight.assign(weight - momentum).realize()
+    return weight.cat(momentum)
+
+
 def pruned_jit():
     weight = drawn(8, 8).realize()
     step = TinyJit(lambda x: ((weight @ weight + x).relu() @ weight).realize(), prune=True)
@@ -174,6 +182,7 @@ PROGRAMS = {
     "random numbers and dropout": draws,
     "indices out of range": out_of_range,
     "updates in place": updates_in_place,
+    "momentum that is never asked for": momentum_that_is_never_asked_for,
     "a pruned jit": pruned_jit,
     "a jit that frees its buffers": jit_that_frees_its_buffers,
     "the smallest probabilities": lambda: Tensor([[0.0, -50, -80, -87.5]]).softmax().log(),
@@ -254,6 +263,19 @@ def test_an_optimizer_passes_over_each_weight_once(optimizer, ran):
     assert ran == ["pointwise"] * (2 if optimizer == "SGD" else 6)  # Adam's two corrections take two launches each
     for weight, twin in zip(weights, twins, strict=True):
         np.testing.assert_allclose(weight.numpy(), twin, 1e-4, 1e-5)
+
+
+def test_a_value_from_before_an_assignment_is_not_changed_by_it():
+    """Stock tinygrad finds a cycle in these graphs, or not, by what it happens to fuse. Ours have PyTorch's values."""
+    with accelerate():
+        a, b = Tensor([[1.0, 2], [3, 4]]).realize(), Tensor([[5.0, 6], [7, 8]]).realize()
+        before = a * 3
+        a.assign(a + 1)
+        assert (a + (before - 1) + a @ b).tolist() == [[35, 44], [67, 80]]
+        before = a + 9
+        a += b
+        b += before
+        assert a.realize(b).tolist() == [[7, 9], [11, 13]] and b.tolist() == [[16, 18], [20, 22]]
 
 
 def test_strict_raises_our_own_faults_and_no_others(monkeypatch):
