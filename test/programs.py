@@ -100,11 +100,10 @@ class Chain:
 
     def _step_reduce(self, x):
         axes = self.rng.sample(range(x.ndim), self.rng.randint(1, min(2, x.ndim)))
-        return (
-            self.rng.choice([x.sum, x.mean, x.max, x.var])(axes, self.rng.random() < 0.5)
-            if x.numel() > 9 * x.ndim
-            else None
-        )
+        if x.numel() <= 9 * x.ndim:
+            return None
+        spread = x.var if any(x.shape[axis] > 1 for axis in axes) else x.mean  # that of one value is 0 / 0
+        return self.rng.choice([x.sum, x.mean, x.max, spread])(axes, self.rng.random() < 0.5)
 
     def _step_product(self, x):
         size, width = x.shape[-1], self.rng.choice([1, 3, 8])

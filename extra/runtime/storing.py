@@ -87,7 +87,10 @@ class Storing:
     def _find_early_values(self, nodes: list[UOp]) -> None:
         """What was computed from a buffer before an assignment, and meets a value from after it, is stored in time."""
         bits = {state: 1 << number for number, state in enumerate(self._overwritten)}
-        follows, reads = dict[UOp, int](), dict[UOp, int]()  # the states replaced before a node, and those inlined in it
+        follows, reads = (
+            dict[UOp, int](),
+            dict[UOp, int](),
+        )  # the states replaced before a node, and those inlined in it
         for node in nodes if bits else ():
             sources = sources_of(node)
             follows[node] = functools.reduce(operator.or_, (follows[source] for source in sources), 0)

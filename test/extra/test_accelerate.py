@@ -104,6 +104,11 @@ def third_derivative():
     return y
 
 
+def second_derivative_of_a_batch_norm():
+    x, layer = drawn(5, 3), nn.BatchNorm(3, track_running_stats=False)
+    return (layer(x) * drawn(5, 3).exp()).square().sum().gradient(x)[0].square().sum().gradient(x)[0]
+
+
 def function_of_views():
     @function
     def product(x, w, keys):
@@ -128,6 +133,17 @@ def draws():
         y = q.scaled_dot_product_attention(q[:, :2], q[:, 2:], dropout_p=0.3, is_causal=True, enable_gqa=True)
         parts = Tensor.rand(7), y, y.square().sum().gradient(q)[0], q.dropout(), Tensor.rand(3, 6001), Tensor.randn(5)
     return Tensor.cat(*map(Tensor.flatten, parts))
+
+
+def dropout_in_several_layers(looks_first):
+    Tensor.manual_seed(4)
+    x = y = drawn(2, 7, 5).realize()
+    with Context(TRAINING=1):
+        for _ in range(2):
+            y = y.scaled_dot_product_attention(x, y, dropout_p=0.4).dropout(0.2)
+        if looks_first:
+            y.sum().item(), Tensor.rand(3).realize()
+    return y.square().sum().gradient(x)[0]
 
 
 def out_of_range():
@@ -177,9 +193,12 @@ def sharded():
 PROGRAMS = {
     "a second derivative": second_derivative,
     "a third derivative": third_derivative,
+    "a second derivative of a BatchNorm": second_derivative_of_a_batch_norm,
     "a function of views": function_of_views,
     "a copy of what is not computed yet": copied_before_it_is_computed,
     "random numbers and dropout": draws,
+    "dropout in several layers": lambda: dropout_in_several_layers(False),
+    "more draws before the gradient": lambda: dropout_in_several_layers(True),
     "indices out of range": out_of_range,
     "updates in place": updates_in_place,
     "momentum that is never asked for": momentum_that_is_never_asked_for,

@@ -97,7 +97,9 @@ def attention(
     if dropout and np.broadcast_shapes(sizes(q)[:-2], sizes(k)[:-2]) != batch:
         raise Declined("several values share one dropout mask")
     inputs = [tensor.expand(*batch, *tensor.shape[-2:]) for tensor in (q, k, v)] + ([] if mask is None else [mask])
-    inputs += reserve(scores, str(next(tensor.device for tensor in inputs if tensor.device))) if dropout else []
+    if dropout:  # the gradient draws the same numbers again, when the generator has moved on
+        key, counter = reserve(scores, str(next(tensor.device for tensor in inputs if tensor.device)))
+        inputs += [key, counter.clone()]
     bfloat16 = bfloat16 and max(*sizes(k)[-2:], sizes(v)[-1]) <= LONGEST_IN_BFLOAT16
     a, shape = Attention(mask is not None, causal, float(dropout), bfloat16), (*scores[:-1], sizes(v)[-1])
     return launch("attention", [shape], inputs, a, gradient=_gradient, stock=_stock, bind=_bind)[0]

@@ -23,7 +23,7 @@ def batch_norm(layer: nn.BatchNorm, x: Tensor) -> Tensor:
     running = [layer.running_mean, layer.running_var] if layer.track_running_stats else []
     _check(x, layer.weight, layer.bias, *running)
     x, of_batch = channels_last(x), deferred.training() or not running
-    settings = norm.plan(x, 1, 1, of_batch, layer.eps)
+    settings = norm.plan(x, 1, 1, norm.OF_BATCH if of_batch else norm.GIVEN, layer.eps)
     mean, variance = norm.moments(settings, x) if of_batch else running
     if running and of_batch:
         keep, count = 1 - layer.momentum, settings.rows
@@ -39,6 +39,6 @@ def group_norm(x: Tensor, groups: int, eps: float, weight: Tensor | None, bias: 
     if x.ndim == 2 or sizes(x)[1] % groups:
         raise Declined  # tinygrad then calls `layernorm`
     x = channels_last(x)
-    settings = norm.plan(x, sizes(x)[0], sizes(x)[-1] // groups, True, eps)
+    settings = norm.plan(x, sizes(x)[0], sizes(x)[-1] // groups, norm.OF_GROUPS, eps)
     affine = _affine(x, None, None) if weight is None or bias is None else [weight, bias]
     return channels_first(norm.normalize(settings, x, *norm.moments(settings, x), *affine))

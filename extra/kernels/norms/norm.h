@@ -8,7 +8,7 @@ typedef struct {
   pool *pool;
   long matrices, rows, channels, group, chunk;
   long padded;  // the length of a per-channel array in scratch: whole vectors, on cache lines of its own
-  long activation, batch_statistics;
+  long activation, statistics;  // which are 0 if they are given, and not those of x
   double eps;
 } arguments;
 

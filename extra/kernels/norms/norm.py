@@ -10,12 +10,13 @@ from extra.kernels.launch import WIDEST_PANEL, Launch, fusion, launch, made_by, 
 from extra.kernels.pointwise.kinds import NONE, stock_activation
 from extra.runtime import deferred
 
+GIVEN, OF_BATCH, OF_GROUPS = range(3)
 CHUNK_FLOATS = 1 << 15  # 128 kB, which stays in L2 between two passes
 CHUNK_ROWS = 1024  # the most numbers that are summed in single precision
 
 
 class Settings(NamedTuple):
-    """`batch_statistics` says that the mean and the variance are `moments` of x, so x's gradient includes theirs."""
+    """Unless its `statistics` are GIVEN, the mean and the variance are `moments` of x, whose gradient has theirs."""
 
     matrices: int
     rows: int
@@ -24,7 +25,7 @@ class Settings(NamedTuple):
     chunk: int
     padded: int
     activation: int
-    batch_statistics: bool
+    statistics: int
     eps: float
 
     def scratch(self, fixed: int, per_chunk: int) -> int:
@@ -32,11 +33,11 @@ class Settings(NamedTuple):
         return self.matrices * (fixed + per_chunk * math.ceil(self.rows / self.chunk)) * self.padded
 
 
-def plan(x: Tensor, matrices: int, group: int, batch_statistics: bool, eps: float) -> Settings:
+def plan(x: Tensor, matrices: int, group: int, statistics: int, eps: float) -> Settings:
     *leading, channels = sizes(x)
     chunk, padded = min(CHUNK_ROWS, math.ceil(CHUNK_FLOATS / channels)), round_up(channels, WIDEST_PANEL)
     rows = math.prod(leading) // matrices
-    return Settings(matrices, rows, channels, group, chunk, padded, NONE, batch_statistics, float(eps))
+    return Settings(matrices, rows, channels, group, chunk, padded, NONE, statistics, float(eps))
 
 
 def moments(s: Settings, x: Tensor) -> list[Tensor]:
@@ -52,14 +53,17 @@ def _gradients(s: Settings, inputs: Sequence[Tensor]) -> list[Tensor]:
 
 def _gradient(s: Settings, dy: Tensor, *inputs: Tensor) -> list[Tensor | None]:
     dx, dweight, dbias = _gradients(s, [*inputs, dy])
-    if s.batch_statistics:
+    if s.statistics != GIVEN:
         return [dx, None, None, dweight, dbias]
     variance, weight = inputs[2] + s.eps, inputs[3]
     return [dx, -dbias * weight * variance.rsqrt(), -0.5 * dweight * weight / variance, dweight, dbias]
 
 
 def _stock(s: Settings, x: Tensor, mean: Tensor, variance: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    if s.batch_statistics:
+    if s.statistics == OF_BATCH:  # tinygrad detaches this mean, which shows in a second derivative
+        mean = x.mean(axes := tuple(range(x.ndim - 1)))
+        variance = (x - mean.detach()).square().mean(axes)
+    if s.statistics == OF_GROUPS:
         y = x.reshape(s.matrices, s.rows, -1, s.group).layernorm((1, 3), s.eps).reshape(x.shape)
     else:
         y = (x - mean) * (variance + s.eps).rsqrt()

@@ -1,6 +1,6 @@
 // The gradients of normalize.c. With g the gradient behind the activation and u = (x - mean) / deviation,
 //   dbias = sum g,   dweight = sum g u,   dx = (h - mean h - u mean(h u)) / deviation,   with h = g weight.
-// The two means in dx are the statistics' own part, and drop out when the statistics are not the batch's.
+// The two means in dx are the statistics' own part, and drop out when the statistics are given.
 #include "activations.h"
 #include "norm.h"
 
@@ -60,8 +60,8 @@ void normalize_grad(const arguments *is, float *dx, float *dweight, float *dbias
       constant += weight[c] * plain, factor += weight[c] * weighted;
     }
     PLAIN_LOOP for (long c = first; c < first + is->group; c++) {
-      sums[c] = is->batch_statistics ? constant * inverse / count : 0;
-      sums[is->padded + c] = is->batch_statistics ? factor * inverse * inverse * inverse / count : 0;
+      sums[c] = is->statistics ? constant * inverse / count : 0;
+      sums[is->padded + c] = is->statistics ? factor * inverse * inverse * inverse / count : 0;
     }
   }
   parallel(is->pool, finish_chunk, &j, is->matrices * chunks(is));
