@@ -256,7 +256,9 @@ def difference(seed, expected):
         return worst(allowed)
     # A program may magnify rounding. Then so much is allowed as a change in its inputs' last digits makes on stock.
     spreads = [np.nan_to_num(np.abs(a - b)).max() for a, b in zip(expected, stock_results(seed, 1e-6), strict=True)]
-    return worst(map(max, allowed, spreads))
+    # And a sum that cancels to zero keeps the last digit of its terms, which may be as large as any result.
+    last_digit = 2**-23 * max(np.abs(np.nan_to_num(value)).max() for value in expected)
+    return worst(max(*rooms, last_digit) for rooms in zip(allowed, spreads, strict=True))
 
 
 if __name__ == "__main__":
