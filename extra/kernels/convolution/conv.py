@@ -46,8 +46,19 @@ def _convolve(settings: Settings, source: Tensor, weight: Tensor, bias: Tensor) 
     )[0]
 
 
+def _stem_weight_gradient(w: Window, filters: int, x: Tensor, dy: Tensor) -> Tensor:
+    shares, longest = min(w.images * w.y.outputs, 4 * pool().threads), min(w.x.outputs, BLOCK_PIXELS)
+    columns = (longest - 1) * w.x.stride + w.x.taps
+    share_size = round_up(longest * round_up(filters, WIDEST_PANEL) + columns * w.y.taps * w.channels, WIDEST_PANEL)
+    shape, settings = (shares, w.x.taps, w.y.taps, w.channels, filters), (w, filters, shares, longest, share_size)
+    [sums] = launch("stem_weight_grad", [shape], [x, dy], settings, scratch=shares * share_size)
+    return sums.sum(0).permute(3, 2, 1, 0)
+
+
 def _weight_gradient(w: Window, filters: int, x: Tensor, dy: Tensor) -> Tensor:
-    if w.y.stride > 1 or w.channels < TILE_ROWS:  # the direct kernel's sums would be short, or its tiles part empty
+    if w.channels < TILE_ROWS:  # the direct kernel's tiles would be part empty
+        return _stem_weight_gradient(w, filters, x, dy)
+    if w.y.stride > 1:  # or its sums short
         return unfold.weight_gradient(w, x, dy)
     shape, pixels = (filters, w.channels, w.y.taps, w.x.taps), w.y.outputs * w.x.outputs
     shares, block = min(w.images, 2 * pool().threads), math.ceil(BLOCK_PIXELS / pixels)

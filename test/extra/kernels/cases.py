@@ -78,7 +78,8 @@ def convolutions():
         shape = rng.choice([5, 6, 11, 12]), rng.choice([2, 3, 7, 17, 67]), rng.randint(6, 13), rng.randint(6, 13)
         taps, stride, padding = ((rng.choice(of), rng.choice(of)) for of in ([2, 4, 4, 5], [1, 1, 2, 3], [0, 1, 2]))
         patches, direct = taps[0] <= stride[0] and taps[1] <= stride[1], stride[0] == 1 and shape[1] >= 6
-        kernels = "unfold" if patches else "conv conv_weight_grad" if direct else "conv unfold"
+        of_weights = "stem_weight_grad" if shape[1] < 6 else "conv_weight_grad" if direct else "unfold"
+        kernels = "unfold" if patches else f"conv {of_weights}"
         options = {"stride": stride, "padding": padding, "bias": seed % 2}
         convolution(f"direct convolution {seed}", kernels, shape, rng.choice([1, 5, 24, 33, 70]), taps, **options)
     for seed in range(12):
@@ -116,6 +117,8 @@ def convolutions():
         ((27, 8, 10, 8), 5, {"padding": 2}, "winograd"),
     ):
         convolution(f"in disguise, {shape} {taps}", f"{kernel} -conv", shape, 11, taps, bias=True, **options)
+    convolution("a stem", "conv stem_weight_grad", (6, 3, 19, 21), 70, 7, stride=2, padding=3)
+    convolution("a long stereo wave", "conv stem_weight_grad", (6, 2, 1100), 5, 9, stride=2, padding=4, bias=True)
     convolution("same padding", "unfold", (2, 3, 7, 8), 4, (2, 3), padding="same")
     convolution("convolution", "conv", (6, 7, 6, 5), 9, 2, bias=True, layouts=LAYOUTS)
     convolution("a wave", "unfold", (3, 1, 300), 17, 40, stride=4, padding=20, bias=True)
