@@ -255,7 +255,8 @@ def difference(seed, expected):
     if worst(allowed) <= 1:
         return worst(allowed)
     # A program may magnify rounding. Then so much is allowed as a change in its inputs' last digits makes on stock.
-    spreads = [np.nan_to_num(np.abs(a - b)).max() for a, b in zip(expected, stock_results(seed, 1e-6), strict=True)]
+    nudged = zip(expected, stock_results(seed, 3e-7), stock_results(seed, 1e-6), strict=True)
+    spreads = [np.nan_to_num(np.abs(np.stack(others) - value)).max() for value, *others in nudged]
     # And a sum that cancels to zero keeps the last digit of its terms, which may be as large as any result.
     last_digit = 2**-23 * max(np.abs(np.nan_to_num(value)).max() for value in expected)
     return worst(max(*rooms, last_digit) for rooms in zip(allowed, spreads, strict=True))
