@@ -98,7 +98,7 @@ FUNCTION void put(char *bytes, long type, block b, value from) {
   else if (type == BYTE) EACH_ELEMENT(b) bytes[at] = from.at[i * moves] != 0;
   else if (b.column == 1)
     EACH_ROW(b) EACH_PART(b.columns)
-      store(to + r * b.row + i, *(const vec *)(from.at + (r * b.columns + i) * moves), left);
+      store(to + r * b.row + i, load(from.at + (r * b.columns + i) * moves, left), left);
   else EACH_ELEMENT(b) to[at] = from.at[i * moves];
 }
 
