@@ -260,13 +260,14 @@ def test_errors_are_stocks(call):
     "seeds", [range(12), pytest.param(range(12, 72), marks=pytest.mark.slow)], ids=["a few", "more"]
 )
 def test_generated_programs_give_stocks_values_and_gradients(seeds, launched):
-    with_ours = 0
+    on_stock = set()
     for seed in seeds:
         launched.clear()
         expected = programs.stock_results(seed)
         assert not launched and programs.difference(seed, expected) <= 1, f"seed {seed}"
-        with_ours += bool(launched)
-    assert with_ours > 0.95 * len(seeds)  # a rare program has only what stays on stock kernels, such as `sin`
+        if not launched:
+            on_stock.add(seed)
+    assert on_stock == {49} & set(seeds)  # that program has only operations that stay on stock kernels
 
 
 @pytest.mark.parametrize("optimizer", ["SGD", "Adam", "AdamW"])
