@@ -49,10 +49,10 @@ def room(folder: Path) -> str:
 def ask(question: str, backend: str | None = None) -> tuple[bool, str]:
     """Each question goes to a process of its own, since a faulty driver may crash or hang."""
     env = {name: value for name, value in os.environ.items() if not (backend and name in CHOOSERS)}
-    code = f"import sys; sys.path.insert(0, {ROOT!r}); from extra.kernels.checkup import answer; answer({question!r})"
+    code = f"import sys; sys.path.insert(0, {ROOT!r}); from extra.kernels.checkup import answer; answer(*sys.argv[1:])"
     try:
         done = subprocess.run(
-            [sys.executable, "-c", code],
+            [sys.executable, "-c", code, question, *filter(None, [backend])],
             env=env | ({backend: "1"} if backend else {}),
             capture_output=True,
             errors="replace",
@@ -82,7 +82,7 @@ def doctor() -> int:
         say(f"  {row}")
     for backend in BACKENDS:
         works, said = ask("backend", backend)
-        line(backend, said if works else f"does not work: {said.removeprefix(f'{backend}=1 is set, but ')}")
+        line(backend, said if works else f"does not work: {said.split(' is set, but ', 1)[-1]}")
     works, said = ask("choice")
     line("chosen backend", said if works else f"does not work: {said}")
     return int(not works)

@@ -11,7 +11,7 @@ from extra.errors import BackendError, TinyfeedError
 from extra.kernels.launch import installed
 from extra.kernels.operations import FLOAT32
 from extra.kernels.precision import bfloat16_gain, bfloat16_pays
-from extra.runtime import backend, compile_cache, compiler, parts, patches, selftest
+from extra.runtime import backend, cards, compile_cache, compiler, parts, patches, selftest
 from extra.system.files import can_write
 
 
@@ -55,11 +55,12 @@ def _choice() -> str:
     return f"{backend.default_device()}, which {_backend().partition(':')[0]}"
 
 
-def answer(question: str) -> None:
-    """Prints it, and exits with 1 if it is bad."""
+def answer(question: str, tried: str | None = None) -> None:
+    """Prints it, and exits with 1 if it is bad. `tried` is a backend that `doctor` chose, and not the user."""
     try:
         askers = {"compiler": _compiler, "cache": _cache, "backend": _backend, "choice": _choice}
-        print("\n".join(patches.rows()) if question == "patches" else askers[question]())
+        with cards.through_driver(tried):
+            print("\n".join(patches.rows()) if question == "patches" else askers[question]())
     except TinyfeedError as error:
         print(error)
         sys.exit(1)

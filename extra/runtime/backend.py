@@ -79,7 +79,10 @@ def _choose() -> str:
     if asked:
         return _require(asked.pop(), f"{flags[0]}=1 is set")
     chosen, broken = "CPU", []
-    for backend in (name for name in GPUS if _worth_trying(name, any_gpu) and not _why_absent(name)):
+    for backend in (name for name in GPUS if _worth_trying(name, any_gpu)):
+        with cards.through_driver(backend):
+            if _why_absent(backend):
+                continue
         if not (reason := _why_broken(backend)):
             chosen = backend
             break

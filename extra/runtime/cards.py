@@ -6,12 +6,25 @@ import functools
 import os
 from pathlib import Path
 
+from tinygrad import Context
+
 from extra.errors import BackendError
 from extra.runtime import internals, parts
 from extra.system.world import local_rank
 
 # CUDA's driver obeys its variable. tinygrad's own drivers, NV and AMD, do not.
 _VISIBLE = {"NV": ("CUDA_VISIBLE_DEVICES",), "AMD": ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")}
+_KERNEL_INTERFACES = {"NV": "NVK", "AMD": "KFD"}
+
+
+def through_driver(backend: str | None) -> contextlib.AbstractContextManager[object]:
+    """To be held while trying a backend that the user did not name.
+
+    Where the kernel's driver fails, tinygrad run as root would next unbind the card from it, and may reset the card.
+    """
+    if backend in _KERNEL_INTERFACES and parts.is_present("helpers.Target"):
+        return Context(DEV=f"{_KERNEL_INTERFACES[backend]}+{backend}")
+    return contextlib.nullcontext()
 
 
 def _count(backend: str) -> int:

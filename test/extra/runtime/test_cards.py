@@ -9,7 +9,7 @@ from extra.errors import BackendError
 from extra.runtime import cards, patches
 from extra.system import limits
 from test.needs import HAS_GPU, opencl
-from test.processes import NO_CHOICE, python, tinyfeed
+from test.processes import NO_CHOICE, ROOT, python, tinyfeed
 from test.sources import write
 
 no_gpu = pytest.mark.skipif(HAS_GPU, reason="is about a machine with no GPU")
@@ -132,3 +132,39 @@ def test_the_doctor_names_each_backend_and_fails_with_the_chosen_one():
     assert lines["data cache"].startswith("~/data") and str(Path.home()) not in said and "secret" not in said
     assert all(f"  {row}\n" in said for row in patches.rows()) and "ABSENT" not in said
     assert "CUDA=1 is set" in tinyfeed("doctor", env=env | {"CUDA": 1}, status=1).stdout.splitlines()[-1]
+
+
+# Stands in for each of tinygrad's ways to reach a card, in every process, so that no real one is tried.
+NO_WAY_WORKS = b"""
+from tinygrad.runtime import ops_amd, ops_nv
+
+def failing(name):
+    def start(*_):
+        with open("tried", "a") as log:
+            print(name, file=log)
+        raise RuntimeError("no card")
+    return start
+
+for backend, device in (("NV", ops_nv.NVDevice), ("AMD", ops_amd.AMDDevice)):
+    device.ifaces = [
+        type(way.__name__, (), {"__init__": failing(f"{backend}.{way.__name__}")}) for way in device.ifaces
+    ]
+"""
+
+
+@pytest.mark.slow
+@no_gpu
+def test_only_a_backend_that_the_user_names_may_take_a_card_from_its_driver():
+    def tried():
+        names = set(Path("tried").read_text().split())
+        Path("tried").unlink()
+        return names
+
+    env = NO_CHOICE | {"PYTHONPATH": f"{write('site', {'sitecustomize.py': NO_WAY_WORKS})}{os.pathsep}{ROOT}"}
+    code = "from extra.runtime import backend; backend._worth_trying = lambda name, _: name != 'CL'; "
+    assert python(code + "print(backend.default_device())", env=env).stdout == "CPU\n"
+    assert tried() == {"NV.NVKIface", "AMD.KFDIface"}
+    assert "does not work: the NV backend does not open here (no card)" in tinyfeed("doctor", env=env).stdout
+    assert tried() == {"NV.NVKIface", "AMD.KFDIface"}
+    python(code + "backend.default_device()", env=env | {"NV": 1}, status=1)
+    assert tried() == {"NV.NVKIface", "NV.PCIIface"}
