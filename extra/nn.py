@@ -43,8 +43,13 @@ class Conv2d(nn.Conv2d):
     y = Conv2d(3, 32, 3, padding=1)(x)
     """
 
+    _coarse = False  # whether, in training, it may give up a digit for Winograd's large tiles
+
     def __call__(self, x: Tensor) -> Tensor:
-        return call("conv2d", x, *_arguments(self))
+        def stock(*_: object, **__: object) -> Tensor:
+            return nn.Conv2d.__call__(self, x)
+
+        return call("conv2d", x, *_arguments(self), stock=stock, _coarse=self._coarse)
 
 
 class Conv2dMaxPool(Conv2d):
@@ -59,7 +64,7 @@ class Conv2dMaxPool(Conv2d):
         def apart(*_: object, **__: object) -> Tensor:
             return max_pool2d(Conv2d.__call__(self, x))
 
-        return call("conv2d", x, *_arguments(self), stock=apart, _then_pool=True)
+        return call("conv2d", x, *_arguments(self), stock=apart, _then_pool=True, _coarse=self._coarse)
 
 
 class Linear(nn.Linear):

@@ -102,7 +102,7 @@ def _settings_buffer(packed: bytes, device: str, _pool: object) -> UOp:
 
 
 def _source(name: str, settings: tuple[Any, ...]) -> str:
-    return source(name, getattr(settings, "bfloat16", False))
+    return source(name, getattr(settings, "bfloat16", False), getattr(settings, "definitions", ""))
 
 
 def _call(
@@ -229,7 +229,7 @@ def launch(
 
     `settings` are the C struct's fields after the pool: ints as long, floats as double, tuples as nested structs. A
     field named `wanted` that holds FILL_IN gets a bit for each result that is read, and the others get no room. One
-    named `bfloat16` chooses that build.
+    named `bfloat16` chooses that build, and an attribute `definitions` is C that goes before the file.
     `gradient(settings, dy, *inputs, *other_results)` gives each input's gradient, or None, from the first result's.
     `stock(settings, *inputs)` gives the first result by tinygrad's own operations, for higher derivatives. It is not
     needed where `gradient` makes only launches that have gradients themselves.

@@ -78,11 +78,12 @@ class Operations:
         dtype: Any = None,
         *,
         _then_pool: bool = False,
+        _coarse: bool = False,
     ) -> Tensor:
         require(x := _promoted(x), weight, bias)
         _in_float32(dtype)
-        geometry = groups, stride, dilation, padding
-        return convolve(x, weight, bias, *geometry, bfloat16=self.bfloat16, then_pool=_then_pool)
+        geometry, large = (groups, stride, dilation, padding), _coarse and deferred.training()
+        return convolve(x, weight, bias, *geometry, bfloat16=self.bfloat16, then_pool=_then_pool, large_tiles=large)
 
     def conv_transpose2d(
         self,

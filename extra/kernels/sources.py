@@ -17,8 +17,8 @@ def _files() -> dict[str, Path]:
 
 
 @functools.cache
-def source(name: str, bfloat16: bool = False) -> str:
-    """`name`.c with its headers written out, so that the compile cache sees a change to any of them."""
+def source(name: str, bfloat16: bool = False, definitions: str = "") -> str:
+    """`name`.c after `definitions`. Its headers are written out, so that the compile cache sees a change to any."""
     seen = set()
 
     def expand(file: str) -> str:
@@ -28,7 +28,7 @@ def source(name: str, bfloat16: bool = False) -> str:
         text = _files()[file].read_text(encoding="utf-8")
         return re.sub(r'^#include "(.+)"$', lambda include: expand(include[1]), text, flags=re.MULTILINE)
 
-    return "#define BFLOAT16\n" * (bfloat16 and name in WITH_BFLOAT16) + expand(f"{name}.c")
+    return "#define BFLOAT16\n" * (bfloat16 and name in WITH_BFLOAT16) + definitions + expand(f"{name}.c")
 
 
 def load_function(name: str, bfloat16: bool = False) -> Callable[..., None]:

@@ -19,6 +19,7 @@ from extra.nets.weights import set_values
 from extra.optim import Muon
 from extra.runtime.randomness import host_generator
 
+_MIXED = 0.1  # how much of its random values a filter keeps beside the identity
 _LARGEST_HALF = 1024  # of a whitened value
 _EPS, _HALF_EPS = 1e-12, 1e-4  # with the first, the gradient of a constant channel would overflow half precision
 
@@ -106,6 +107,7 @@ class Block(_Part):
         self.arguments = (channels, width)
         self.conv1 = nn.Conv2dMaxPool(channels, width, 3, padding=1, bias=False)
         self.conv2 = nn.Conv2d(width, width, 3, padding=1, bias=False)
+        self.conv1._coarse = self.conv2._coarse = True  # an error of 1e-5 is nothing beside a batch's noise
         self.norm1, self.norm2 = (nn.BatchNormGELU(width, eps=_EPS, momentum=0.4) for _ in range(2))
         for norm in (self.norm1, self.norm2):
             assert norm.weight is not None
@@ -113,11 +115,15 @@ class Block(_Part):
         self._placeholders("conv1.weight", "conv2.weight")
 
     def initialize(self, rng: np.random.Generator, images: Array) -> None:
-        """The first filters start as the identity, so that the untrained net already passes its input on."""
+        """The first filters start near the identity, so that the untrained net already passes its input on.
+
+        At the identity itself, the pools would make a channel that is largest on a flat background all but constant,
+        and BatchNorm would magnify its gradient a million times.
+        """
         for conv in (self.conv1, self.conv2):
             weight = _uniform(conv.weight, rng)
             passed = np.arange(min(weight.shape[:2]))
-            weight[passed] = 0
+            weight[passed] *= _MIXED
             weight[passed, passed, 1, 1] = 1
             set_values(conv, {"weight": weight})
 

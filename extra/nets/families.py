@@ -17,7 +17,7 @@ RECIPES_RATE = Net.main_rate
 FAMILIES: dict[str, Callable[..., Model]] = {"airbench": Net.of, "resnet": ResNet, "vit": ViT}
 # Attributes and methods that have no part in a model's answers.
 _INERT = {*dir(Trainable), "__annotations__", "_marks", "initialized", "trains", "classes", "trained", "momentum"}
-_INERT.add("problem")
+_INERT |= {"problem", "_coarse"}
 _INERT -= {"size", "__getattribute__"}
 
 

@@ -86,11 +86,13 @@ def _prefers_product(w: Window) -> bool:
 
 
 def _dense(
-    w: Window, x: Tensor, weight: Tensor, bias: Tensor | None, then_pool: bool, bfloat16: bool
+    w: Window, x: Tensor, weight: Tensor, bias: Tensor | None, then_pool: bool, bfloat16: bool, large: bool = False
 ) -> tuple[Tensor, bool]:
     """For one group and no dilation. Also says whether the pool is still to be taken."""
     filters, inputs = sizes(weight)[0], (x, weight, weight if bias is None else bias)
-    if fast := winograd.plan(w, filters, has_bias=bias is not None, pool=then_pool, bfloat16=bfloat16):
+    if fast := winograd.plan(
+        w, filters, has_bias=bias is not None, pool=then_pool, bfloat16=bfloat16, large_tiles=large
+    ):
         return winograd.convolve(fast, *inputs), then_pool and not fast.pool
     if phases.suits(w, filters):
         return phases.convolve(w, x, weight, bias, functools.partial(_unpadded, bfloat16)), then_pool
@@ -124,8 +126,9 @@ def convolve(
     *,
     bfloat16: bool,
     then_pool: bool = False,
+    large_tiles: bool = False,
 ) -> Tensor:
-    """What `Tensor.conv2d` gives, with `then_pool` after a 2x2 max-pool."""
+    """What `Tensor.conv2d` gives, with `then_pool` after a 2x2 max-pool. `large_tiles` gives up a digit for speed."""
     _check(x, weight, bias, groups, transposed=False)
     w, filters, axes = window(sizes(x), sizes(weight)[2:], stride, dilation, padding), sizes(weight)[0], x.ndim - 2
     if then_pool:  # which never looks at an odd last row or column
@@ -139,7 +142,8 @@ def convolve(
         y = unfold.convolve(w, gaps, groups, x, weight, bias, bfloat16)
     else:
         # A first layer often takes small differences of pixels, which rounding would drown, and has little to multiply.
-        y, then_pool = _dense(w, x, weight, bias, then_pool, bfloat16 and w.channels >= winograd.FEWEST_CHANNELS)
+        rounds = bfloat16 and w.channels >= winograd.FEWEST_CHANNELS
+        y, then_pool = _dense(w, x, weight, bias, then_pool, rounds, large_tiles)
     return max_pool(channels_first(y), 2, 2, 1, 0) if then_pool else from_images(y, axes)
 
 

@@ -24,8 +24,8 @@ INLINE void keep_larger(vec *best, mask *which, vec value, int number) {
 
 // Takes row r of a tile. `upper` keeps an even row until the odd one below it comes.
 INLINE void pool_line(const job *j, const place *p, long c, vec bias, vec *upper, const vec *line, const int r) {
-  if (r % 2 == 0) UNROLLED(s, 4) upper[s] = line[s];
-  else UNROLLED(s, 2) if (INSIDE(*p, r / 2, s)) {
+  if (r % 2 == 0) UNROLLED(s, M) upper[s] = line[s];
+  else UNROLLED(s, M / 2) if (INSIDE(*p, r / 2, s)) {
     vec best = upper[2 * s];
     mask which = {0};
     keep_larger(&best, &which, upper[2 * s + 1], 1);
@@ -36,31 +36,51 @@ INLINE void pool_line(const job *j, const place *p, long c, vec bias, vec *upper
   }
 }
 
-INLINE void write_outputs_by(const job *any, const float *planes, long first, long count, by_kind used, const int m,
-                             const int pools) {
+// The same where windows straddle tiles. Then a block has whole images, and a window's first pixel is met first.
+INLINE void pool_in_place(const job *j, const place *p, corner into, long c, vec bias, const vec *line, int r) {
+  const int row = r + into.y;
+  UNROLLED(pair, M / 2 + 1) if (INSIDE(*p, row / 2, pair)) {
+    // The line's two pixels in this window. One of them may be of another tile, and then the other stands in for it.
+    const int last = 2 * pair == M - 1, left = into.x ? pair == 0 : 0, right = into.x ? 1 : !last;
+    vec best = (into.x ? line[max(0, 2 * pair - 1)] : line[2 * pair]) + bias;
+    mask which = (mask){0} + (row % 2 * 2 + left);
+    keep_larger(&best, &which, (into.x ? line[2 * pair] : line[2 * pair + !last]) + bias, row % 2 * 2 + right);
+    const long at = OFFSET(*p, row / 2, pair) + c;
+    if (row % 2 || left) {
+      const vec before = VEC(j->y + at);
+      const mask stays = (before >= best) | (before != before);
+      best = where(stays, before, best);
+      which = (stays & __builtin_convertvector(*(choices *)(j->chosen + at), mask)) | (~stays & which);
+    }
+    VEC(j->y + at) = best;
+    *(choices *)(j->chosen + at) = __builtin_convertvector(which, choices);
+  }
+}
+
+INLINE void write_outputs_by(const job *any, const float *planes, long first, long count, by_kind used, const int pools) {
   const job j = *any;
   const long plane = j.is->y_plane, has_bias = j.is->has_bias;
   EACH_TILE(j.is, t, tile, first, count) {
     const place p = output_place(j.is, tile);
     const by_kind at = next_rows(j.is, tile, &used, j.is->y_row);
     EACH_VECTOR(c, j.is->filters) {
-      vec upper[4], bias = has_bias ? VEC(j.bias + c) : (vec){0};
-      TRANSFORM(m, AT(m), 0, m + 2, VEC(planes + POINT(at, m, r, s, plane) + c),
-                if (pools) pool_line(&j, &p, c, bias, upper, line, r);
-                else UNROLLED(s, m) if (INSIDE(p, r, s)) VEC(j.y + OFFSET(p, r, s) + c) = line[s] + bias)
+      vec upper[M], bias = has_bias ? VEC(j.bias + c) : (vec){0};
+      TRANSFORM(from_points, A, SIDE, M, get_product(planes + POINT(at, r, s, plane) + c, LANES),
+                if (pools && M % 2) pool_in_place(&j, &p, into_window(tile), c, bias, line, r);
+                else if (pools) pool_line(&j, &p, c, bias, upper, line, r);
+                else UNROLLED(s, M) if (INSIDE(p, r, s)) VEC(j.y + OFFSET(p, r, s) + c) = line[s] + bias)
     }
   }
 }
 
 FUNCTION void write_outputs(const job *j, const float *planes, long first, long count, by_kind used) {
-  if (j->is->pools) write_outputs_by(j, planes, first, count, used, 4, 1);
-  else if (j->is->m == 4) write_outputs_by(j, planes, first, count, used, 4, 0);
-  else write_outputs_by(j, planes, first, count, used, 3, 0);
+  if (POOLS && j->is->pools) write_outputs_by(j, planes, first, count, used, 1);
+  else write_outputs_by(j, planes, first, count, used, 0);
 }
 
 FUNCTION void prepare_planes(const arguments *is, float *v) {
-  if (is->w.channels % PER_STEP) clear(v, points(is) * is->x_plane);  // the last channel is paired with zero
-  for (long i = 0; i < points(is); i++) clear(y_planes(is, v) + i * is->y_plane + is->block * is->y_row, is->filters);
+  if (is->w.channels % PER_STEP) clear(v, POINTS * is->x_plane);  // the last channel is paired with zero
+  for (long i = 0; i < POINTS; i++) clear(y_planes(is, v) + i * is->y_plane + is->block * is->y_row, is->filters);
 }
 
 // A share is only a place in scratch. It draws blocks until none is left.
@@ -68,16 +88,16 @@ FUNCTION void convolve(const void *any, long share) {
   const job *j = any;
   const arguments *is = j->is;
   const long tiles = all_tiles(is), blocks = ceil_div(tiles, is->block);
-  float *v = j->scratch + points(is) * is->sheet + share * is->share_size, *y = y_planes(is, v);
+  float *v = j->scratch + POINTS * is->sheet + share * is->share_size, *y = y_planes(is, v);
   prepare_planes(is, v);
   for (long first = draw(j->drawn, is->shares, blocks, share) * is->block, next; first < tiles; first = next) {
     const long count = min(is->block, tiles - first);
     const by_kind rows = transform_inputs(is, v, j->x, first, count, (by_kind){0});
     next = draw(j->drawn, is->shares, blocks, share) * is->block;
     const stretch to_read = stretch_of(is, next, 0), to_write = stretch_of(is, first, 1);
-    for (long i = 0; i < points(is); i++) {
+    for (long i = 0; i < POINTS; i++) {
       prefetch(j->x, to_read, i), prefetch(j->y, to_write, i);
-      multiply_all(&(product){at_point(is, &rows, i), is->filters, steps_of(is->w.channels), v + i * is->x_plane,
+      multiply_all(&(product){at_point(&rows, i), is->filters, steps_of(is->w.channels), v + i * is->x_plane,
                               is->x_row, 1, j->scratch + i * is->sheet, 0, y + i * is->y_plane, is->y_row, 0});
     }
     write_outputs(j, y, first, count, (by_kind){0});
@@ -97,8 +117,8 @@ FUNCTION void multiply_panels(const void *any, long share) {
   float *u = panel_sheets(is, j->scratch, share), *y = y_planes(is, j->scratch);
   EACH_PANEL(is, k, is->filters, j->drawn, share) {
     transform_filters(is, u, j->weight, k, 0);
-    for (long i = 0; i < points(is); i++)
-      multiply_far(&(product){at_point(is, &rows, i), min(COLUMNS, is->filters - k), steps_of(is->w.channels),
+    for (long i = 0; i < POINTS; i++)
+      multiply_far(&(product){at_point(&rows, i), min(COLUMNS, is->filters - k), steps_of(is->w.channels),
                               j->scratch + i * is->x_plane, is->x_row, 1, u + i * is->sheet, 0,
                               y + i * is->y_plane + k, is->y_row, 0});
   }

@@ -1,12 +1,13 @@
 // Winograd's minimal filtering for 3x3 convolutions of stride 1 (Lavin and Gray, 2015): the shared parts.
 //
-// An m x m tile of output is  At [(G w Gt) * (Bt x B)] A,  where * is taken point by point on (m + 2)^2 points. Summed
-// over channels, each point is one matrix product: 36 of them for 16 outputs where m is 4, against 144 done directly.
+// An M x M tile of output is  At [(G w Gt) * (Bt x B)] A,  where * is taken point by point on (M + 2)^2 points. Summed
+// over channels, each point is one matrix product: 36 of them for 16 outputs where M is 4, against 144 done directly.
 // A thread takes a block of tiles through all three stages, so the transformed data stays in its caches.
 // Where the filters outweigh the tiles, the work goes `by_panels` instead: all the tiles are one block, and a thread
 // takes a panel of filters through its transform and its products. So the transformed filters never go out to memory.
 #include "threads.h"
 #include "tile.h"
+#include "transforms.h"
 #include "transpose.h"
 #include "window.h"
 
@@ -20,59 +21,7 @@ typedef struct {
   long x_row, x_plane, y_row, y_plane, sheet, share_size;
 } arguments;
 
-INLINE long points(const arguments *is) { return (is->m + 2) * (is->m + 2); }
-
-typedef float matrix[6][6];
-
-// Toom-Cook on the points 0, P, -P, Q, -Q and infinity. These two lose far fewer digits than the usual 1 and 2.
-#define P 0.625f
-#define Q 1.5f
-#define PP (P * P)
-#define QQ (Q * Q)
-#define POWERS(p, over) {1 / (over), (p) / (over), (p) * (p) / (over)}
-static const matrix BT4 = {{PP * QQ, 0, -PP - QQ, 0, 1, 0}, {0, -P * QQ, -QQ, P, 1, 0}, {0, P * QQ, -QQ, -P, 1, 0},
-                           {0, -Q * PP, -PP, Q, 1, 0}, {0, Q * PP, -PP, -Q, 1, 0}, {0, PP * QQ, 0, -PP - QQ, 0, 1}};
-static const matrix AT4 = {
-    {1, 1, 1, 1, 1, 0}, {0, P, -P, Q, -Q, 0}, {0, PP, PP, QQ, QQ, 0}, {0, P * PP, -P * PP, Q * QQ, -Q * QQ, 1}};
-static const matrix G4 = {POWERS(0, PP * QQ),
-                          POWERS(P, 2 * PP * (PP - QQ)), POWERS(-P, 2 * PP * (PP - QQ)),
-                          POWERS(Q, 2 * QQ * (QQ - PP)), POWERS(-Q, 2 * QQ * (QQ - PP)),
-                          {0, 0, 1}};
-// On 0, 1, -1, 2 and infinity.
-static const matrix BT3 = {{2, -1, -2, 1, 0}, {0, -2, -1, 1, 0}, {0, 2, -3, 1, 0}, {0, -1, 0, 1, 0}, {0, 2, -1, -2, 1}};
-static const matrix AT3 = {{1, 1, 1, 1, 0}, {0, 1, -1, 2, 0}, {0, 1, 1, 4, 1}};
-static const matrix G3 = {POWERS(0, 2.f), POWERS(1, -2.f), POWERS(-1, -6.f), POWERS(2, 6.f), {0, 0, 1}};
-#define BT(m) ((m) == 4 ? BT4 : BT3)
-#define AT(m) ((m) == 4 ? AT4 : AT3)
-#define G(m) ((m) == 4 ? G4 : G3)
-
-// out = M in, or with `transposed` Mt in. All but `in` is constant, so only the nonzero terms are left in the code.
-INLINE void apply(vec *out, const int outs, const matrix M, const int transposed, const vec *in, const int ins) {
-  UNROLLED(i, outs) {
-    vec sum = splat(-0.f);  // the one number that adding leaves out exactly
-    UNROLLED(back, ins) {
-      const int j = ins - 1 - back;
-      const float factor = transposed ? M[j][i] : M[i][j];
-      if (factor != 0) sum += factor * in[j];
-    }
-    out[i] = sum;
-  }
-}
-
-// M X Mt for a square X. `read` is an expression for X[r][s], and `write` a statement on `line`, the result's row r.
-#define TRANSFORM(outs, M, transposed, ins, read, write) \
-  {                                                      \
-    vec half[6][6], in[6], line[6];                      \
-    UNROLLED(s, ins) {                                   \
-      UNROLLED(r, ins) in[r] = (read);                   \
-      apply(line, outs, M, transposed, in, ins);         \
-      UNROLLED(r, outs) half[r][s] = line[r];            \
-    }                                                    \
-    UNROLLED(r, outs) {                                  \
-      apply(line, outs, M, transposed, half[r], ins);    \
-      write;                                             \
-    }                                                    \
-  }
+enum { POOLS = M > 3 };  // whether this build can pool
 
 // Steps c over `count` channels, `step` at a time. There are at least so many, and the last two steps may overlap.
 #define EACH_STEP(c, count, step) \
@@ -97,8 +46,17 @@ INLINE vec get(const float *from, const int step) { return VEC(from); }
 INLINE void put(float *to, vec value, const int step) { VEC(to) = value; }
 #endif
 
+// A large tile has more planes than the processor follows by itself, so each is asked for so many floats ahead.
+enum { AHEAD = 32 };
+
+INLINE vec get_product(const float *from, const int step) {
+  if (M > 4) __builtin_prefetch(from + AHEAD);
+  return get(from, step);
+}
+
 // Writes `step` numbers of a product's operand from column c on. In bfloat16 they fill only the first half of the row.
 INLINE void put_operand(float *row, long c, vec value, const int step) {
+  if (M > 4) __builtin_prefetch(row + c + AHEAD, 1);
 #ifdef BFLOAT16
   const bfloats few = rounded(value);
   __builtin_memcpy((bfloat *)row + c, &few, 2 * step);
@@ -107,43 +65,44 @@ INLINE void put_operand(float *row, long c, vec value, const int step) {
 #endif
 }
 
-// Calls a function with two more arguments, both constants: m, and the channels in a step over the input.
-#define WITH_M(is, function, step, ...) ((is)->m == 4 ? function(__VA_ARGS__, 4, step) : function(__VA_ARGS__, 3, step))
-#define WITH_M_AND_STEP(is, function, ...)                                        \
-  (LANES == 16 && (is)->w.channels < LANES ? WITH_M(is, function, 8, __VA_ARGS__) \
-                                           : WITH_M(is, function, LANES, __VA_ARGS__))
+// Calls a function with one more argument, a constant: the channels in a step over the input.
+#define WITH_STEP(is, function, ...) \
+  (LANES == 16 && (is)->w.channels < LANES ? function(__VA_ARGS__, 8) : function(__VA_ARGS__, LANES))
 
-// Where a tile lies on a map: its first pixel's offset, which may be outside, and a bit for each pixel that is inside.
+// Where a tile lies on a map: its first pixel's offset, which may be outside, and a bit for each row and column inside.
 typedef struct {
   long at, row, pixel;
-  unsigned long inside;
+  unsigned rows, columns;
 } place;
-#define INSIDE(p, r, s) ((p).inside >> (8 * (r) + (s)) & 1)
+#define INSIDE(p, r, s) ((p).rows >> (r) & (p).columns >> (s) & 1)
 #define OFFSET(p, r, s) ((p).at + (r) * (p).row + (s) * (p).pixel)
 
-INLINE place locate(long image, long y, long x, long side, long height, long width, long channels) {
-  unsigned long columns = ((1ul << max(0, min(side, width - x))) - 1) & -(1ul << min(side, max(0, -x))), inside = 0;
-  PLAIN_LOOP for (long r = max(0, -y); r < min(side, height - y); r++) inside |= columns << 8 * r;
-  return (place){((image * height + y) * width + x) * channels, width * channels, channels, inside};
+INLINE unsigned inside(long first, long length) {
+  return ((1u << max(0, min(SIDE, length - first))) - 1) & -(1u << min(SIDE, max(0, -first)));
+}
+
+INLINE place locate(long image, long y, long x, long height, long width, long channels) {
+  const long at = ((image * height + y) * width + x) * channels;
+  return (place){at, width * channels, channels, inside(y, height), inside(x, width)};
 }
 
 typedef struct {
   long image, y, x;  // of a tile's first output pixel
 } corner;
 
-INLINE long tiles_per_image(const arguments *is) { return ceil_div(is->w.y.out, is->m) * ceil_div(is->w.x.out, is->m); }
+INLINE long tiles_per_image(const arguments *is) { return ceil_div(is->w.y.out, M) * ceil_div(is->w.x.out, M); }
 
 INLINE long all_tiles(const arguments *is) { return is->w.images * tiles_per_image(is); }
 
 INLINE corner corner_of(const arguments *is, long tile) {
-  long across = ceil_div(is->w.x.out, is->m), each = tiles_per_image(is);
-  return (corner){tile / each, tile % each / across * is->m, tile % across * is->m};
+  long across = ceil_div(is->w.x.out, M), each = tiles_per_image(is);
+  return (corner){tile / each, tile % each / across * M, tile % across * M};
 }
 
 INLINE void advance(const arguments *is, corner *c) {
-  if ((c->x += is->m) < is->w.x.out) return;
+  if ((c->x += M) < is->w.x.out) return;
   c->x = 0;
-  if ((c->y += is->m) >= is->w.y.out) c->y = 0, c->image++;
+  if ((c->y += M) >= is->w.y.out) c->y = 0, c->image++;
 }
 
 #define EACH_TILE(is, t, c, first, count) \
@@ -152,14 +111,17 @@ INLINE void advance(const arguments *is, corner *c) {
 
 INLINE place input_place(const arguments *is, corner c) {
   const window *w = &is->w;
-  return locate(c.image, c.y - w->y.pad, c.x - w->x.pad, is->m + 2, w->y.in, w->x.in, w->channels);
+  return locate(c.image, c.y - w->y.pad, c.x - w->x.pad, w->y.in, w->x.in, w->channels);
 }
 
-// With pooling, a tile is 2 x 2 pixels of the pooled map.
+// With pooling, this is on the pooled map.
 INLINE place output_place(const arguments *is, corner c) {
   const long by = is->pools;
-  return locate(c.image, c.y >> by, c.x >> by, is->m >> by, is->w.y.out >> by, is->w.x.out >> by, is->filters);
+  return locate(c.image, c.y >> by, c.x >> by, is->w.y.out >> by, is->w.x.out >> by, is->filters);
 }
+
+// A tile of odd size may begin in the middle of a pool's window: this gives how far down and across, 0 or 1.
+INLINE corner into_window(corner c) { return (corner){0, M % 2 & c.y, M % 2 & c.x}; }
 
 // The point at infinity, the last along each axis, serves only a tile's last row or column of output. A tile that hangs
 // over the map's edge does without it, which saves a sixth of the products on a 7 x 7 map. So there are four kinds of
@@ -167,15 +129,13 @@ INLINE place output_place(const arguments *is, corner c) {
 typedef struct {
   long of[4];
 } by_kind;
-#define KIND(m, r, s) (2 * ((r) == (m) + 1) + ((s) == (m) + 1))
+#define KIND(r, s) (2 * ((r) == SIDE - 1) + ((s) == SIDE - 1))
 
-INLINE long at_point(const arguments *is, const by_kind *rows, long point) {
-  return rows->of[KIND(is->m, point / (is->m + 2), point % (is->m + 2))];
-}
+INLINE long at_point(const by_kind *rows, long point) { return rows->of[KIND(point / SIDE, point % SIDE)]; }
 
 // Where a block's next tile lies in planes whose rows have so many floats. `used` counts the rows given out.
 INLINE by_kind next_rows(const arguments *is, corner c, by_kind *used, long row) {
-  const int overhang = 2 * (c.y + is->m > is->w.y.out) + (c.x + is->m > is->w.x.out);
+  const int overhang = 2 * (c.y + M > is->w.y.out) + (c.x + M > is->w.x.out);
   by_kind at;
   UNROLLED(kind, 4) at.of[kind] = row * (kind & overhang ? is->block : used->of[kind]++);
   return at;
@@ -188,7 +148,7 @@ FUNCTION by_kind rows_before(const arguments *is, long end) {
   return used;
 }
 
-#define POINT(at, m, r, s, plane) ((at).of[KIND(m, r, s)] + ((r) * ((m) + 2) + (s)) * (plane))
+#define POINT(at, r, s, plane) ((at).of[KIND(r, s)] + ((r) * SIDE + (s)) * (plane))
 
 // The part of a map that a block of tiles touches, as cache lines to ask for at each point. The products need no
 // memory of their own, so asking between them hides the wait for the pixels. Asking beyond the map's end is harmless.
@@ -200,8 +160,8 @@ INLINE stretch stretch_of(const arguments *is, long first, const int of_output) 
   const corner a = corner_of(is, first), b = corner_of(is, first + is->block - 1);
   const place from = of_output ? output_place(is, a) : input_place(is, a);
   const place to = of_output ? output_place(is, b) : input_place(is, b);
-  const long rows = of_output ? is->m >> is->pools : is->m + 2;
-  return (stretch){from.at, ceil_div(to.at + rows * to.row - from.at, 16 * points(is))};
+  const long rows = of_output ? (M + is->pools) >> is->pools : SIDE;
+  return (stretch){from.at, ceil_div(to.at + rows * to.row - from.at, 16 * POINTS)};
 }
 
 INLINE void prefetch(const float *map, stretch s, long point) {
@@ -212,21 +172,21 @@ INLINE void prefetch(const float *map, stretch s, long point) {
 typedef signed char choices __attribute__((vector_size(LANES), aligned(1), may_alias));
 
 INLINE by_kind transform_inputs_by(const arguments *is, float *v, const float *x, long first, long count, by_kind used,
-                                   const int m, const int step) {
+                                   const int step) {
   const long plane = is->x_plane;
   EACH_TILE(is, t, tile, first, count) {
     const place p = input_place(is, tile);
     const by_kind at = next_rows(is, tile, &used, is->x_row);
     EACH_STEP(c, is->w.channels, step)
-    TRANSFORM(m + 2, BT(m), 0, m + 2, INSIDE(p, r, s) ? get(x + OFFSET(p, r, s) + c, step) : (vec){0},
-              UNROLLED(s, m + 2) put_operand(v + POINT(at, m, r, s, plane), c, line[s], step))
+    TRANSFORM(to_points, BT, SIDE, SIDE, INSIDE(p, r, s) ? get(x + OFFSET(p, r, s) + c, step) : (vec){0},
+              UNROLLED(s, SIDE) put_operand(v + POINT(at, r, s, plane), c, line[s], step))
   }
   return used;
 }
 
 // Bt x B for `count` tiles from `first` on, after the rows that are `used`. Returns the rows that the planes then have.
 FUNCTION by_kind transform_inputs(const arguments *is, float *v, const float *x, long first, long count, by_kind used) {
-  return WITH_M_AND_STEP(is, transform_inputs_by, is, v, x, first, count, used);
+  return WITH_STEP(is, transform_inputs_by, is, v, x, first, count, used);
 }
 
 // Writes row d of a panel at its step. In bfloat16 an odd row joins the even one that is there.
@@ -262,18 +222,16 @@ FUNCTION void transform_filters(const arguments *is, float *u, const float *weig
     }
     PLAIN_LOOP for (long i = 0; i < width; i += LANES) {
       float *to = u + d / PER_STEP * width + i;
-#define FILTER(m)                                        \
-  TRANSFORM(m + 2, G(m), 0, 3, VEC(taps[3 * r + s] + i), \
-            UNROLLED(s, m + 2) put_filters(to + (r * (m + 2) + s) * sheet, d, line[s]))
-      if (is->m == 4) FILTER(4) else FILTER(3)
+      TRANSFORM(to_points, G, 3, SIDE, VEC(taps[3 * r + s] + i),
+                UNROLLED(s, SIDE) put_filters(to + (r * SIDE + s) * sheet, d, line[s]))
     }
   }
 }
 
 // By panels, scratch begins with the planes of x and of y. Each share then has the sheets of one panel.
-INLINE float *y_planes(const arguments *is, float *scratch) { return scratch + points(is) * is->x_plane; }
+INLINE float *y_planes(const arguments *is, float *scratch) { return scratch + POINTS * is->x_plane; }
 INLINE float *panel_sheets(const arguments *is, float *scratch, long share) {
-  return y_planes(is, scratch) + points(is) * is->y_plane + share * is->share_size;
+  return y_planes(is, scratch) + POINTS * is->y_plane + share * is->share_size;
 }
 
 // Steps `column` over the panels of so many columns that this share draws.

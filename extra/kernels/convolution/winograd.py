@@ -5,6 +5,7 @@ from typing import NamedTuple, cast
 
 from tinygrad import Tensor
 
+from extra.kernels.convolution import toom_cook
 from extra.kernels.launch import FILL_IN, TILE_ROWS, WIDEST_PANEL, channels_last, launch, round_up
 from extra.kernels.threading import threads
 from extra.kernels.window import Window, stock_conv
@@ -12,10 +13,11 @@ from extra.kernels.window import Window, stock_conv
 LINE = 16  # floats in a cache line, and in the widest vector
 FEWEST_CHANNELS, FEWEST_FILTERS = 8, 16  # the transforms take half a vector of the first, and a whole one of the second
 FEWEST_TILES = 24  # with fewer, transforming the filters costs more than the method saves
-# Tiles in a block. Going forward, few keep the planes in L2. Going backward they are the length of dw's sums, which
-# must repay loading and storing dw: twice as many do, and four times where dw is too large to stay in the caches.
-BLOCK = 4 * TILE_ROWS
+BLOCK = 4 * TILE_ROWS  # tiles that go through the three stages together. So few keep the planes near the core
 CACHED_FLOATS = 1 << 20
+LARGE_TILES = 5, 6, 7  # these need up to a third fewer products than 3 and 4, and lose up to one more digit
+LARGE_WORK = 10**8  # multiplications. A layer with fewer would not repay compiling the kernels for another size
+FILTERS_COST = 60  # transforming the filters takes about as long as the products of so many tiles
 
 
 class Settings(NamedTuple):
@@ -39,6 +41,10 @@ class Settings(NamedTuple):
     bfloat16: bool = False
 
     @property
+    def definitions(self) -> str:
+        return toom_cook.definitions(self.m)
+
+    @property
     def points(self) -> int:
         return (self.m + 2) ** 2
 
@@ -49,8 +55,14 @@ class Settings(NamedTuple):
 
     @property
     def products(self) -> int:
-        """Multiplications for each pair of a channel and a filter, with those that edge tiles skip."""
-        return self.tiles * self.points
+        """Multiplications for each pair of a channel and a filter. A tile over the map's edge skips one point."""
+        w, m = self.window, self.m
+        return w.images * math.prod(math.ceil(a.outputs / m) * (m + 2) - (a.outputs % m > 0) for a in (w.y, w.x))
+
+    @property
+    def straddles(self) -> bool:
+        """Whether a pool's windows lie across tiles. Then a block must hold whole images."""
+        return self.pool and self.m % 2 == 1
 
     @property
     def scratch(self) -> int:
@@ -72,15 +84,26 @@ def _goes_by_panels(s: Settings) -> bool:
     return is_heavy and min(s.window.channels, s.filters) >= WIDEST_PANEL * threads.pool().threads
 
 
+def _backward_blocks(s: Settings) -> int:
+    """The sums of dw run over a block's tiles, and must be long enough to repay loading and storing dw.
+
+    That costs more where dw is too large to stay in the caches. But the planes of large tiles would push it out.
+    """
+    floats = s.window.channels * s.filters * s.points
+    if s.m in LARGE_TILES:
+        return 4 if floats > 2 * CACHED_FLOATS else 1
+    return 4 if floats > CACHED_FLOATS else 2
+
+
 def _laid_out(s: Settings, backward: bool) -> Settings:
     channels, filters, by_panels = s.window.channels, s.filters, _goes_by_panels(s)
     if by_panels:
         shares, block = threads.pool().threads, round_up(s.tiles, TILE_ROWS)
         depth, columns = max(channels, filters), WIDEST_PANEL
     else:
-        block = BLOCK * (1 if not backward else 4 if channels * filters * s.points > CACHED_FLOATS else 2)
+        block = BLOCK * (_backward_blocks(s) if backward else 1)
         shares = min(threads.pool().threads, s.window.images if backward else math.ceil(s.tiles / TILE_ROWS))
-        block = min(block, round_up(math.ceil(s.tiles / shares), TILE_ROWS))
+        block = min(block, round_up(math.ceil(s.tiles / shares), BLOCK if s.straddles else TILE_ROWS))
         depth, columns = channels, filters
     x_row, y_row = _odd_lines(channels), _odd_lines(filters)
     x_plane, y_plane = (_odd_lines((block + 1) * row) for row in (x_row, y_row))  # with the spare row
@@ -91,16 +114,29 @@ def _laid_out(s: Settings, backward: bool) -> Settings:
     return Settings(*s[:6], by_panels, shares, block, x_row, x_plane, y_row, y_plane, sheet, share_size, s.bfloat16)
 
 
-def plan(w: Window, filters: int, *, has_bias: bool, pool: bool, bfloat16: bool = False) -> Settings | None:
+def _with_large_tiles(usual: Settings, pool: bool) -> Settings:
+    def can_run(s: Settings) -> bool:
+        return not s.straddles or (BLOCK % (s.tiles // s.window.images) == 0 and not _goes_by_panels(s))
+
+    if usual.products * usual.window.channels * usual.filters < LARGE_WORK:
+        return usual
+    choices = filter(can_run, (usual._replace(m=m, pool=pool) for m in LARGE_TILES))
+    return min(usual, *choices, key=lambda s: s.products + FILTERS_COST * s.points)
+
+
+def plan(
+    w: Window, filters: int, *, has_bias: bool, pool: bool, bfloat16: bool = False, large_tiles: bool = False
+) -> Settings | None:
     """The tile size with the fewest products, or None where the direct kernels are the choice."""
     if (w.y.taps, w.x.taps, w.y.stride, w.x.stride) != (3, 3, 1, 1):
         return None
     if w.channels < FEWEST_CHANNELS or filters < FEWEST_FILTERS:
         return None
-    # A pool's windows would straddle tiles of 3.
-    choices = (Settings(w, filters, m, has_bias, pool and m == 4, bfloat16=bfloat16) for m in (4, 3))
-    best = min(choices, key=lambda s: s.products)
-    return best if best.tiles >= FEWEST_TILES and min(w.y.outputs, w.x.outputs) >= 3 else None
+    choices = (Settings(w, filters, m, has_bias, pool and m > 3, bfloat16=bfloat16) for m in (4, 3))
+    best = min(choices, key=lambda s: (s.products, s.m))
+    if best.tiles < FEWEST_TILES or min(w.y.outputs, w.x.outputs) < 3:
+        return None
+    return _with_large_tiles(best, pool) if large_tiles and not bfloat16 else best
 
 
 def _gradient(s: Settings, dy: Tensor, x: Tensor, weight: Tensor, _: Tensor, chosen: Tensor) -> list[Tensor | None]:

@@ -15,7 +15,7 @@ typedef struct {
 } job;
 
 INLINE float *sum_of(const job *j, long share) {
-  return j->scratch + points(j->is) * j->is->sheet + share * j->is->share_size;
+  return j->scratch + POINTS * j->is->sheet + share * j->is->share_size;
 }
 
 FUNCTION void prepare_filters(const void *any, long panel) {
@@ -29,32 +29,31 @@ INLINE vec gradient_at(const job *j, const place *p, long c, const int r, const 
   const long at = OFFSET(*p, r >> pools, s >> pools) + c;
   if (!pools) return VEC(j->dy + at);
   mask which = __builtin_convertvector(*(const choices *)(j->chosen + at), mask);
-  return (vec)((which == r % 2 * 2 + s % 2) & (mask)VEC(j->dy + at));
+  return (vec)((which == (r & 1) * 2 + (s & 1)) & (mask)VEC(j->dy + at));
 }
 
-INLINE by_kind transform_dy_by(const job *any, float *planes, long first, long count, by_kind used, const int m,
-                               const int pools) {
+INLINE by_kind transform_dy_by(const job *any, float *planes, long first, long count, by_kind used, const int pools) {
   const job j = *any;
   const long plane = j.is->y_plane;
   EACH_TILE(j.is, t, tile, first, count) {
     const place p = output_place(j.is, tile);
     const by_kind at = next_rows(j.is, tile, &used, j.is->y_row);
+    const corner into = pools ? into_window(tile) : (corner){0};
     EACH_VECTOR(c, j.is->filters)
-    TRANSFORM(m + 2, AT(m), 1, m, gradient_at(&j, &p, c, r, s, pools),
-              UNROLLED(s, m + 2) put_operand(planes + POINT(at, m, r, s, plane), c, line[s], LANES))
+    TRANSFORM(to_points, A, M, SIDE, gradient_at(&j, &p, c, r + into.y, s + into.x, pools),
+              UNROLLED(s, SIDE) put_operand(planes + POINT(at, r, s, plane), c, line[s], LANES))
   }
   return used;
 }
 
 FUNCTION by_kind transform_dy(const job *j, float *planes, long first, long count, by_kind used) {
-  return j->is->pools    ? transform_dy_by(j, planes, first, count, used, 4, 1)
-         : j->is->m == 4 ? transform_dy_by(j, planes, first, count, used, 4, 0)
-                         : transform_dy_by(j, planes, first, count, used, 3, 0);
+  if (POOLS && j->is->pools) return transform_dy_by(j, planes, first, count, used, 1);
+  return transform_dy_by(j, planes, first, count, used, 0);
 }
 
 // Neighbouring tiles overlap in the input, so they are added to an image that its first tile has cleared.
 INLINE void add_to_dx_by(const arguments *is, float *dx, const float *planes, long first, long count, by_kind used,
-                         const int m, const int step) {
+                         const int step) {
   const long plane = is->x_plane, image = is->w.y.in * is->w.x.in * is->w.channels;
   EACH_TILE(is, t, tile, first, count) {
     if (!tile.y && !tile.x) clear(dx + tile.image * image, image);
@@ -62,8 +61,8 @@ INLINE void add_to_dx_by(const arguments *is, float *dx, const float *planes, lo
     const by_kind at = next_rows(is, tile, &used, is->x_row);
     EACH_STEP(c, is->w.channels, step) {
       const mask fresh = lane_numbers() >= (int)(from - c);  // not those that a last vector shares with another
-      TRANSFORM(m + 2, BT(m), 1, m + 2, get(planes + POINT(at, m, r, s, plane) + c, step),
-                UNROLLED(s, m + 2) if (INSIDE(p, r, s)) {
+      TRANSFORM(from_points, BT, SIDE, SIDE, get_product(planes + POINT(at, r, s, plane) + c, step),
+                UNROLLED(s, SIDE) if (INSIDE(p, r, s)) {
                   float *to = dx + OFFSET(p, r, s) + c;
                   put(to, get(to, step) + (vec)(fresh & (mask)line[s]), step);
                 })
@@ -72,7 +71,7 @@ INLINE void add_to_dx_by(const arguments *is, float *dx, const float *planes, lo
 }
 
 FUNCTION void add_to_dx(const job *j, const float *planes, long first, long count, by_kind used) {
-  WITH_M_AND_STEP(j->is, add_to_dx_by, j->is, j->dx, planes, first, count, used);
+  WITH_STEP(j->is, add_to_dx_by, j->is, j->dx, planes, first, count, used);
 }
 
 INLINE long start_of(const arguments *is, long share) {
@@ -96,13 +95,13 @@ INLINE const float *over_tiles(const float *plane, long row, long tiles, long co
 FUNCTION void run_block(const job *j, long share, long first, long count, long for_dw, long for_dx) {
   const arguments *is = j->is;
   const long channels = is->w.channels, adds = first > start_of(is, share);
-  float *sum = sum_of(j, share), *v = sum + points(is) * is->sheet, *d = v + points(is) * is->x_plane;
-  float *spare = d + points(is) * is->y_plane;
+  float *sum = sum_of(j, share), *v = sum + POINTS * is->sheet, *d = v + POINTS * is->x_plane;
+  float *spare = d + POINTS * is->y_plane;
   if (for_dw) transform_inputs(is, v, j->x, first, count, (by_kind){0});
   const by_kind rows = transform_dy(j, d, first, count, (by_kind){0});
   const stretch next_x = stretch_of(is, first + count, 0), next_dy = stretch_of(is, first + count, 1);
-  for (long i = 0; i < points(is); i++) {
-    const long tiles = at_point(is, &rows, i);
+  for (long i = 0; i < POINTS; i++) {
+    const long tiles = at_point(&rows, i);
     float *vi = v + i * is->x_plane, *di = d + i * is->y_plane;
     prefetch(j->dy, next_dy, i);
     if (for_dw) {
@@ -126,7 +125,7 @@ FUNCTION void run_share(const void *any, long share) {
   const job *j = any;
   const arguments *is = j->is;
   if (is->filters % LANES)  // the products read the padding of dy's rows
-    clear(sum_of(j, share) + points(is) * (is->sheet + is->x_plane), points(is) * is->y_plane);
+    clear(sum_of(j, share) + POINTS * (is->sheet + is->x_plane), POINTS * is->y_plane);
   for (long first = start_of(is, share), end = start_of(is, share + 1), mine = first; first < end; first += is->block) {
     long count = min(is->block, end - first), wanted = round_up(first + count, tiles_per_image(is)), seen = mine;
     if (ATOMIC(compare_exchange_n, j->claimed + share, &seen, wanted, 0, __ATOMIC_SEQ_CST)) mine = wanted;
@@ -151,10 +150,8 @@ FUNCTION void write_taps(const job *j, const float *sum, long k) {
     for (long c = 0; c < count; c++) {
       PLAIN_LOOP for (long i = c % 2; i < left; i += 2) __builtin_prefetch(to + i * filter + 9 * c, 1, 2);
       PLAIN_LOOP for (long i = 0; i < width; i += LANES) {
-#define TAPS(m)                                                                                  \
-  TRANSFORM(3, G(m), 1, m + 2, VEC(sum + (r * (m + 2) + s) * sheet + (first + c) * width + i), \
-            UNROLLED(s, 3) VEC(taps[9 * c + 3 * r + s] + i) = line[s])
-        if (is->m == 4) TAPS(4) else TAPS(3)
+        TRANSFORM(from_points, G, SIDE, 3, VEC(sum + (r * SIDE + s) * sheet + (first + c) * width + i),
+                  UNROLLED(s, 3) VEC(taps[9 * c + 3 * r + s] + i) = line[s])
       }
     }
     for (long at = 0; at < 9 * count; at += LANES)
@@ -169,7 +166,7 @@ FUNCTION void gather(const void *any, long panel) {
   const long channels = is->w.channels, k = panel * COLUMNS, width = panel_width(is->filters - k), sheet = is->sheet;
   float *sum = sum_of(j, 0) + k * round_up(channels, ROWS);
   for (long share = 1; share < is->shares; share++)
-    for (float *at = sum; at < sum + points(is) * sheet; at += sheet)
+    for (float *at = sum; at < sum + POINTS * sheet; at += sheet)
       PLAIN_LOOP for (long i = 0; i < channels * width; i += LANES) VEC(at + i) += VEC(at + share * is->share_size + i);
   write_taps(j, sum, k);
 }
@@ -186,10 +183,10 @@ FUNCTION void panels_of_dw(const void *any, long share) {
   const job *j = any;
   const arguments *is = j->is;
   const by_kind rows = rows_before(is, all_tiles(is));
-  float *sum = panel_sheets(is, j->scratch, share), *spare = sum + points(is) * is->sheet;
+  float *sum = panel_sheets(is, j->scratch, share), *spare = sum + POINTS * is->sheet;
   EACH_PANEL(is, k, is->filters, j->drawn, share) {
-    for (long i = 0; i < points(is); i++) {
-      const long tiles = at_point(is, &rows, i), columns = min(COLUMNS, is->filters - k);
+    for (long i = 0; i < POINTS; i++) {
+      const long tiles = at_point(&rows, i), columns = min(COLUMNS, is->filters - k);
       const float *d = y_planes(is, j->scratch) + i * is->y_plane + k / PER_STEP;
       const float *a = over_tiles(j->scratch + i * is->x_plane, is->x_row, tiles, is->w.channels, spare);
       const float *b = over_tiles(d, is->y_row, tiles, columns, spare + is->x_plane);
@@ -208,10 +205,10 @@ FUNCTION void panels_of_dx(const void *any, long share) {
   float *u = panel_sheets(is, j->scratch, share), *d = y_planes(is, j->scratch);
   EACH_PANEL(is, c, is->w.channels, j->drawn, share) {
     transform_filters(is, u, j->weight, c, 1);
-    for (long i = 0; i < points(is); i++) {
+    for (long i = 0; i < POINTS; i++) {
       const long columns = min(COLUMNS, is->w.channels - c);
       float *v = j->scratch + i * is->x_plane + c;
-      multiply_far(&(product){at_point(is, &rows, i), columns, steps_of(is->filters), d + i * is->y_plane, is->y_row,
+      multiply_far(&(product){at_point(&rows, i), columns, steps_of(is->filters), d + i * is->y_plane, is->y_row,
                               1, u + i * is->sheet, 0, v, is->x_row, 0});
       clear(v + is->block * is->x_row, columns);  // the spare row
     }
@@ -229,7 +226,7 @@ void winograd_grad(const arguments *is, float *dx, float *dw, float *scratch, co
   long claimed[is->shares], drawn[is->shares];
   job j = {is, dx, dw, scratch, claimed, x, weight, dy, chosen, drawn};
   if (is->by_panels) {
-    if (is->filters % LANES) clear(y_planes(is, scratch), points(is) * is->y_plane);  // as in run_share
+    if (is->filters % LANES) clear(y_planes(is, scratch), POINTS * is->y_plane);  // as in run_share
     parallel(is->pool, read_tiles, &j, is->block / ROWS);
     if (is->wanted & 2) deal(drawn, is->shares), parallel(is->pool, panels_of_dw, &j, is->shares);
     if (is->wanted & 1) deal(drawn, is->shares), parallel(is->pool, panels_of_dx, &j, is->shares);

@@ -3,9 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from tinygrad import Context, Tensor
+from tinygrad.nn.state import get_parameters
 
+from datasets import load
 from extra.nets import Net
 from extra.nets.weights import values_of
+from extra.nn import accelerate
 from extra.trainer import feed, step
 from extra.trainer.inputs import gather_inputs
 from extra.trainer.plan import plan_steps
@@ -57,6 +61,20 @@ def test_the_whitening_layer_decorrelates_patches():
     (net := Net.of(3, (16,), 10)).initialize(0, images)
     y = torch.conv2d(torch.tensor(images), torch.tensor(net.whiten.conv.weight.numpy())).transpose(0, 1).flatten(1)
     np.testing.assert_allclose(y @ y.T / y.shape[1], np.kron([[1, -1], [-1, 1]], np.eye(12)), atol=0.02)
+
+
+def test_digits_on_a_flat_background_have_a_first_gradient_that_rounding_does_not_decide():
+    x, y = (np.array(column[:128]) for column in load("sample").train)
+    x = np.float32((x - x.mean()) / x.std())
+    (net := Net.of(1, (32, 64, 64), 10)).initialize(0, x)
+    grads = []
+    for precision in ("float32", "bfloat16"):
+        with Context(TRAINING=1), accelerate(precision):
+            loss = net(Tensor(x)).sparse_categorical_crossentropy(Tensor(y.astype(np.int32)))
+            Tensor.realize(*(each := loss.gradient(*(p for p in get_parameters(net) if p.is_param))))
+        grads.append(np.concatenate([grad.numpy().ravel() for grad in each]))
+    assert np.linalg.norm(grads[0]) < 10
+    assert np.linalg.norm(grads[1] - grads[0]) < 0.3 * np.linalg.norm(grads[0])
 
 
 @pytest.mark.parametrize("change", ["a resident set", "dropping a finished group"])
