@@ -1,7 +1,8 @@
 """Checks and times the backend that GPU=1 and its kin choose: python -m test.card [--small] --out FILE.
 
 Each stage runs in a process of its own, and FILE is rewritten as JSON after each. It needs no network: the `94` preset
-trains on --data, or on CIFAR-10 if that is in the cache, or else on made-up patterns, which it must learn.
+trains on --data, or on CIFAR-10 if that is in the cache, or else on made-up patterns, which it must learn. The last
+stage trains it again under BEAM=2.
 """
 
 import argparse
@@ -16,14 +17,16 @@ from pathlib import Path
 
 from test.processes import ROOT
 
-# The most seconds that each may take. Together they stay under ten minutes.
-STAGES = {"gradients": 80, "resume": 80, "94": 200, "resnet": 110, "vit": 110}
+# The most seconds that each may take. Together they stay under ten minutes, but for the search for kernels.
+STAGES = {"gradients": 80, "resume": 80, "94": 200, "resnet": 110, "vit": 110, "beam": 200}
+SEARCH = 3600  # seconds more for a stage that runs under BEAM
 
 
 def run_stage(name, flags, scratch):
     command = [sys.executable, "-m", "test.card_stages", name, scratch, flags.data, *["small"] * flags.small]
-    env = os.environ | {"TINYFEED_OFFLINE": "1", "PYTHONPATH": str(ROOT)}
-    started, limit = time.perf_counter(), STAGES.get(name, 120) * flags.patience
+    env = os.environ | {"TINYFEED_OFFLINE": "1", "PYTHONPATH": str(ROOT)} | ({"BEAM": "2"} if name == "beam" else {})
+    searches = env.get("BEAM", "0") != "0"
+    started, limit = time.perf_counter(), (STAGES.get(name, 120) + SEARCH * searches) * flags.patience
     try:
         done = subprocess.run(command, env=env, capture_output=True, errors="replace", timeout=limit)
         if done.returncode:

@@ -1,15 +1,18 @@
 """The stages of test.card. Each prints one line of JSON."""
 
 import importlib.util
+import itertools
 import json
 import math
 import sys
+import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from tinygrad import Context, Tensor
+from tinygrad.codegen.opt import search
 from tinygrad.nn.state import get_parameters
 
 from datasets import DatasetError, load
@@ -18,7 +21,10 @@ from extra.nets.airbench import Net
 from extra.nn import accelerate
 from extra.runtime import backend, internals, selftest
 from extra.trainer import fit
+from extra.trainer.inputs import gather_inputs
+from extra.trainer.plan import plan_steps
 from extra.trainer.presets import PRESETS
+from extra.trainer.step import Step
 from test import runs
 from test.processes import CLI, start, tinyfeed, wait_for
 from test.sources import arrays, npz
@@ -26,6 +32,23 @@ from test.speed import twins
 
 # Of all the gradients together, against the CPU's in float32. In low precision a pool may choose another pixel.
 TOLERANCES = {"float32": 1e-3, "half": 0.1, "bfloat16": 0.25}
+FIRST_STEPS = 5
+LOSS_TOLERANCES = {"float32": 5e-3, "half": 0.02, "bfloat16": 0.02}  # of each of those steps, likewise
+searches = []  # the seconds that BEAM took for each kernel
+
+
+def time_searches(small):
+    """A `small` run searches for only three kernels, among a few choices."""
+    usual = search.beam_search
+
+    def timed(kernel, *others):
+        if small and len(searches) == 3:
+            return kernel
+        started, best = time.perf_counter(), usual(kernel, *others)
+        searches.append(time.perf_counter() - started)
+        return best
+
+    search.beam_search, search.actions = timed, search.actions[: 4 if small else None]
 
 
 def open_backend(*_):
@@ -98,6 +121,15 @@ def has_learnt(result, real):
     return result["accuracy"] > (0.9 if real else 0.8)
 
 
+def _first_losses_on_cpu(data, recipe):
+    with Context(DEV="CPU", BEAM=0):
+        step = Step(plan_steps(gather_inputs(data, None, None, None), recipe, {"precision": "float32"}))
+        for arguments in itertools.islice(step.feed.arguments(0), FIRST_STEPS):
+            step(*arguments)
+        assert step.devices == ("CPU",)
+        return step.read()[:, 0]
+
+
 def preset_94(scratch, source, small):
     recipe = PRESETS["94"]
     if small:
@@ -111,15 +143,19 @@ def preset_94(scratch, source, small):
     shape, counts = ((3, 9, 9), (320, 50)) if small else ((3, 32, 32), (50_000, 1000))
     real = data is not None
     data = data or load(npz(f"{scratch}/patterns.npz", patterns(shape, counts)), cache_dir=scratch)
-    run = fit(data, recipe=recipe, out=f"{scratch}/94")
-    found = {key: run.result[key] for key in ("precision", "train_seconds", "images_per_second")}
+    searched, out = [], tempfile.mkdtemp(dir=scratch)  # for each step, the seconds of search up to it
+    run = fit(data, recipe=recipe, out=out, callbacks=[lambda _: searched.append(sum(searches))])
+    found = {key: run.result[key] for key in ("precision", "images_per_second")}
+    found["train_seconds"] = run.result["train_seconds"] - searched[-1]
+    gaps = np.divide(runs.losses(out)[:FIRST_STEPS], _first_losses_on_cpu(data, recipe)) - 1
+    found["first losses against the CPU's"] = gap = float(np.abs(gaps).max())
     found |= {"data": source if real else "patterns", "accuracy": run.result["accuracy"] if real else None}
     if device := _pytorch_device():
         from test.speed import pytorch_run
 
         theirs = pytorch_run.train(data, recipe, device, autocast=run.result["precision"] != "float32")
         found["pytorch"] = theirs | {"device": device, "accuracy": theirs["accuracy"] if real else None}
-    return {"ok": has_learnt(run.result, real), "pytorch": None} | found
+    return {"ok": has_learnt(run.result, real) and gap < LOSS_TOLERANCES[found["precision"]], "pytorch": None} | found
 
 
 def _timed(side, net, small):
@@ -145,9 +181,10 @@ def twin(net):
     return stage
 
 
-STAGES = {"backend": open_backend, "gradients": gradients, "resume": resume, "94": preset_94}
+STAGES = {"backend": open_backend, "gradients": gradients, "resume": resume, "94": preset_94, "beam": preset_94}
 STAGES |= {net: twin(net) for net in ("resnet", "vit")}
 
 if __name__ == "__main__":
     name, scratch, data, *small = sys.argv[1:]
-    print(json.dumps(STAGES[name](Path(scratch), data, bool(small))))
+    time_searches(bool(small))
+    print(json.dumps(STAGES[name](Path(scratch), data, bool(small)) | {"search_seconds": sum(searches)}))

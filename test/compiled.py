@@ -1,7 +1,7 @@
 """Compiles a net's steps for the GPU that DEV names, with no card: python -m test.compiled NET STEP...
 
-A step is "train", or a precision in which to predict.
-It prints, for each step, how many kernels it has and what share of its arithmetic is on tensor cores.
+A step is "train", "features", or a precision in which to predict.
+It prints, for each step, how many kernels and copies it has, and what share of its arithmetic is on tensor cores.
 """
 
 import functools
@@ -10,7 +10,7 @@ import sys
 from unittest import mock
 
 import numpy as np
-from tinygrad import Tensor
+from tinygrad import GlobalCounters, Tensor
 from tinygrad.device import Compiler
 from tinygrad.engine import realize
 
@@ -18,16 +18,49 @@ from extra.nets import airbench
 from extra.nets.resnet import ResNet
 from extra.nets.vit import ViT
 from extra.trainer import forward, inputs, plan, presets, step
+from extra.trainer.hooks import Hooks
+from extra.trainer.transfer import features
 
 COMMON = {"classes": 10, "size": 32, "mean": (0.5,) * 3, "std": (0.25,) * 3, "rule": {}, "origin": {"name": "tiny"}}
 
 
-def tiny(family, width=32):
+def tiny(family, width=32, grid=8):
     """With weights of any value. Its layers are of the kinds that the real ones have."""
     if family == "resnet":
         return ResNet(stem=width, widths=(width, 2 * width), depths=(1, 1), bottleneck=False, **COMMON)
     layer = {"width": 2 * width, "heads": 2, "hidden": 4 * width, "eps": 1e-6, "bias": True, "scaled": True}
-    return ViT(patch=4, grid=8, depth=2, layer=layer | {"gated": False}, with_mean=False, **COMMON)
+    return ViT(patch=4, grid=grid, depth=2, layer=layer | {"gated": False}, with_mean=False, **COMMON)
+
+
+FULL_SIZE = "ResNet-18", "DINOv2-small"
+
+
+def full_size(name):
+    common = COMMON | {"size": 224}
+    if name == "ResNet-18":
+        return ResNet(stem=64, widths=(64, 128, 256, 512), depths=(2, 2, 2, 2), bottleneck=False, **common)
+    layer = {"width": 384, "heads": 6, "hidden": 1536, "eps": 1e-6, "bias": True, "scaled": True, "gated": False}
+    return ViT(patch=14, grid=37, depth=12, layer=layer, with_mean=False, **common)
+
+
+def allocated(name):
+    """Prints what a float32 step and a prediction allocate on NULL, as shares of what the net says that it needs."""
+    net, x, y = full_size(name), np.zeros((64, 3, 224, 224), np.uint8), np.arange(64) % 10
+    data, keywords = (
+        inputs.gather_inputs((x, y), (x[:9], y[:9]), None, None),
+        {"batch_size": 64, "precision": "float32"},
+    )
+    with mock.patch.object(plan.weights, "digest"):
+        planned = plan.plan_steps(data, presets.FINETUNING[net.family], keywords, net)
+    predict = forward.Forward.of(net, data.task, planned.preparation)
+    predict.batch_size, train, shares = 64, step.Step(planned), {}
+    next(train.feed.arguments(0))
+    for kind, call in (("predict", lambda: predict._batch(x)), ("train", train)):
+        before = GlobalCounters.mem_used
+        with mock.patch.object(Tensor, "numpy"):
+            call()
+        shares[kind] = (GlobalCounters.mem_used - before) / 64 / net.training_bytes(224, 224)
+    print(json.dumps(shares))
 
 
 def measured(call):
@@ -36,10 +69,11 @@ def measured(call):
     with mock.patch.object(realize, "track_stats") as launched:
         call()
     programs = [each.args[1].src[0] for each in launched.call_args_list if each.args[1].src[0].op.name == "PROGRAM"]
+    copies = launched.call_count - len(programs)
     kinds = [(int(ast.src[0].arg.estimates.ops), ast.src[2].arg) for ast in programs]
     on_cores = sum(work for work, source in kinds if "_half_float" in source) / sum(work for work, _ in kinds)
     half_sums = sum("_half_half" in source for _, source in kinds)
-    return {"kernels": len(programs), "on tensor cores": on_cores, "half sums": half_sums}
+    return {"kernels": len(programs), "on tensor cores": on_cores, "half sums": half_sums, "copies": copies}
 
 
 def main(name, *steps):
@@ -48,12 +82,15 @@ def main(name, *steps):
     data = inputs.gather_inputs((x, y), (x[:9], y[:9]), None, None)
     recipe = presets.PRESETS.get(name) or presets.FINETUNING[name]
     with mock.patch.object(plan.weights, "digest"), mock.patch.object(airbench, "_is_new"):  # NULL holds no values
-        planned = plan.plan_steps(data, recipe, model=None if name in presets.PRESETS else tiny(name))
+        planned = plan.plan_steps(data, recipe, model=None if name in presets.PRESETS else tiny(name, grid=11))
     found = {}
     for kind in steps:
         if kind == "train":
             call = step.Step(planned)
             assert call.half and next(call.feed.arguments(0)) == ()  # a step takes nothing from the host
+        elif kind == "features":
+            head = plan.plan_head(data, {}, planned.model, Hooks(), 0)
+            call = functools.partial(features.forward_of(head.model, head.preparation, head.precision)._batch, x[:64])
         else:
             call = functools.partial(
                 forward.Forward.of(planned.model, data.task, planned.preparation, kind)._batch, x[:64]

@@ -52,7 +52,10 @@ def _backend() -> str:
 
 def _choice() -> str:
     parts.require_for_models("Training")
-    return f"{backend.default_device()}, which {_backend().partition(':')[0]}"
+    chosen = f"{backend.default_device()}, which {_backend().partition(':')[0]}"
+    return chosen + "".join(
+        f". It is used since {' '.join(reason)}".removesuffix(".") for reason in backend.passed_over
+    )
 
 
 def answer(question: str, tried: str | None = None) -> None:

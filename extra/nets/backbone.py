@@ -118,6 +118,13 @@ class Backbone(Trainable):
     def trained_for(self, names: tuple[str, ...]) -> None:
         self.classes, self.trained = names, True
 
+    def kept_floats(self, height: int, width: int) -> int:
+        """About how many numbers the body keeps of an image for its backward pass."""
+        raise NotImplementedError
+
+    def training_bytes(self, height: int, width: int) -> int:
+        return 4 * self.kept_floats(*((self.size, self.size) if self.resizes else (height, width)))
+
     def body(self, x: Tensor) -> Tensor:
         raise NotImplementedError
 

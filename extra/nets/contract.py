@@ -71,6 +71,10 @@ class Trainable:
         """None if it can learn so many classes from CHW images of this shape; else a sentence on what it is for."""
         return None
 
+    def training_bytes(self, height: int, width: int) -> int | None:
+        """If it knows, the most memory that each image of this size adds to a training step on a GPU."""
+        return None
+
     def initialize(self, seed: int, images: Array) -> None:
         """Sets the first weights from a seed and some normalised training images."""
 

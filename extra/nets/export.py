@@ -126,8 +126,11 @@ class _Rules:
     def silu(self) -> str:
         return self.g("Mul", self.x, self.g("Sigmoid", self.x))
 
+    def clip(self, low: float, high: float) -> str:
+        return self.g("Clip", self.x, float(low), float(high))
+
     def relu6(self) -> str:
-        return self.g("Clip", self.x, 0.0, 6.0)
+        return self.clip(0, 6)
 
     def quick_gelu(self) -> str:
         return self.g("Mul", self.x, self.g("Sigmoid", self.x * 1.702))
@@ -231,6 +234,12 @@ class Traced:
         """As numpy's `take`, which Tensor lacks."""
         shape = [len(indices) if at == axis else side for at, side in enumerate(self.shape)]
         return self._new(self.graph("Gather", self, indices, axis=axis), shape, self.dtype)
+
+    def largest(self, count: int) -> "Traced":
+        """The values of `topk` along the last axis."""
+        name = self.graph("TopK", self, [count])
+        self.graph.nodes[-1].output.append(f"{name}_indices")
+        return self._new(name, (*self.shape[:-1], count), self.dtype)
 
     def __eq__(self, other: object) -> bool:
         raise UnsupportedError("a comparison of Tensors")  # which would otherwise be False, in silence

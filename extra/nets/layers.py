@@ -1,7 +1,9 @@
 """tinygrad's layers without first weights, for nets that load theirs. Making one draws no random numbers."""
 
+import functools
+
 import numpy as np
-from tinygrad import Tensor, dtypes, nn
+from tinygrad import Context, Tensor, dtypes, nn
 
 from extra.data.dataset import Array
 from extra.nets import half
@@ -48,8 +50,15 @@ def bicubic(old: int, new: int) -> Array:
     return matrix
 
 
+@functools.lru_cache(64)
+def _bicubic_on(device: str | tuple[str, ...] | None, old: int, new: int) -> Tensor:
+    """It is sent to the device once. A JIT that captured the sending would repeat it in every step."""
+    with Context(CAPTURING=0):
+        return Tensor(bicubic(old, new), device).realize()
+
+
 def resized(x: Tensor, height: int, width: int) -> Tensor:
     """`x` with its last two axes resized by `bicubic`."""
     for side in (width, height):
-        x = x.dot(Tensor(bicubic(int(x.shape[-1]), side)).to(x.device)).transpose(-1, -2)
+        x = x.dot(_bicubic_on(x.device, int(x.shape[-1]), side)).transpose(-1, -2)
     return x

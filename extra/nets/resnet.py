@@ -13,6 +13,10 @@ class ConvNorm:
     def __init__(self, inputs: int, outputs: int, taps: int, stride: int = 1) -> None:
         self.conv, self.norm = Conv2d(inputs, outputs, taps, stride), nn.BatchNorm(outputs)
 
+    @property
+    def channels(self) -> int:
+        return int(self.conv.weight.shape[0])
+
     def __call__(self, x: Tensor) -> Tensor:
         return self.norm(self.conv(x)).cast(x.dtype)
 
@@ -51,6 +55,15 @@ class ResNet(Backbone):
             + [Residual(width, width, 1, bottleneck) for _ in range(depth - 1)]
             for stage, (inputs, width, depth) in enumerate(zip([stem, *widths[:-1]], widths, depths, strict=True))
         ]
+
+    def kept_floats(self, height: int, width: int) -> int:
+        results = self.stem.channels / 4 + sum(
+            layer.channels / 16 / 4**number
+            for number, stage in enumerate(self.stages)
+            for block in stage
+            for layer in filter(None, [*block.layers, block.shortcut])
+        )
+        return int(3 * results * height * width)
 
     def body(self, x: Tensor) -> Tensor:
         x = cast(Tensor, self.stem(x).relu().max_pool2d((3, 3), stride=2, padding=1))

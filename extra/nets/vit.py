@@ -73,6 +73,11 @@ class ViT(Backbone):
         positions = (self.token + self.positions[:, :1]).cat(self.patch_positions(down, across), dim=1)
         return (x.pad((None, (1, 0), None)) + positions).contiguous()
 
+    def kept_floats(self, height: int, width: int) -> int:
+        tokens, layer = 1 + (height // self.patch) * (width // self.patch), self.layers[0]
+        hidden, inner = map(int, layer.up.weight.shape)
+        return (len(self.layers) + 2) * tokens * (8 * inner + 2 * hidden + 2 * layer.heads * tokens)
+
     def body(self, x: Tensor) -> Tensor:
         x, kind = self.tokens(x), x.dtype
         for layer in self.layers:

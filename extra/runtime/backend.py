@@ -20,6 +20,8 @@ from extra.system.progress import note
 # Best first. CUDA goes through NVIDIA's own library, so it depends less on the driver's version than NV does.
 GPUS = ("METAL", "CUDA", "NV", "AMD", "CL")
 FLAGS = {name: name for name in (*GPUS, "CPU")} | {"CLANG": "CPU"}
+_DRIVER_REMEDY = "Check the GPU's driver and your right to use it, or set CPU=1 to do without."
+passed_over: list[tuple[str, str]] = []  # for each GPU that is there and was not chosen, the reason and the remedy
 
 
 def _is_set(flag: str) -> bool:
@@ -61,13 +63,19 @@ def _require(backend: str, asked_by: str) -> str:
     return backend
 
 
-def _worth_trying(backend: str, any_gpu: bool) -> bool:
-    """Importing the backends that a machine cannot have would cost every start most of a second."""
+def _has_driver(backend: str) -> bool:
+    """Whether the machine shows signs of such a GPU, so that its user will want to know why it is not used."""
     if backend == "CL":
-        return any_gpu or internals.has_opencl_gpu()
+        return internals.has_opencl_gpu()
     if backend == "METAL":
         return platform.system() == "Darwin"
-    return os.path.exists({"NV": "/dev/nvidiactl", "AMD": "/dev/kfd"}.get(backend, "/"))
+    has_library = backend == "CUDA" and nvidia.driver_version() is not None
+    return has_library or os.path.exists("/dev/kfd" if backend == "AMD" else "/dev/nvidiactl")
+
+
+def _worth_trying(backend: str, any_gpu: bool) -> bool:
+    """Importing the backends that a machine cannot have would cost every start most of a second."""
+    return backend == "CUDA" or (backend == "CL" and any_gpu) or _has_driver(backend)
 
 
 def _choose() -> str:
@@ -78,23 +86,27 @@ def _choose() -> str:
         raise BackendError(f"{named} ask for different backends. Set only one of them.")
     if asked:
         return _require(asked.pop(), f"{flags[0]}=1 is set")
-    chosen, broken = "CPU", []
+    chosen = "CPU"
+    passed_over.clear()
     for backend in (name for name in GPUS if _worth_trying(name, any_gpu)):
         with cards.through_driver(backend):
-            if _why_absent(backend):
-                continue
-        if not (reason := _why_broken(backend)):
+            absent = _why_absent(backend)
+        if absent and _has_driver(backend):
+            passed_over.append((f"the {backend} backend does not open ({absent}).", _DRIVER_REMEDY))
+        elif not absent and (broken := _why_broken(backend)):
+            passed_over.append(broken)
+        elif not absent:
             chosen = backend
             break
-        broken.append(reason)
-    if any_gpu and chosen == "CPU" and broken:
-        raise BackendError(f"GPU=1 is set, but {broken[0][0]}", broken[0][1])
+    if any_gpu and chosen == "CPU" and passed_over:
+        reasons = " and ".join(reason.removesuffix(".") for reason, _ in passed_over)
+        raise BackendError(f"GPU=1 is set, but {reasons}.", passed_over[0][1])
     if any_gpu and chosen == "CPU":
         raise BackendError(
             f"GPU=1 is set, but no GPU backend opens here (tried {', '.join(GPUS)}).",
             "Install your GPU's driver, or unset GPU to train on the CPU.",
         )
-    for reason in broken:
+    for reason in passed_over:
         note(f"{chosen} is used, since {' '.join(reason)}")
     return chosen
 

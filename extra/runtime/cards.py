@@ -1,20 +1,24 @@
-"""Which of a machine's GPUs this process may use. They are counted without opening any."""
+"""Which of a machine's GPUs this process may use, and their memory. They are counted without opening any."""
 
 import contextlib
 import ctypes
+import errno
 import functools
 import os
+import re
 from pathlib import Path
+from typing import Any
 
-from tinygrad import Context
+from tinygrad import Context, Device
 
-from extra.errors import BackendError
+from extra.errors import BackendError, TinyfeedError
 from extra.runtime import internals, parts
 from extra.system.world import local_rank
 
 # CUDA's driver obeys its variable. tinygrad's own drivers, NV and AMD, do not.
 _VISIBLE = {"NV": ("CUDA_VISIBLE_DEVICES",), "AMD": ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")}
 _KERNEL_INTERFACES = {"NV": "NVK", "AMD": "KFD"}
+_OUT_OF_MEMORY = re.compile(r"out.of.(\w+.)?(memory|resources)|allocation.fail|buffer of size .* too large", re.I)
 
 
 def through_driver(backend: str | None) -> contextlib.AbstractContextManager[object]:
@@ -68,3 +72,25 @@ def own(backend: str, count: int = 1, ranks_here: int = 1) -> tuple[str, ...]:
         stride = ranks_here if count * ranks_here <= len(cards) else 1
         numbers = [cards[(local_rank() + turn * stride) % len(cards)] for turn in range(count)]
     return tuple(f"{backend}:{number}" if number else backend for number in numbers)
+
+
+@parts.or_else(parts.nothing)
+def memory(device: str) -> int | None:
+    """The bytes that the card has, on the backends that say."""
+    backend, size, largest = device.split(":")[0], ctypes.c_uint64(), ctypes.c_uint64(1 << 62)
+    opened: Any = Device[device]
+    if backend == "CUDA":
+        parts.find("runtime.autogen.cuda").cuDeviceTotalMem_v2(ctypes.byref(size), opened.cu_device)
+    elif backend == "CL":
+        cl = parts.find("runtime.autogen.opencl")
+        for question, answer in ((cl.CL_DEVICE_GLOBAL_MEM_SIZE, size), (cl.CL_DEVICE_MAX_MEM_ALLOC_SIZE, largest)):
+            cl.clGetDeviceInfo(opened.cl_dev, question, 8, ctypes.byref(answer), None)
+    elif backend == "METAL":
+        size.value, largest.value = opened.sysdevice.recommendedMaxWorkingSetSize(), opened.sysdevice.maxBufferLength()
+    return min(size.value, 2 * largest.value) or None  # a step takes up to half of it, and as one buffer
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Each backend says so in a way of its own."""
+    said = isinstance(error, MemoryError) or getattr(error, "errno", 0) == errno.ENOMEM
+    return not isinstance(error, TinyfeedError) and bool(said or _OUT_OF_MEMORY.search(str(error)))

@@ -36,7 +36,7 @@ PATCHES = {
         "clang may misread an index that wraps round, and such a signal ends the run",
     ),
     "runtime.support.compiler_cuda.NVRTCCompiler.__init__": Patch(
-        "to use NVIDIA's pip packages", "tinygrad looks for NVRTC itself"
+        "to take the NVRTC that suits the driver, also from pip", "tinygrad looks for NVRTC itself"
     ),
     "engine.worker._init_worker": Patch("to give compile workers our compiler and cache", _NO_WORKERS),
     "engine.worker._WorkerProcess.terminate": Patch("to end workers that ignore SIGTERM", _NO_WORKERS),

@@ -26,7 +26,7 @@ def renderer(device: str) -> str:
 
 def remedy(device: str) -> str:
     backend = device.split(":")[0]
-    if backend in ("CUDA", "NV") and not ((found := nvidia.wheels()) and found.headers):
+    if backend in ("CUDA", "NV") and not any(nvrtc.headers for nvrtc in nvidia.wheels()):
         return nvidia.REMEDY
     if backend == "CPU":
         return "Run `pip install ziglang`, or on macOS `xcode-select --install`."

@@ -4,7 +4,6 @@ import inspect
 import platform
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from importlib import metadata
 from typing import Any
 
@@ -25,15 +24,17 @@ from extra.trainer.hooks import Augment, Callback, Loss, Schedule, gather_hooks
 from extra.trainer.inputs import gather_inputs
 from extra.trainer.loop import solve_by_steps
 from extra.trainer.plan import Plan, Solution, plan_head, plan_steps
-from extra.trainer.presets import DEFAULT_MODEL, FINETUNING, refuse_unknown
+from extra.trainer.presets import DEFAULT_MODEL, refuse_unknown
 from extra.trainer.recipe import Recipe
 from extra.trainer.report import pages
 from extra.trainer.run import NotFiniteError, Run, rebuild
 from extra.trainer.runs.files import FORMAT
 from extra.trainer.runs.folder import Folder
-from extra.trainer.runs.identity import predates_0_3, takes_groups
+from extra.trainer.runs.identity import predates_0_3, predates_format_3, takes_groups
 from extra.trainer.transfer import backbones
 from extra.trainer.transfer.head import solve_head
+from extra.trainer.transfer.tuning import tuning_recipe
+from extra.trainer.views import PLAIN
 
 MODES = "head", "full"
 _HOOKS = "optimizer", "schedule", "loss", "augment", "callbacks", "patience"
@@ -77,10 +78,12 @@ def _calibrate_and_answer(run: Run, plan: Plan, solution: Solution, folder: Fold
     folder.write_model(run._contents)
     if solution.scored is not None:
         return task.answers(solution.scored, solution.scored)
+    if plan.views != PLAIN and not predates_format_3(folder.identity):
+        run._views = ranks.first(run._views_for_unsure(plan.inputs.train))
+        folder.write_model(run._contents)
     pieces: Any = run._scoring(scored.share(ranks))
     if val:
-        count = min(len(val), MOST_CALIBRATED, max(200, (1 << 24) // len(task.names)))
-        sample = val.take(np.unique(np.linspace(0, len(val) - 1, count).astype(np.int64)))
+        sample = val.spread(min(MOST_CALIBRATED, max(200, (1 << 24) // len(task.names))))
         mine = list(run._scoring(sample.share(ranks)))
         blended = [part for parts in ranks.gather([outputs.blended for outputs in mine]) for part in parts]
         task.calibrate(np.concatenate(blended), sample.targets)
@@ -233,10 +236,8 @@ def finetune(
             return plan_head(inputs, fields, net, hooks, seed)
         if kept:
             note(f"The head keeps its weights for {kept} of the {len(names)} {inputs.task.noun}.")
-        recipe = FINETUNING[net.family or ""]
-        rows = len(inputs.train if inputs.scored_on == "hold-out" else inputs.whole)
-        recipe = replace(recipe, batch_size=min(recipe.batch_size, rows * 3 // 4 // 2 * 2 or 1))
-        return plan_steps(inputs, given.get("recipe", recipe), fields, net, hooks, seed, devices, earlier)
+        recipe = given.get("recipe") or tuning_recipe(net, inputs, fields, devices, earlier.get("identity"))
+        return plan_steps(inputs, recipe, fields, net, hooks, seed, devices, earlier)
 
     before = dict(vars(net))
     try:

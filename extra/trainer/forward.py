@@ -1,7 +1,8 @@
 """Runs a model that is not training, on any number of images, plainly and with test-time views."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from tinygrad import Context, Tensor, TinyJit
@@ -11,20 +12,17 @@ from extra.data import collate
 from extra.data.dataset import Array
 from extra.nets.contract import Model, contract
 from extra.nn import accelerate
-from extra.runtime import internals, keeping
+from extra.runtime import backend, cards, internals, keeping
 from extra.runtime.turns import turn
-from extra.trainer.preparation import PLAIN, Preparation, View
+from extra.trainer.preparation import Preparation
 from extra.trainer.tasks import Task
+from extra.trainer.views import Outputs, Views
 
-BATCH_PIXELS = 252 * 32 * 32
+BATCH_PIXELS = 252 * 32 * 32  # on a CPU, and for a model that does not say what memory it needs
 BATCH_OUTPUTS = 1 << 21
-
-
-class Outputs(NamedTuple):
-    """Of some images, with a row for each."""
-
-    blended: Array  # the weighted mean over the views
-    plain: Array  # of the first view, which is the image itself
+CARD_PIXELS = 256 * 224 * 224  # in a batch on a GPU. More would keep it no busier
+ASSUMED_MEMORY = 4 << 30  # of a card that does not say
+GATHERED_BATCHES = 8  # whose unsure images share the batches of their views, so that those are full
 
 
 def jit(function: Callable[..., Any], stateless: bool) -> Callable[..., Any]:
@@ -35,13 +33,6 @@ def jit(function: Callable[..., Any], stateless: bool) -> Callable[..., Any]:
 def tensor_cores(precision: str) -> Context:
     """To be held around a JIT's call. Without it, tensor cores would take no convolution."""
     return Context(TC_OPT=2) if precision == "half" else Context()
-
-
-def over_views(function: Callable[[Any], Any], images: Any, views: Sequence[View], join: Callable[..., Any]) -> Outputs:
-    """Calls `function` once, on all the views of the images. They are an array, or are being exported."""
-    each = function(join([view.of(images) for view in views]))
-    each = each.reshape(len(views), -1, each.shape[-1])
-    return Outputs((each * np.array([[[view.weight]] for view in views], np.float32)).sum(0), each[0])
 
 
 class Forward:
@@ -56,8 +47,22 @@ class Forward:
         self._model, self.call, self._preparation, self._precision = model, call, preparation, precision
         self._jits: dict[tuple[int, str], Callable[[Tensor], Tensor]] = {}
         self._captured: list[object] = []
-        pixels = max(preparation.shape[1] * preparation.shape[2], (side or 0) ** 2)
-        self.batch_size = max(1, min(BATCH_PIXELS // pixels, BATCH_OUTPUTS // width))
+        self._pixels = max(preparation.shape[1] * preparation.shape[2], (side or 0) ** 2)
+        self._most = max(1, BATCH_OUTPUTS // width)
+
+    @functools.cached_property
+    def batch_size(self) -> int:
+        """A forward pass keeps under a quarter of what a training step does, so this leaves most of a card free."""
+        device, needed = self._devices()[0], contract(self._model).training_bytes(*self._preparation.shape[1:])
+        usual = max(1, min(BATCH_PIXELS // self._pixels, self._most))
+        if backend.is_cpu(device) or not needed:
+            return usual
+        fitting = min((cards.memory(device) or ASSUMED_MEMORY) // needed, CARD_PIXELS // self._pixels, self._most)
+        return 1 << max(1, fitting).bit_length() - 1
+
+    def piece_size(self, views: Views) -> int:
+        """How many images to give `viewed` at a time."""
+        return self.batch_size * (GATHERED_BATCHES if views.threshold else 1)
 
     @classmethod
     def of(cls, model: Model, task: Task, preparation: Preparation, precision: str = "float32") -> "Forward":
@@ -94,10 +99,24 @@ class Forward:
         return outputs
 
     def _all(self, images: Array) -> Array:
-        starts = range(0, len(images), self.batch_size)
-        return np.concatenate([self._batch(images[start : start + self.batch_size]) for start in starts])
+        """Other programs may hold much of a card's memory, so a batch that does not fit there is halved."""
+        try:
+            starts = range(0, len(images), self.batch_size)
+            return np.concatenate([self._batch(images[start : start + self.batch_size]) for start in starts])
+        except (MemoryError, RuntimeError) as error:
+            if backend.is_cpu(self._devices()[0]) or self.batch_size == 1 or not cards.is_out_of_memory(error):
+                raise
+        self.batch_size //= 2
+        self._jits.clear()
+        internals.release_cached_buffers(self._devices()[0])
+        return self._all(images)
 
-    def __call__(self, images: Array, views: Sequence[View] = PLAIN) -> Outputs:
-        """For at most `batch_size` images of any size and type."""
+    def __call__(self, images: Array) -> Array:
+        """For images of any size and type."""
+        return self._all(self._preparation.batch(images))
+
+    def viewed(self, images: Array, views: Views, task: Task) -> Outputs:
+        """A few images go in one batch with all their views, which saves tracing the model a second time."""
+        blend = views.at_once if len(images) * len(views.each) <= self.batch_size else views.as_needed
         with np.errstate(invalid="ignore"):  # the caller looks for NaN
-            return over_views(self._all, self._preparation.batch(images), views, np.concatenate)
+            return blend(self._all, self._preparation.batch(images), task.lead)

@@ -80,6 +80,10 @@ class Images(View):
     def take(self, positions: Array) -> "Images":
         return Images(self.x, self.y, self.source_rows(positions), self.paths, self.source.groups)
 
+    def spread(self, count: int) -> "Images":
+        """Up to so many of them, evenly spaced."""
+        return self.take(np.unique(np.linspace(0, len(self) - 1, min(count, len(self))).astype(np.int64)))
+
     def share(self, ranks: World) -> "Images":
         """This rank's part of them."""
         return self.take(np.array_split(np.arange(len(self)), ranks.size)[ranks.rank])

@@ -58,7 +58,7 @@ class Loop:
         plan, task, done, size = self._plan, self._plan.inputs.task, self._step.done, self._forward.batch_size
         mine, sums = images.share(plan.world), np.zeros(2)
         for number, piece in enumerate(mine.pieces(size)):
-            outputs, y = self._forward(piece).plain, mine.targets[number * size :][:size]
+            outputs, y = self._forward(piece), mine.targets[number * size :][:size]
             with np.errstate(invalid="ignore"):
                 if plan.hooks.loss:
                     loss = plan.hooks.summed_loss(*(Tensor(a, plan.devices[0]) for a in (outputs, task.for_device(y))))

@@ -1,9 +1,7 @@
 """What a run will do. It is decided once, from what was asked for, and printed before anything trains."""
 
 import contextlib
-import errno
 import math
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -13,11 +11,11 @@ from tinygrad import Tensor
 from tinygrad.nn.state import get_parameters
 
 from extra.data.dataset import Array, rows_per_chunk
-from extra.errors import TinyfeedError, TrainingError, UsageError
+from extra.errors import TrainingError, UsageError
 from extra.kernels.precision import bfloat16_gain, bfloat16_pays
 from extra.nets import families, weights
 from extra.nets.contract import Model, contract
-from extra.runtime import backend, fallbacks, internals
+from extra.runtime import backend, cards, fallbacks, internals
 from extra.system.limits import usable_memory
 from extra.system.options import option
 from extra.system.progress import note
@@ -25,16 +23,16 @@ from extra.system.world import World, world
 from extra.trainer import presets
 from extra.trainer.hooks import Hooks
 from extra.trainer.inputs import Inputs, balanced, choose_preparation, preparation_of_format_1
-from extra.trainer.preparation import PLAIN, Preparation, View, make_views
+from extra.trainer.preparation import Preparation
 from extra.trainer.recipe import FIELDS, Recipe
 from extra.trainer.runs.history import History
 from extra.trainer.runs.identity import identity_of, identity_of_head, predates_0_3
+from extra.trainer.views import PLAIN, Views
 
 _RATES = "muon_lr", "bias_lr", "head_lr", "whiten_share", "weight_decay", "adam_lr", "adam_decay", "body_share"
 _AUGMENTATIONS = "flip", "shift", "crop_scale", "color_jitter", "cutout", "mixup", "cutmix"
 _SAID_IN_WORDS = "name widths epochs steps batch_size tta half adapt mean std precision flip"
 _SAID_IF_ON = "warmup", "balance", "scales", *_AUGMENTATIONS[2:]
-_OUT_OF_MEMORY = re.compile(r"out.of.(\w+.)?(memory|resources)|allocation.fail|buffer of size .* too large", re.I)
 _PROBE_PIXELS = 1 << 21  # the most that a user's augmentation is tried on
 
 
@@ -44,7 +42,7 @@ class Plan:
     preparation: Preparation
     model: Model
     recipe: Recipe
-    views: tuple[View, ...]
+    views: Views
     hooks: Hooks
     seed: int
     devices: tuple[str, ...]
@@ -64,8 +62,7 @@ class Plan:
             with internals.largest_buffer(usable_memory()) if backend.is_cpu(device) else contextlib.nullcontext():
                 yield
         except (MemoryError, OSError, RuntimeError) as error:
-            said = isinstance(error, MemoryError) or getattr(error, "errno", 0) == errno.ENOMEM
-            if isinstance(error, TinyfeedError) or not (said or _OUT_OF_MEMORY.search(str(error))):
+            if not cards.is_out_of_memory(error):
                 raise
             size = self.recipe.batch_size
             half = size // parts // 2 * parts
@@ -191,7 +188,7 @@ def _say(plan: Plan, what: str, settings: Sequence[str]) -> None:
     data = f"{len(inputs.train):,} images of {shape} in {len(inputs.task.names)} {inputs.task.noun}"
     note("; ".join([data, what, *shared]))
     normalised = f"mean {_listed(mean)}; std {_listed(std)}" if mean else "not normalised"
-    views = f"{len(plan.views)} test-time views" if plan.views != PLAIN else "no test-time views"
+    views = f"{len(plan.views.each)} test-time views" if plan.views != PLAIN else "no test-time views"
     seed = f"seed {plan.seed}" + ", which does not choose the weights that were given" * bool(plan.first_weights)
     note("; ".join([*settings, normalised, views, f"precision {plan.precision}", seed]))
     held = f"{len(inputs.val or ()):,} images, a tenth of each class"
@@ -221,10 +218,10 @@ def _say_steps(plan: Plan, given: frozenset[str], own_model: bool) -> None:
             note(f"{' and '.join(map(option, idle))} {'has' if len(idle) == 1 else 'have'} no effect: {reason}.")
 
 
-def _views(recipe: Recipe, hooks: Hooks, given: frozenset[str]) -> tuple[View, ...]:
+def _views(recipe: Recipe, hooks: Hooks, given: frozenset[str]) -> Views:
     """A model is shown only the flips and shifts that it was trained on. Of `augment`, only the user can say that."""
     shift, flip = (bool(getattr(recipe, name)) and (name in given or not hooks.augment) for name in ("shift", "flip"))
-    return make_views(shift, flip) if recipe.tta else PLAIN
+    return Views.of(shift, flip) if recipe.tta else PLAIN
 
 
 def _probes(hooks: Hooks, model: Model, inputs: Inputs, preparation: Preparation, batch_size: int) -> dict[str, float]:
@@ -288,7 +285,7 @@ def plan_steps(
 
 def plan_head(inputs: Inputs, keywords: dict[str, Any], model: Model, hooks: Hooks, seed: int) -> Plan:
     """A run that fits a linear head on a frozen model's features."""
-    recipe, device = Recipe(name="head", batch_size=1, **keywords), backend.default_device()
+    recipe, device = Recipe(name="head", batch_size=1, half=True, **keywords), backend.default_device()
     plan = Plan(
         inputs=inputs,
         preparation=choose_preparation(inputs, recipe, contract(model)),

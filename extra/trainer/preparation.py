@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -18,32 +18,6 @@ from extra.data.images import DEFAULT_RULE, Rule, Shape
 from extra.data.normalization import Normalization
 from extra.errors import DatasetError, UsageError
 from extra.system.progress import note
-
-
-class View(NamedTuple):
-    """One of the test-time views, over which a model's outputs are averaged."""
-
-    shift: int  # pixels, along the diagonal
-    flip: bool
-    weight: float
-
-    def of(self, images: Any) -> Any:
-        """NCHW images, shifted with their edges reflected, and then flipped. They are an array, or being exported."""
-        for axis in (2, 3):
-            places = np.pad(np.arange(side := images.shape[axis]), 1, "reflect")[1 + self.shift :][:side]
-            if (flipped := self.flip and axis == 3) or self.shift:
-                images = images.take(places[::-1] if flipped else places, axis)
-        return images
-
-
-def make_views(shift: bool, flip: bool) -> tuple[View, ...]:
-    """The image at half the weight and two diagonal shifts at a quarter each, all shared with their flips."""
-    shifts = {0: 1 / 2, -1: 1 / 4, 1: 1 / 4} if shift else {0: 1.0}
-    flips = (False, True) if flip else (False,)
-    return tuple(View(by, flipped, weight / len(flips)) for by, weight in shifts.items() for flipped in flips)
-
-
-PLAIN = make_views(shift=False, flip=False)
 
 
 def as_images(x: Any, what: str) -> Array:

@@ -21,12 +21,13 @@ from extra.runtime.turns import turn
 from extra.system.files import StrPath, write_output, writing_output
 from extra.system.options import check_whole
 from extra.system.progress import note, progress
-from extra.trainer.forward import Forward, Outputs, over_views
+from extra.trainer.forward import Forward
 from extra.trainer.inputs import Images, fingerprint_of, image_hashes
-from extra.trainer.preparation import PLAIN, Preparation, View, as_images, looks_unnormalised
+from extra.trainer.preparation import Preparation, as_images, looks_unnormalised
 from extra.trainer.runs import files
 from extra.trainer.runs.identity import MODEL_CODE, model_code, predates_0_3
 from extra.trainer.tasks import DEFAULT_TASK, TASKS, Task
+from extra.trainer.views import MEASURED_IMAGES, PLAIN, Outputs, View, Views
 
 LARGEST_EXPORT = 2**31 - 2**24  # bytes of weights: a protobuf message holds 2 GiB
 MOST_RECORDED = 8_000_000  # training images whose hashes fit in the 100 MB of a safetensors header
@@ -43,7 +44,7 @@ class Run:
     [(name, probability)] = run.predict("pet.png")[0]
     """
 
-    def __init__(self, model: Model, task: Task, preparation: Preparation, views: tuple[View, ...], path: Path) -> None:
+    def __init__(self, model: Model, task: Task, preparation: Preparation, views: Views, path: Path) -> None:
         self.model, self.path = model, path
         self.result: dict[str, Any] = {}
         self._task, self._preparation, self._views = task, preparation, views
@@ -75,6 +76,10 @@ class Run:
             self._history = files.read_metrics(self.path)
         return self._history
 
+    @property
+    def _piece_size(self) -> int:
+        return self._forward.piece_size(self._views)
+
     def _outputs(self, pieces: Iterable[Array], tta: bool = True) -> Iterator[Outputs]:
         """The one way to a run's answers."""
         for number, piece in enumerate(pieces):
@@ -84,7 +89,7 @@ class Run:
                 )
             if number == 0 and self._preparation.dtype == "uint8" and looks_unnormalised(piece):
                 note("Floats are taken to be normalised already, but these look like pixels. Pass x.astype('uint8').")
-            outputs = self._forward(piece, self._views if tta else PLAIN)
+            outputs = self._forward.viewed(piece, self._views if tta else PLAIN, self._task)
             if not np.isfinite(outputs.blended).all():
                 raise NotFiniteError(
                     f"The model of {self.path} gives NaN or infinite logits. Check the images for NaN or huge values; "
@@ -94,11 +99,16 @@ class Run:
 
     def _scoring(self, images: Images, unprepared: bool = False) -> Iterator[Outputs]:
         """The outputs for a split, with a progress bar."""
-        pieces = (self._preparation.batch(piece, unprepared) for piece in images.pieces(self._forward.batch_size))
+        pieces = (self._preparation.batch(piece, unprepared) for piece in images.pieces(self._piece_size))
         with progress("scoring", len(images), "images", delay=1, leave=False) as bar:
             for outputs in self._outputs(pieces):
                 yield outputs
                 bar.update(len(outputs.plain))
+
+    def _views_for_unsure(self, images: Images) -> Views:
+        """Its views with a threshold, which is measured on some of these images."""
+        parts = zip(*self._scoring(images.spread(MEASURED_IMAGES)), strict=True)
+        return self._views.with_threshold(Outputs(*map(np.concatenate, parts)), self._task.lead)
 
     def _hashes(self, images: Images, unprepared: bool = False) -> Array:
         pieces = (self._preparation.batch(piece, unprepared) for piece in images.pieces())
@@ -121,7 +131,7 @@ class Run:
 
         run.logits(data.test.x, tta=True).argmax(1)
         """
-        images, size = as_images(x, "The images"), self._forward.batch_size
+        images, size = as_images(x, "The images"), self._piece_size
         self._preparation.note_resizing(images)
         pieces = (images[start : start + size] for start in range(0, len(images), size))
         rows = [outputs.blended for outputs in self._outputs(pieces, tta)]
@@ -141,7 +151,7 @@ class Run:
 
         `images` is a list of paths, Pillow images or arrays, an array with four axes, or one image alone.
         """
-        top, pieces = check_whole("top", top, 1), self._preparation.batches(images, self._forward.batch_size)
+        top, pieces = check_whole("top", top, 1), self._preparation.batches(images, self._piece_size)
         return [row for outputs in self._outputs(pieces) for row in self._task.predictions(outputs.blended, top)]
 
     def evaluate(self, data: Dataset | Any) -> dict[str, Any]:
@@ -193,7 +203,9 @@ class Run:
             )
 
         def answer(images: Any) -> Any:
-            outputs = over_views(self._forward.call, preparation(images), self._views, lambda xs: xs[0].cat(*xs[1:]))
+            outputs = self._views.at_once(
+                self._forward.call, preparation(images), task.lead, lambda x: x[0].cat(*x[1:])
+            )
             return task.values(outputs.blended)
 
         about = {task.noun: task.names, "resize": {"shape": preparation.shape, **asdict(preparation.rule)}}
@@ -221,7 +233,8 @@ class Run:
             "classes": self._task.names,
             "temperature": self._task.temperature,
             "input": self._preparation.to_json(),
-            "views": self._views,
+            "views": self._views.each,
+            "views_threshold": self._views.threshold,
             "trained_on": base64.b64encode(hashes.tobytes()).decode() if recorded else None,
         }
 
@@ -266,7 +279,8 @@ def rebuild(folder: Path, saved: files.Saved, model: Model | None) -> Run:
         raise TrainingError(f"{folder} is a run of the task {kind!r}, which this tinyfeed lacks. Upgrade tinyfeed.")
     with files.reading_fields(folder / files.MODEL):
         task = TASKS[kind](about["classes"], float(about.get("temperature", 1)))
-        net, views = _new_model(folder, about) if model is None else model, tuple(View(*v) for v in about["views"])
+        net = _new_model(folder, about) if model is None else model
+        views = Views(tuple(View(*view) for view in about["views"]), about.get("views_threshold"))
         run = Run(net, task, _saved_preparation(saved), views, folder)
         if about.get("trained_on") is not None:
             run._trained_on = np.frombuffer(base64.b64decode(about["trained_on"]), "<u8")

@@ -17,7 +17,7 @@ from extra.system.files import write_whole
 from extra.system.options import option
 from extra.system.progress import note
 
-FORMAT = 2  # of the run folder and of the checkpoint
+FORMAT = 3  # of the run folder and of the checkpoint
 MODEL, METRICS, REPORT, RESULT = "model.safetensors", "metrics.jsonl", "report.html", "result.json"
 REPLACEMENT = ".replacement"  # the folder inside a run's in which the run that is to overwrite it is made
 _BEST = "best."

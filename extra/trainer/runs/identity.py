@@ -1,13 +1,14 @@
 """What decides a run's weights. A run goes on from a checkpoint only if all of it is the same."""
 
+import contextlib
 import dis
 import functools
 import hashlib
 import json
 import math
 import types
-from collections.abc import Iterator
-from dataclasses import asdict
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, replace
 from typing import Any
 
 from tinygrad import Tensor
@@ -18,6 +19,7 @@ from extra.nets.contract import Model, contract
 from extra.trainer.hooks import Hooks
 from extra.trainer.inputs import Inputs
 from extra.trainer.recipe import Recipe
+from extra.trainer.runs.files import FORMAT
 
 MODEL_CODE = "model code"
 # The fields of format 1, which every identity has. Later ones are named only where they are not at their defaults.
@@ -42,6 +44,19 @@ def predates_0_3(identity: dict[str, Any] | None) -> bool:
     return identity is not None and "task" not in identity
 
 
+def predates_format_3(identity: dict[str, Any] | None) -> bool:
+    """Such a run keeps the preset of its time, and gives every image all the test-time views."""
+    return identity is not None and "format" not in identity
+
+
+def as_it_began(recipe: Recipe, identity: dict[str, Any], names: Iterable[str]) -> Recipe:
+    """The recipe with these fields as the run of this identity had them."""
+    began = asdict(Recipe()) | identity
+    with contextlib.suppress(KeyError):  # the run is of another kind, which the comparison of the identities will say
+        began["steps"] = int(identity["epochs or steps"].split()[0])
+    return replace(recipe, **{name: began[name] for name in names})
+
+
 def takes_groups(identity: dict[str, Any] | None) -> bool:
     """A run that began without groups keeps the hold-out that it drew then."""
     return identity is None or "groups" in identity
@@ -53,7 +68,8 @@ def differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     def differs(key: str) -> bool:
         if key in _PROBES:
             return key in before and key in now and not math.isclose(before[key], now[key], rel_tol=2e-5)
-        return before.get(key) != now.get(key) and not (key in _SINCE_0_3 and predates_0_3(before))
+        is_newer = key == "format" or (key in _SINCE_0_3 and predates_0_3(before))
+        return before.get(key) != now.get(key) and not is_newer
 
     words = (
         _WORDS.get(key) or f"{key} (was {before.get(key, 'not given')}, is {now.get(key, 'not given')})"
@@ -120,6 +136,7 @@ def _optimizer(optimizer: Optimizer, model: Model) -> str:
 
 def _as_json(inputs: Inputs, recipe: Recipe, seed: int, fields: dict[str, Any], optional: dict[str, Any]) -> Any:
     common = {"data": inputs.fingerprint, "task": inputs.task.name, "preset": recipe.name, "seed": seed}
+    common["format"] = FORMAT  # in which the run began
     if (groups := inputs.whole.groups) is not None:
         common["groups"] = hashlib.sha256(groups.tobytes()).hexdigest()[:16]
     return json.loads(json.dumps(common | fields | {key: value for key, value in optional.items() if value}))

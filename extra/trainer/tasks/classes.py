@@ -166,6 +166,10 @@ class Classes(Task):
     def label(self, target: Array) -> str:
         return self.names[int(target)]
 
+    def lead(self, outputs: Any) -> Any:
+        best = np.partition(outputs, -2)[:, :-3:-1] if isinstance(outputs, np.ndarray) else outputs.largest(2)
+        return best[:, :1] - best[:, 1:]
+
     def values(self, outputs: Any) -> Any:
         if isinstance(outputs, np.ndarray):
             return probabilities(outputs, self.temperature)

@@ -91,6 +91,10 @@ class Task(ABC):
     # Answers
 
     @abstractmethod
+    def lead(self, outputs: Any) -> Any:
+        """A column: how far each row's outputs are from another answer. They are an array, or are being exported."""
+
+    @abstractmethod
     def values(self, outputs: Any) -> Any:
         """What an exported model gives, for Tensors and for arrays alike."""
 

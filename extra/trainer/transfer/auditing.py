@@ -66,7 +66,7 @@ def audit(data: Dataset, model: StrPath | Backbone = DEFAULT_MODEL, *, size: int
         backbones.suit(net, inputs.shape, size is not None)
         task, preparation = inputs.task, choose_preparation(inputs, Recipe(), net)
         splits = {name: Images.of(split, name, task, data.paths.get(name)) for name, split in data.splits.items()}
-        precision = choose_precision(Recipe(), net, backend.default_device())
+        precision = choose_precision(Recipe(half=True), net, backend.default_device())
         features = np.concatenate(features_of(net, preparation, list(splits.values()), precision))
     places = [(name, row) for name, images in splits.items() for row in range(len(images))]
     y = np.concatenate([images.targets for images in splits.values()])

@@ -12,9 +12,10 @@ from extra.nets.hub.repository import CONFIG, is_hub_name
 from extra.system.files import StrPath
 from extra.system.options import check_whole, option
 from extra.system.progress import note
-from extra.trainer.preparation import PLAIN, Preparation, read_again
+from extra.trainer.preparation import Preparation, read_again
 from extra.trainer.run import Run, load_run
 from extra.trainer.tasks.published import task_of_head
+from extra.trainer.views import PLAIN
 
 SMALLEST_SIDE = 96  # images below this, and below the model's own size, are enlarged inside the model
 

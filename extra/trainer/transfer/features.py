@@ -7,7 +7,10 @@ nothing, and a pass that is killed loses only its last few seconds.
 import contextlib
 import hashlib
 import io
+import itertools
 import time
+from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -61,6 +64,19 @@ def _write(name: str, keys: list[bytes], features: Array) -> None:
         write_whole(folder / _block_name(content.getvalue()), content.getvalue())
 
 
+def _ahead(read: Callable[[int], Array], starts: range) -> Generator[Array, None, None]:
+    """Gives each batch while a thread reads the next, so that the device does not wait for the disk."""
+    with ThreadPoolExecutor(1, "tinyfeed-features") as reader:
+        for ready, _ in itertools.pairwise(itertools.chain((reader.submit(read, at) for at in starts), [None])):
+            assert ready
+            yield ready.result()
+
+
+def forward_of(net: Backbone, preparation: Preparation, precision: str) -> Forward:
+    side = net.size if net.resizes else None
+    return Forward(net, lambda x: net.features(x).float(), net.width, preparation, side, precision)
+
+
 def features_of(net: Backbone, preparation: Preparation, splits: list[Images], precision: str) -> list[Array]:
     """A row for each image of each split. The ranks share the work, and all get the whole result."""
     sources: dict[bytes, tuple[Images, int]] = {}
@@ -74,14 +90,18 @@ def features_of(net: Backbone, preparation: Preparation, splits: list[Images], p
     missing = np.flatnonzero(~ranks.first(known))
     if known.any():
         note(f"The features of {known.sum():,} of {len(keys):,} images are in the cache.")
-    mine, side = np.array_split(missing, ranks.size)[ranks.rank], net.size if net.resizes else None
-    forward = Forward(net, lambda x: net.features(x).float(), net.width, preparation, side, precision)
-    saved, due = 0, time.monotonic() + SAVE_SECONDS
-    with progress("features", len(mine), "images") as bar:
-        for start in range(0, len(mine), forward.batch_size):
-            rows, end = mine[start : start + forward.batch_size], min(len(mine), start + forward.batch_size)
-            piece = np.concatenate([images.images(np.array([at])) for images, at in (sources[keys[r]] for r in rows)])
-            features[rows] = forward(piece).plain
+    mine, forward = np.array_split(missing, ranks.size)[ranks.rank], forward_of(net, preparation, precision)
+    saved, due, size = 0, time.monotonic() + SAVE_SECONDS, forward.batch_size
+
+    def read(start: int) -> Array:
+        chosen = (sources[keys[row]] for row in mine[start : start + size])
+        return preparation.batch(np.concatenate([images.images(np.array([at])) for images, at in chosen]))
+
+    starts = range(0, len(mine), size)
+    with progress("features", len(mine), "images") as bar, contextlib.closing(_ahead(read, starts)) as pieces:
+        for start, piece in zip(starts, pieces, strict=True):
+            rows, end = mine[start : start + size], start + len(piece)
+            features[rows] = forward(piece)
             if not np.isfinite(features[rows]).all():
                 other = f", or try {option('precision', 'float32')}" * (precision == "half")
                 raise TrainingError(f"{net.describe()} gives NaN features. Check the images for huge values{other}.")

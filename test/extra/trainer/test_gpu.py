@@ -21,7 +21,8 @@ from test.processes import NO_CHOICE, ROOT, run, tinyfeed
 from test.runs import losses, noise, result
 
 pytestmark = pytest.mark.slow
-MOST_KERNELS = {"94": (280, 30), "quick": (280, 30), "resnet": (240, 30), "vit": (400, 80)}  # to train, and to predict
+# To train, and to predict. The ViT's positions are resized, and so are the images in the first step of `94-cpu`.
+MOST_KERNELS = {"94": (280, 30), "quick": (280, 30), "94-cpu": (280, 30), "resnet": (240, 30), "vit": (400, 80)}
 FEWEST_KERNELS = 100, 5  # likewise. With fewer, a part of the step was not compiled
 
 
@@ -29,6 +30,7 @@ FEWEST_KERNELS = 100, 5  # likewise. With fewer, a part of the step was not comp
     ("net", "target"),
     [
         *(("94", "CUDA:sm_90"), ("quick", "CUDA:sm_80"), ("resnet", "CUDA:sm_75"), ("vit", "CUDA:sm_120")),
+        ("94-cpu", "CUDA:sm_86"),
         *((net, "METAL:Apple7") for net in MOST_KERNELS),
     ],
 )
@@ -37,13 +39,14 @@ def test_the_steps_compile_to_few_kernels_on_tensor_cores(net, target):
         pytest.skip("NVRTC is for Linux")
     env = NO_CHOICE | dict.fromkeys(("NVRTC_PATH", "LD_LIBRARY_PATH")) | {"CUDA_PATH": "/nowhere", "PYTHONPATH": ROOT}
     env |= {"DEV": f"NULL:{target}", "JIT": 2}
-    steps = ["train", "half", "float32"]
+    steps = ["train", "half", "float32", *["features"] * (net in ("resnet", "vit"))]
     found = json.loads(run(sys.executable, "-m", "test.compiled", net, *steps, env=env).stdout)
     assert list(found) == steps
     for name, step in found.items():
         assert FEWEST_KERNELS[name != "train"] < step["kernels"] <= MOST_KERNELS[net][name != "train"], name
         assert step["half sums"] == 0, name
-        assert name == "float32" or step["on tensor cores"] > {"train": 0.85, "half": 0.75}[name], name
+        assert step["copies"] <= (name != "train"), name  # only the images, where they are not on the card already
+        assert name == "float32" or step["on tensor cores"] > (0.85 if name == "train" else 0.75), name
 
 
 def gradient_in(kind, net, x):
@@ -124,8 +127,9 @@ def test_the_check_of_a_card_passes_and_goes_on_past_a_failure():
     report = json.loads(Path("card.json").read_text())
     assert report["backend"] != "CPU"
     assert [(s["name"], s["ok"]) for s in report["stages"]] == [
-        (n, True) for n in ("gradients", "resume", "94", "resnet", "vit")
+        (n, True) for n in ("gradients", "resume", "94", "resnet", "vit", "beam")
     ]
+    assert [stage["search_seconds"] > 0 for stage in report["stages"]] == [False] * 5 + [True]
     run(*command, "--data", "absent", "--stages", "94", "94", env=env, status=1)
     stages = json.loads(Path("card.json").read_text())["stages"]
     assert [(stage["ok"], "absent" in stage["error"]) for stage in stages] == [(False, True)] * 2
@@ -137,3 +141,10 @@ def test_the_check_of_a_card_fails_where_nothing_is_learnt(works, monkeypatch):
     if not works:
         monkeypatch.setattr("extra.trainer.optimizers.Rates.of", lambda _, group, *__: group.optimizer.lr * 0)
     assert card_stages.preset_94(Path(), "cifar10", small=True)["ok"] is works
+
+
+def test_the_check_of_a_card_fails_where_the_first_losses_are_not_the_cpus(monkeypatch):
+    usual = card_stages._first_losses_on_cpu
+    monkeypatch.setattr(card_stages, "_pytorch_device", lambda: None)
+    monkeypatch.setattr(card_stages, "_first_losses_on_cpu", lambda *given: usual(*given) * [1, 1, 1, 1.03, 1])
+    assert not card_stages.preset_94(Path(), "cifar10", small=True)["ok"]

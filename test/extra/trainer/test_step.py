@@ -73,7 +73,7 @@ def test_digits_on_a_flat_background_have_a_first_gradient_that_rounding_does_no
             loss = net(Tensor(x)).sparse_categorical_crossentropy(Tensor(y.astype(np.int32)))
             Tensor.realize(*(each := loss.gradient(*(p for p in get_parameters(net) if p.is_param))))
         grads.append(np.concatenate([grad.numpy().ravel() for grad in each]))
-    assert np.linalg.norm(grads[0]) < 10
+    assert np.linalg.norm(grads[0]) < 4
     assert np.linalg.norm(grads[1] - grads[0]) < 0.3 * np.linalg.norm(grads[0])
 
 

@@ -1,0 +1,117 @@
+"""Batches follow the memory of the card. OpenCL stands in for one, and NULL counts what a step would allocate."""
+
+import json
+import sys
+import threading
+
+import numpy as np
+import pytest
+from tinygrad import Context
+
+from extra.runtime import cards
+from extra.trainer import finetune, forward, inputs
+from extra.trainer.preparation import Preparation
+from extra.trainer.tasks.classes import Classes
+from extra.trainer.transfer import features
+from extra.trainer.transfer.tuning import tuning_recipe
+from test.compiled import FULL_SIZE, full_size
+from test.needs import opencl
+from test.processes import NO_CHOICE, ROOT, run
+from test.runs import interrupted, predicted
+from test.sources import arrays
+
+pytestmark = pytest.mark.slow
+GIB = 1 << 30
+
+
+@pytest.fixture
+def card(monkeypatch):
+    """Gives the device that is in use so many bytes."""
+    return lambda size: monkeypatch.setattr(cards, "memory", lambda _: size and int(size))
+
+
+def photos(count):
+    pair = np.broadcast_to(np.uint8(0), (count, 3, 224, 224)), np.arange(count) % 2
+    return inputs.gather_inputs(pair, (pair[0][:2], pair[1][:2]), None, None)
+
+
+@pytest.mark.parametrize(("memory", "batch"), [(None, 32), (2 * GIB, 16), (8 * GIB, 64), (80 * GIB, 256), (1000, 1)])
+def test_features_are_taken_in_batches_that_suit_the_card(memory, batch, card):
+    card(memory)
+    preparation = Preparation((3, 224, 224), "uint8", None, None)
+    with Context(DEV="NULL"):
+        assert features.forward_of(full_size("DINOv2-small"), preparation, "half").batch_size == batch
+    assert features.forward_of(full_size("DINOv2-small"), preparation, "float32").batch_size == 5
+
+
+@pytest.mark.parametrize(
+    ("memory", "rows", "given", "batch", "factor"),
+    [
+        (80 * GIB, 7000, (), 256, 4),
+        (80 * GIB, 2000, (), 64, 2),
+        (80 * GIB, 300, (), 16, 1),
+        (24 * GIB, 7000, (), 64, 2),
+        (2 * GIB, 7000, (), 4, 0.5),
+        (None, 7000, (), 16, 1),
+        (80 * GIB, 2000, ("lr",), 64, 1),
+        (80 * GIB, 2000, ("batch_size",), 16, 1),
+    ],
+)
+def test_the_batch_and_the_rate_of_full_finetuning_follow_the_card(memory, rows, given, batch, factor, card, capsys):
+    card(memory)
+    with Context(DEV="NULL"):
+        recipe = tuning_recipe(full_size("DINOv2-small"), photos(rows), given, 1, None)
+    assert (recipe.batch_size, recipe.adam_lr) == (batch, 2e-3 * factor)
+    assert (f"so the batch is {batch}" in capsys.readouterr().err) == (batch != 16)
+    assert tuning_recipe(full_size("DINOv2-small"), photos(rows), given, 1, None).batch_size == 16
+
+
+@pytest.mark.parametrize("name", FULL_SIZE)
+def test_a_net_knows_about_what_memory_it_needs(name):
+    env = NO_CHOICE | {"DEV": "NULL", "NOOPT": 1, "PYTHONPATH": ROOT}
+    code = "import sys; from test.compiled import allocated; allocated(sys.argv[1])"
+    shares = json.loads(run(sys.executable, "-c", code, name, env=env).stdout)
+    assert 0.5 < shares["train"] < 1 and 0 < shares["predict"] < 0.25
+
+
+@opencl
+def test_a_run_states_the_cards_batch_and_keeps_it_on_the_cpu(models, card, capsys):
+    splits, options = arrays((3, 32, 32), (800, 8), 3), {"mode": "full", "steps": 2, "out": "run"}
+    with Context(DEV="CL", NOOPT=1):
+        assert cards.memory("CL") > GIB / 4
+        card(80 * GIB)
+        interrupted(
+            splits["train"], models["resnet"], test=splits["test"], call=finetune, checkpoint_every=1, **options
+        )
+    said = capsys.readouterr().err
+    assert "batch 32; 2 steps" in said and "adam_lr 0.005657" in said
+    result = finetune(splits["train"], models["resnet"], test=splits["test"], resume=True, **options).result
+    assert (result["backend"], result["resumed_from_step"], result["identity"]["batch_size"]) == ("CPU", 1, 32)
+
+
+@opencl
+def test_a_head_in_half_precision_on_a_crowded_card_scores_as_it_predicts(models, monkeypatch):
+    splits, usual, seen = arrays((3, 32, 32), (48, 12), 3), forward.Forward._batch, set()
+
+    def crowded(self, images):
+        if len(images) > 8:
+            raise MemoryError
+        seen.add(self._precision)
+        return usual(self, images)
+
+    monkeypatch.setattr(forward.Forward, "_batch", crowded)
+    monkeypatch.setattr("extra.runtime.backend.why_no_half", lambda _: None)
+    monkeypatch.setattr(forward.Tensor, "half", lambda x: x + 0.01)  # PoCL has none, so this stands in for its rounding
+    scored, answers = [], Classes.answers
+    monkeypatch.setattr(Classes, "answers", lambda t, *z: scored.append(t.values(z[0])) or answers(t, *z))
+    with Context(DEV="CL", NOOPT=1):
+        head = finetune(splits["train"], models["resnet"], test=splits["test"])
+        np.testing.assert_allclose(predicted(head, splits["test"][0]), scored[0], atol=1e-5)
+    assert head.result["precision"] == "half" and seen == {"half", "float32"}
+
+
+def test_the_next_batch_is_read_while_one_is_computed():
+    started = [threading.Event() for _ in range(4)]
+    for number in features._ahead(lambda at: started[at].set() or at, range(3)):
+        assert number == 2 or started[number + 1].wait(60)
+        assert number > 0 or not started[2].is_set()
