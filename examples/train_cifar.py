@@ -10,7 +10,7 @@ The net and its recipe follow Keller Jordan's airbench:
     Head     maximum over the map, linear                               10
 
 Muon trains the filters and Nesterov SGD the rest, and all rates fall linearly to zero. Images are
-flipped and shifted by up to 2 pixels, and six views of each test image are scored.
+flipped and shifted by up to 2 pixels, and a test image that the net is unsure of gets six views.
 
     quick    a few minutes on a CPU, and the default there and on a Mac
     94       airbench's own recipe, and the default on NVIDIA and AMD cards

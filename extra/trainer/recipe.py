@@ -40,7 +40,7 @@ class Recipe:
     label_smoothing: float = 0.2
     flip: bool = True  # each image is flipped in every other epoch, which repeats less than a coin would
     shift: int = 2  # pixels
-    tta: bool = True  # score the mean of several views of each image: itself, two shifts, and their flips
+    tta: bool = True  # score an unsure image by the mean of several views: itself, two shifts, and their flips
     half: bool = False  # under precision "auto", run a `Net` in half precision on a GPU that has it
     adapt: tuple[str, ...] = ()  # which of `ADAPTABLE` may be changed to suit the data
     mean: tuple[float, ...] | None = None  # on the 0..1 scale for uint8. None takes the model's, or else the data's
@@ -57,8 +57,6 @@ class Recipe:
     cutmix: bool = False
     precision: str = "auto"  # one of `PRECISIONS`. Weights, statistics and optimizers are always float32
     # The run is cut into equal parts, and each trains on images that are shrunk to this share of their sides.
-    # On held-out CIFAR-10 images, (0.625, 0.75, 1) for nine epochs took 72% of the time of eight full ones,
-    # with the same accuracy and a loss of 0.200 against 0.195.
     scales: tuple[float, ...] = (1,)
 
     def __post_init__(self) -> None:

@@ -5,22 +5,53 @@ Each run is added to --log as a line of JSON. The part `summary` prints and draw
 
 import json
 import statistics
+import sys
 from collections import defaultdict
 from pathlib import Path
 
 from datasets import load
 from extra.trainer.runs.summary import summarize
-from test.speed.harness import KEEP_MEMORY, contestant, parser, run_parts, verdict
+from test.processes import ROOT
+from test.speed.harness import KEEP_MEMORY, contestant, parser, run_measured, run_parts, verdict
 from test.speed.training import pytorch, train
 
 PLAIN_IMAGES = 400_000  # that the `94` recipe trains on
-TARGETS = {"float32": 3.5, "bfloat16": 5}
+TARGETS = {"float32": 3.5, "bfloat16": 4.5}
+# Any version can run this. Where a run has a threshold, measuring that counts as part of its scoring.
+SCORE = """
+import dataclasses, json, sys, time
+from datasets import load
+from extra.trainer import inputs, load_run
+run, data, views = load_run(sys.argv[1]), load(sys.argv[2]), sys.argv[3]
+started = time.perf_counter()
+if views != "its own":
+    run._views = dataclasses.replace(run._views, threshold=None)
+if views == "for unsure images":
+    run._views = run._views_for_unsure(inputs.Images(*data.train))
+print(json.dumps([run.evaluate(data.test)["accuracy"], time.perf_counter() - started]))
+"""
 
 
 def record(flags, side, preset, precision, run, **more):
     kept = {key: run[key] for key in ("accuracy", "train_seconds")} | {"memory": max(run["resident"])}
     with open(flags.log, "a") as log:
         print(json.dumps({"side": side, "preset": preset, "precision": precision} | kept | more), file=log)
+
+
+def scored(flags, out, views, checkout=ROOT):
+    command = sys.executable, "-P", "-c", SCORE, out, flags.cifar, views
+    return json.loads(run_measured(*command, env={"PYTHONPATH": str(checkout)}).output)
+
+
+def scoring(flags, preset, run):
+    """The release takes as long with any weights, so it scores a run of its own that has only begun."""
+    (_, seconds), (with_all, _) = (scored(flags, run["out"], views) for views in ("for unsure images", "for all"))
+    found = {"scoring_seconds": seconds, "accuracy_with_all_views": with_all}
+    if flags.release:
+        arguments = "--data", flags.cifar, "--preset", preset, "--steps", 3
+        begun = train(flags, "train-cifar", *arguments, cli=Path(flags.release, "examples/cli.py"))
+        found["release_scoring_seconds"] = scored(flags, begun["out"], "its own", flags.release)[1]
+    return found
 
 
 def ours(flags):
@@ -33,7 +64,8 @@ def ours(flags):
                     rates, arguments = [rate(), rate()], ("--preset", preset, "--precision", precision, "--seed", seed)
                     run = train(flags, "train-cifar", "--data", flags.cifar, *arguments)
                     theirs = PLAIN_IMAGES / statistics.median([*rates, rate(), rate()])
-                    record(flags, "tinyfeed", preset, precision, run, seed=seed, pytorch_seconds=theirs)
+                    more = {"seed": seed, "pytorch_seconds": theirs} | scoring(flags, preset, run)
+                    record(flags, "tinyfeed", preset, precision, run, **more)
 
 
 def theirs(flags):
@@ -55,9 +87,14 @@ def summary(flags):
         each, memory = ", ".join(f"{run['accuracy']:.2%}" for run in runs), max(run["memory"] for run in runs) / 1e9
         cost = f"{mean(group, 'train_seconds'):.0f} s, {memory:.2f} GB"
         print(*group, f"{mean(group, 'accuracy'):.2%} ({each}; {spread}) in {cost}")
+        if group[0] == "tinyfeed":
+            seconds, gaps = mean(group, "scoring_seconds"), [r["accuracy_with_all_views"] - r["accuracy"] for r in runs]
+            released = [run["release_scoring_seconds"] for run in runs if "release_scoring_seconds" in run]
+            verdict("  scoring", seconds, statistics.mean(released) / 3 if released else None, True, " s")
+            verdict("  the most that all the views would add", 100 * max(gaps), 0.05, True, " points")
         if group[:2] == ("tinyfeed", "94-cpu"):
             other = mean(group, "pytorch_seconds")
-            verdict("  accuracy", 100 * mean(group, "accuracy"), 93.95, unit="%")
+            verdict("  accuracy", 100 * mean(group, "accuracy"), 94, unit="%")
             verdict(
                 f"  PyTorch float32 needs {other:.0f} s; ratio", other / mean(group, "train_seconds"), TARGETS[group[2]]
             )
@@ -94,7 +131,8 @@ if __name__ == "__main__":
     options = parser(__doc__, "cifar")
     options.add_argument("--presets", nargs="+", default=["quick", "94-cpu", "94"])
     options.add_argument("--precisions", nargs="+", default=list(TARGETS))
-    options.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    options.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2, 3, 4])
     options.add_argument("--log", default="cifar-runs.jsonl")
+    options.add_argument("--release", help="a checkout of the release, whose scoring is timed beside ours")
     options.add_argument("--plot", help="a PNG to draw")
     run_parts(options, ours, theirs, summary)

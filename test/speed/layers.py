@@ -2,9 +2,8 @@
 
 import ctypes
 import itertools
-import math
+import re
 import statistics
-import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -43,44 +42,85 @@ def peak_meter():
     return measure
 
 
-def time_kernels():
-    """Returns a list to which each replayed kernel adds its name and seconds, and the convolutions' settings."""
-    log, plans, build, plan = [], [], program._Replay.__init__, winograd.plan
+def transforms_work(s):
+    """GFLOP, if each transform were two plain products with its matrix. The kernels skip its zeros and its signs."""
+    side, channels = s.m + 2, s.window.channels
+    of_input, of_output, of_filter = (2 * side * n * (side + n) for n in (side, s.m, 3))
+    return 1e-9 * (
+        s.tiles * (3 * channels * of_input + 2 * s.filters * of_output) + 3 * channels * s.filters * of_filter
+    )
 
-    def timed(name, function):
-        return lambda *arguments: log.append((name, seconds(lambda: function(*arguments))))
 
-    def build_timed(self, *arguments, **options):
-        build(self, *arguments, **options)
-        names = [call[1].arg.name for call in self.calls]
-        self._launches = [(timed(name, f), given) for name, (f, given) in zip(names, self._launches, strict=True)]
+def without_products(name, source):
+    """A Winograd kernel that only transforms."""
+    source, found = re.subn(r"(INLINE void multiply_panel\(.*\{)", r'\1 __asm__ volatile(""); return;', source)
+    assert found == 1
+    return program.load_function(name, source)
 
-    program._Replay.__init__ = build_timed
-    winograd.plan = lambda *a, **k: plans.append(plan(*a, **k)) or plans[-1]
-    return log, plans
+
+class Timer:
+    """Each replayed kernel adds its name and seconds to `log`. Under `apart`, only Winograd's transforms are timed."""
+
+    def __init__(self):
+        self.log, self.plans, self.apart = [], [], False
+        build, plan = program._Replay.__init__, winograd.plan
+
+        def build_timed(replay, *arguments, **options):
+            build(replay, *arguments, **options)
+            launches = zip(replay.calls, replay._launches, strict=True)
+            replay._launches = [(self._timed(call[1], function), given) for call, (function, given) in launches]
+
+        program._Replay.__init__ = build_timed
+        winograd.plan = lambda *a, **k: self.plans.append(plan(*a, **k)) or self.plans[-1]
+
+    def _timed(self, kernel, function):
+        name = kernel.arg.name
+        transforms = without_products(name, kernel.src[2].arg) if name.startswith("winograd") else None
+
+        def call(*arguments):
+            timed = transforms if self.apart and transforms else function
+            self.log.append((name, seconds(lambda: timed(*arguments))))
+            if timed is not function:
+                function(*arguments)
+
+        return call
+
+    def step(self, work, apart):
+        self.log, self.apart = [], apart
+        taken = seconds(work)
+        return [*self.log, ("Python", taken - sum(each for _, each in self.log))]
+
+
+def medians(steps):
+    return [(same[0][0], statistics.median(taken for _, taken in same)) for same in zip(*steps[2:], strict=True)]
+
+
+def by_layer(times):
+    """Forward and backward together."""
+    forward, backward = ([t for name, t in times if name == kind] for kind in ("winograd", "winograd_grad"))
+    return [there + back for there, back in zip(forward, reversed(backward), strict=True)]
 
 
 def table(flags):
-    peak, (log, plans), steps, peaks = peak_meter(), time_kernels(), [], []
+    peak, timer = peak_meter(), Timer()
     _, work, _ = contestants.ours("94", "train", load(flags.cifar), "float32")
-    for _ in range(STEPS + 2):
-        log.clear()
-        started = time.perf_counter()
-        work()
-        steps.append([*log, ("Python", time.perf_counter() - started - sum(taken for _, taken in log))])
-        peaks.append(peak())
-    times = [(same[0][0], statistics.median(t for _, t in same)) for same in zip(*steps[2:], strict=True)]
-    top, total = statistics.median(peaks), sum(taken for _, taken in times)
-    print(f"Peak {top:.0f} GFLOP/s; a step {1000 * total:.0f} ms\n")
-    print("| Layer | Forward, ms | Of peak | Backward, ms | Of peak | As direct GFLOP/s |\n" + "|---" * 6 + "|")
-    forward, backward = ([t for name, t in times if name == kind] for kind in ("winograd", "winograd_grad"))
-    for s, there, back in zip(filter(None, plans), forward, reversed(backward), strict=True):
-        w = s.window
-        points = math.prod(math.ceil(a.outputs / s.m) * (s.m + 2) - (a.outputs % s.m > 0) for a in (w.y, w.x))
-        done, direct = (2e-9 * n * w.images * w.channels * s.filters for n in (points, 9 * w.y.outputs * w.x.outputs))
-        name = f"3x3, {w.channels} to {s.filters}, {w.y.inputs} x {w.x.inputs}{', pool' * s.pool}"
-        cells = f"{1000 * there:.1f} | {done / there / top:.0%} | {1000 * back:.1f} | {2 * done / back / top:.0%}"
-        print(f"| {name} | {cells} | {3 * direct / (there + back):.0f} |")
+    whole, apart, peaks = zip(
+        *((timer.step(work, False), timer.step(work, True), peak()) for _ in range(STEPS + 2)), strict=True
+    )
+    times, top = medians(whole), statistics.median(peaks)
+    print(f"Peak {top:.0f} GFLOP/s; a step {1000 * sum(taken for _, taken in times):.0f} ms\n")
+    print(
+        "| Layer | Tile | Transforms, ms | Of peak | Products, ms | Of peak | As direct GFLOP/s |\n" + "|---" * 7 + "|"
+    )
+    for s, total, transforms in zip(filter(None, timer.plans), by_layer(times), by_layer(medians(apart)), strict=True):
+        w, rest = s.window, total - transforms
+        products, direct = (
+            6e-9 * n * w.channels * s.filters for n in (s.products, 9 * w.images * w.y.outputs * w.x.outputs)
+        )
+        name = f"{w.channels} to {s.filters}, {w.y.inputs} x {w.x.inputs}{', pool' * s.pool}"
+        stages = (transforms, transforms_work(s)), (rest, products)
+        cells = " | ".join(f"{1000 * taken:.1f} | {work / taken / top:.0%}" for taken, work in stages)
+        print(f"| {name} | {s.m} | {cells} | {direct / total:.0f} |")
     kinds = {"matmul": "Muon's and the head's products", "conv": "the whitening convolution", "pointwise": "arithmetic"}
     kinds |= dict.fromkeys(("moments", "normalize", "normalize_grad"), "BatchNorm with GELU")
     kinds |= {"max_pool": "pools on their own", "Python": "Python and loading"}
