@@ -120,6 +120,16 @@ def test_model_and_checkpoint_2():
         np.testing.assert_allclose([found[0].probability for found in run.predict(X)], expected, atol=1e-3)
 
 
+def test_model_and_checkpoint_3():
+    """Some of these images are sure, and get no views."""
+    shutil.copytree(STORED / "v3", ".", dirs_exist_ok=True)
+    resumed = fit((X, Y), recipe=RECIPE, steps=100, precision="float32", out="unfinished", resume=True)
+    assert resumed.result["resumed_from_step"] == 97
+    for run in (load_run("finished"), resumed):
+        np.testing.assert_allclose(predicted(run, X), np.load("probabilities.npy"), atol=1e-3)
+        assert 0 < np.isclose(run.logits(X, tta=True), run.logits(X), atol=1e-5).all(1).sum() < len(X)
+
+
 def test_checkpoint_1(data):
     assert fit(data, recipe=RECIPE, out="unfinished", resume=True).result["resumed_from_step"] == 3
     np.testing.assert_allclose(losses("unfinished"), losses("finished"), 1e-5)

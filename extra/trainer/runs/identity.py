@@ -1,6 +1,5 @@
 """What decides a run's weights. A run goes on from a checkpoint only if all of it is the same."""
 
-import contextlib
 import dis
 import functools
 import hashlib
@@ -45,15 +44,13 @@ def predates_0_3(identity: dict[str, Any] | None) -> bool:
 
 
 def predates_format_3(identity: dict[str, Any] | None) -> bool:
-    """Such a run keeps the preset of its time, and gives every image all the test-time views."""
+    """Such a run gives every image all the test-time views."""
     return identity is not None and "format" not in identity
 
 
 def as_it_began(recipe: Recipe, identity: dict[str, Any], names: Iterable[str]) -> Recipe:
     """The recipe with these fields as the run of this identity had them."""
     began = asdict(Recipe()) | identity
-    with contextlib.suppress(KeyError):  # the run is of another kind, which the comparison of the identities will say
-        began["steps"] = int(identity["epochs or steps"].split()[0])
     return replace(recipe, **{name: began[name] for name in names})
 
 

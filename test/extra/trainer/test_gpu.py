@@ -38,7 +38,7 @@ def test_the_steps_compile_to_few_kernels_on_tensor_cores(net, target):
     if "CUDA" in target and sys.platform != "linux":
         pytest.skip("NVRTC is for Linux")
     env = NO_CHOICE | dict.fromkeys(("NVRTC_PATH", "LD_LIBRARY_PATH")) | {"CUDA_PATH": "/nowhere", "PYTHONPATH": ROOT}
-    env |= {"DEV": f"NULL:{target}", "JIT": 2}
+    env |= {"DEV": f"NULL:{target}", "JIT": 2, "PARALLEL": 0}  # a compile worker would lack the stand-in for Metal
     steps = ["train", "half", "float32", *["features"] * (net in ("resnet", "vit"))]
     found = json.loads(run(sys.executable, "-m", "test.compiled", net, *steps, env=env).stdout)
     assert list(found) == steps
