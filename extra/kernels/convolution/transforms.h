@@ -4,7 +4,7 @@
 enum { SIDE = M + 2, POINTS = SIDE * SIDE, PAIRED = (M + 1) / 2 * 2 };  // the first PAIRED points have both signs
 typedef float matrix[SIDE][SIDE];
 
-// The matrices are constant, so only the nonzero terms are left in the code. -0 is the one number that adding leaves out.
+// The matrices are constant, so only their nonzero terms are left in the code. Sums start at -0, which adding omits.
 INLINE vec add_term(vec sum, float factor, vec value) { return factor == 0 ? sum : sum + factor * value; }
 
 // out = T in, from `count` numbers to the points. A pair of points shares its sums over the even and the odd columns.

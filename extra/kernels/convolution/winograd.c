@@ -57,7 +57,8 @@ INLINE void pool_in_place(const job *j, const place *p, corner into, long c, vec
   }
 }
 
-INLINE void write_outputs_by(const job *any, const float *planes, long first, long count, by_kind used, const int pools) {
+INLINE void write_outputs_by(const job *any, const float *planes, long first, long count, by_kind used,
+                             const int pools) {
   const job j = *any;
   const long plane = j.is->y_plane, has_bias = j.is->has_bias;
   EACH_TILE(j.is, t, tile, first, count) {

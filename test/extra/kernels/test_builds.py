@@ -10,6 +10,7 @@ from tinygrad.runtime.support.compiler_cpu import ClangCompiler
 from tinygrad.runtime.support.elf import elf_loader, jit_loader
 
 from extra.kernels import sources
+from extra.kernels.convolution import toom_cook
 from extra.runtime import compiler
 from test.needs import qemu
 from test.processes import NO_CHOICE, ROOT, run
@@ -17,6 +18,7 @@ from test.processes import NO_CHOICE, ROOT, run
 pytestmark = pytest.mark.slow
 KERNELS = sorted(path.stem for path in (ROOT / "extra/kernels").rglob("*.c"))
 BUILDS = [(name, False) for name in KERNELS] + [(name, True) for name in sorted(sources.WITH_BFLOAT16)]
+TILES = {False: sorted(toom_cook.PAIRS), True: [3, 4]}  # Winograd's, without and with bfloat16
 CPU = Path("/proc/cpuinfo").read_text() if platform.system() == "Linux" else ""
 
 
@@ -27,6 +29,7 @@ def check_layers(env, *options, among=""):
         "pytest",
         "-q",
         ROOT / "test/extra/kernels/test_cases.py",
+        ROOT / "test/extra/kernels/test_winograd.py",
         ROOT / "test/extra/test_nn.py",
         ROOT / "test/extra/test_bfloat16.py",
         "-k",
@@ -63,8 +66,13 @@ def test_the_tiles_of_other_instruction_sets_on_this_cpu(lanes, vectors, tmp_pat
 def test_each_kernel_compiles_to_code_that_tinygrad_can_load(target):
     """Its loader links nothing, and jumps to the first byte."""
     compiler.prepare()
-    for name, bfloat16 in BUILDS:
-        code = ClangCompiler(target.split(",")).compile(sources.source(name, bfloat16))
+    builds = (
+        (name, sources.source(name, bfloat16, definitions))
+        for name, bfloat16 in BUILDS
+        for definitions in (map(toom_cook.definitions, TILES[bfloat16]) if "winograd" in name else [""])
+    )
+    for name, source in builds:
+        code = ClangCompiler(target.split(",")).compile(source)
         assert jit_loader(code)
         content = {section.name: section.content for section in elf_loader(code)[1]}
         symbols = [content[".symtab"][at : at + 24] for at in range(0, len(content[".symtab"]), 24)]

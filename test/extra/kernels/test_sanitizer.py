@@ -11,7 +11,9 @@ from tinygrad import Context, Tensor
 
 from extra import nn
 from extra.kernels import sources
+from extra.kernels.convolution import winograd
 from extra.runtime import compiler, program
+from test.extra.kernels import test_winograd
 from test.extra.kernels.cases import CASES
 from test.extra.kernels.test_cases import traced
 
@@ -73,6 +75,11 @@ def odd_launches(monkeypatch, precision):
                 heads = [tensor.layernorm().transpose(1, 2) for tensor in (q, k, k[..., :channels])]
                 mask = Tensor.empty(k.shape[1]) if turn % 4 == 1 else None
                 lower(Tensor.scaled_dot_product_attention(*heads, mask, turn % 3 / 4).softmax().square(), q, k)
+        for m in winograd.LARGE_TILES:
+            test_winograd.force(monkeypatch, m)
+            for shape, filters, padding, pool in test_winograd.layers(m):
+                inputs = Tensor.empty(*shape), Tensor.empty(filters, shape[1], 3, 3), Tensor.empty(filters)
+                lower(test_winograd.coarse(*inputs, padding, pool), *inputs)
         for case in CASES.values():
             Tensor.callify(*traced(case, precision)[0])
     return found
