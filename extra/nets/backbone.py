@@ -119,8 +119,8 @@ class Backbone(Trainable):
         self.classes, self.trained = names, True
 
     def kept_floats(self, height: int, width: int) -> int:
-        """About how many numbers the body keeps of an image for its backward pass."""
-        raise NotImplementedError
+        """About how many numbers the body keeps of an image for its backward pass, or 0 if that is not known."""
+        return 0
 
     def training_bytes(self, height: int, width: int) -> int:
         return 4 * self.kept_floats(*((self.size, self.size) if self.resizes else (height, width)))

@@ -71,9 +71,9 @@ class Trainable:
         """None if it can learn so many classes from CHW images of this shape; else a sentence on what it is for."""
         return None
 
-    def training_bytes(self, height: int, width: int) -> int | None:
-        """If it knows, the most memory that each image of this size adds to a training step on a GPU."""
-        return None
+    def training_bytes(self, height: int, width: int) -> int:
+        """The most memory that each image of this size adds to a training step on a GPU, or 0 if that is not known."""
+        return 0
 
     def initialize(self, seed: int, images: Array) -> None:
         """Sets the first weights from a seed and some normalised training images."""

@@ -80,15 +80,15 @@ def _calibrate_and_answer(run: Run, plan: Plan, solution: Solution, folder: Fold
         return task.answers(solution.scored, solution.scored)
     if plan.views != PLAIN and not predates_format_3(folder.identity):
         run._views = ranks.first(run._views_for_unsure(plan.inputs.train))
-        folder.write_model(run._contents)
     pieces: Any = run._scoring(scored.share(ranks))
     if val:
         sample = val.spread(min(MOST_CALIBRATED, max(200, (1 << 24) // len(task.names))))
         mine = list(run._scoring(sample.share(ranks)))
         blended = [part for parts in ranks.gather([outputs.blended for outputs in mine]) for part in parts]
         task.calibrate(np.concatenate(blended), sample.targets)
-        folder.write_model(run._contents)
         pieces = mine if val is scored and len(sample) == len(val) else pieces
+    if val or run._views.threshold:
+        folder.write_model(run._contents)
     return np.concatenate([part for parts in ranks.gather([task.answers(*each) for each in pieces]) for part in parts])
 
 

@@ -39,8 +39,8 @@ INLINE void from_points(vec *out, const int count, const matrix T, const vec *in
 #define LINES(i, n) PLAIN_LOOP for (int i = 0; i < (n); i++)
 #endif
 
-// Applies one of those along both axes of a square X. `read` is an expression for X[r][s], and `write` a statement on
-// `line`, the result's row r.
+// Applies one of those along both axes of a square X, which is why both take two counts. `read` is an expression for
+// X[r][s], and `write` a statement on `line`, the result's row r.
 #define TRANSFORM(apply, T, ins, outs, read, write) \
   {                                                 \
     vec half[SIDE][SIDE], in[SIDE], line[SIDE];     \

@@ -25,11 +25,12 @@ def _on_card(recipe: Recipe, net: Backbone, inputs: Inputs, given: Collection[st
 
     AdamW's rate follows the root of the batch (Malladi and others, arXiv 2205.10287).
     """
-    device, ranks = backend.default_device(), world()
-    if not (memory := min(ranks.gather(0 if backend.is_cpu(device) else cards.memory(device) or 0))):
+    device, ranks, needed = backend.default_device(), world(), net.training_bytes(*inputs.shape[1:])
+    memory = min(ranks.gather(0 if backend.is_cpu(device) else cards.memory(device) or 0))
+    if not (memory and needed):
         return recipe
     free = memory - COPIES * sum(tensor.nbytes() for tensor in get_parameters(net))
-    fits = max(SMALLEST_BATCH, free // 2 // net.training_bytes(*inputs.shape[1:])) * devices * ranks.size
+    fits = max(SMALLEST_BATCH, free // 2 // needed) * devices * ranks.size
     most = min(fits, LARGEST_BATCH, max(recipe.batch_size, len(inputs.train) // STEPS_PER_EPOCH))
     size = 1 << most.bit_length() - 1
     if recipe.batch_size in (most, size):

@@ -66,6 +66,14 @@ def test_the_batch_and_the_rate_of_full_finetuning_follow_the_card(memory, rows,
     assert tuning_recipe(full_size("DINOv2-small"), photos(rows), given, 1, None).batch_size == 16
 
 
+def test_a_backbone_that_does_not_say_what_it_needs_gets_the_usual_batches(card, monkeypatch):
+    card(80 * GIB)
+    with Context(DEV="NULL"):
+        monkeypatch.delattr(type(net := full_size("DINOv2-small")), "kept_floats")
+        assert features.forward_of(net, Preparation((3, 224, 224), "uint8", None, None), "half").batch_size == 5
+        assert tuning_recipe(net, photos(7000), (), 1, None).batch_size == 16
+
+
 @pytest.mark.parametrize("name", FULL_SIZE)
 def test_a_net_knows_about_what_memory_it_needs(name):
     env = NO_CHOICE | {"DEV": "NULL", "NOOPT": 1, "PYTHONPATH": ROOT}
