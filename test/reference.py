@@ -130,12 +130,16 @@ def new_net(data, recipe, device):
 
 
 @torch.no_grad()
-def logits_with_views(net, x, threshold=None):
-    """The views count in full for a lead of up to three quarters of the `threshold`, and not at all from it on."""
+def logits_with_views(net, x, threshold=None, shift_threshold=None):
+    """More views count in full for a lead of up to three quarters of a threshold, and not at all from it on."""
+
+    def blend(fewer, more, threshold):
+        first, second = fewer.topk(2).values.T
+        return fewer.lerp(more, (4 - 4 * (first - second) / threshold).clamp(0, 1)[:, None])
+
     padded = F.pad(x, (1, 1, 1, 1), "reflect")
     views = (x, 1 / 4), (padded[..., :-2, :-2], 1 / 8), (padded[..., 2:, 2:], 1 / 8)
     mean = sum(weight * (net(view) + net(view.flip(3))) for view, weight in views)
-    if threshold is None:
-        return mean
-    first, second = (plain := net(x)).topk(2).values.T
-    return plain.lerp(mean, (4 - 4 * (first - second) / threshold).clamp(0, 1)[:, None])
+    if shift_threshold:
+        mean = blend((net(x) + net(x.flip(3))) / 2, mean, shift_threshold)
+    return blend(net(x), mean, threshold) if threshold else mean

@@ -22,7 +22,7 @@ BATCH_PIXELS = 252 * 32 * 32  # on a CPU, and for a model that does not say what
 BATCH_OUTPUTS = 1 << 21
 CARD_PIXELS = 256 * 224 * 224  # in a batch on a GPU. More would keep it no busier
 ASSUMED_MEMORY = 4 << 30  # of a card that does not say
-GATHERED_BATCHES = 8  # whose unsure images share the batches of their views, so that those are full
+GATHERED_BATCHES = 16  # whose unsure images share the batches of their views, so that those are full
 
 
 def jit(function: Callable[..., Any], stateless: bool) -> Callable[..., Any]:

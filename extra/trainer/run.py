@@ -80,8 +80,8 @@ class Run:
     def _piece_size(self) -> int:
         return self._forward.piece_size(self._views)
 
-    def _outputs(self, pieces: Iterable[Array], tta: bool = True) -> Iterator[Outputs]:
-        """The one way to a run's answers."""
+    def _outputs(self, pieces: Iterable[Array], views: Views | None = None) -> Iterator[Outputs]:
+        """The one way to a run's answers. They have its own views, unless others are given."""
         for number, piece in enumerate(pieces):
             if piece.dtype == np.uint8 and self._preparation.dtype != "uint8":
                 raise UsageError(
@@ -89,7 +89,7 @@ class Run:
                 )
             if number == 0 and self._preparation.dtype == "uint8" and looks_unnormalised(piece):
                 note("Floats are taken to be normalised already, but these look like pixels. Pass x.astype('uint8').")
-            outputs = self._forward.viewed(piece, self._views if tta else PLAIN, self._task)
+            outputs = self._forward.viewed(piece, views or self._views, self._task)
             if not np.isfinite(outputs.blended).all():
                 raise NotFiniteError(
                     f"The model of {self.path} gives NaN or infinite logits. Check the images for NaN or huge values; "
@@ -97,18 +97,22 @@ class Run:
                 )
             yield outputs
 
-    def _scoring(self, images: Images, unprepared: bool = False) -> Iterator[Outputs]:
+    def _scoring(self, images: Images, unprepared: bool = False, views: Views | None = None) -> Iterator[Outputs]:
         """The outputs for a split, with a progress bar."""
         pieces = (self._preparation.batch(piece, unprepared) for piece in images.pieces(self._piece_size))
         with progress("scoring", len(images), "images", delay=1, leave=False) as bar:
-            for outputs in self._outputs(pieces):
+            for outputs in self._outputs(pieces, views):
                 yield outputs
                 bar.update(len(outputs.plain))
 
     def _views_for_unsure(self, images: Images) -> Views:
-        """Its views with a threshold, which is measured on some of these images."""
-        parts = zip(*self._scoring(images.spread(MEASURED_IMAGES)), strict=True)
-        return self._views.with_threshold(Outputs(*map(np.concatenate, parts)), self._task.lead)
+        """Its views with thresholds, which are measured on some of these images."""
+
+        def score(views: Views) -> Outputs:
+            parts = zip(*self._scoring(images.spread(MEASURED_IMAGES), views=views), strict=True)
+            return Outputs(*map(np.concatenate, parts))
+
+        return self._views.with_thresholds(score, self._task.lead)
 
     def _hashes(self, images: Images, unprepared: bool = False) -> Array:
         pieces = (self._preparation.batch(piece, unprepared) for piece in images.pieces())
@@ -134,7 +138,7 @@ class Run:
         images, size = as_images(x, "The images"), self._piece_size
         self._preparation.note_resizing(images)
         pieces = (images[start : start + size] for start in range(0, len(images), size))
-        rows = [outputs.blended for outputs in self._outputs(pieces, tta)]
+        rows = [outputs.blended for outputs in self._outputs(pieces, None if tta else PLAIN)]
         return np.concatenate(rows) if rows else np.empty((0, len(self._task.names)), np.float32)
 
     def prepare(self, image: StrPath | Image.Image | Array | Tensor) -> Array:
@@ -235,6 +239,7 @@ class Run:
             "input": self._preparation.to_json(),
             "views": self._views.each,
             "views_threshold": self._views.threshold,
+            "shift_threshold": self._views.shift_threshold,
             "trained_on": base64.b64encode(hashes.tobytes()).decode() if recorded else None,
         }
 
@@ -280,7 +285,8 @@ def rebuild(folder: Path, saved: files.Saved, model: Model | None) -> Run:
     with files.reading_fields(folder / files.MODEL):
         task = TASKS[kind](about["classes"], float(about.get("temperature", 1)))
         net = _new_model(folder, about) if model is None else model
-        views = Views(tuple(View(*view) for view in about["views"]), about.get("views_threshold"))
+        thresholds = about.get("views_threshold"), about.get("shift_threshold")
+        views = Views(tuple(View(*view) for view in about["views"]), *thresholds)
         run = Run(net, task, _saved_preparation(saved), views, folder)
         if about.get("trained_on") is not None:
             run._trained_on = np.frombuffer(base64.b64decode(about["trained_on"]), "<u8")

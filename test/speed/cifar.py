@@ -17,7 +17,7 @@ from test.speed.training import pytorch, train
 
 PLAIN_IMAGES = 400_000  # that the `94` recipe trains on
 TARGETS = {"float32": 3.5, "bfloat16": 4.5}
-# Any version can run this. Where a run has a threshold, measuring that counts as part of its scoring.
+# Any version can run this. Where a run has thresholds, measuring them counts as part of its scoring.
 SCORE = """
 import dataclasses, json, sys, time
 from datasets import load
@@ -89,6 +89,7 @@ def summary(flags):
         print(*group, f"{mean(group, 'accuracy'):.2%} ({each}; {spread}) in {cost}")
         if group[0] == "tinyfeed":
             seconds, gaps = mean(group, "scoring_seconds"), [r["accuracy_with_all_views"] - r["accuracy"] for r in runs]
+            print("  points that all the views would add:", ", ".join(f"{100 * gap:.2f}" for gap in gaps))
             released = [run["release_scoring_seconds"] for run in runs if "release_scoring_seconds" in run]
             verdict("  scoring", seconds, statistics.mean(released) / 3 if released else None, True, " s")
             verdict("  the most that all the views would add", 100 * max(gaps), 0.05, True, " points")

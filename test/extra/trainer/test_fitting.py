@@ -34,7 +34,9 @@ def test_a_run_is_self_contained_and_pytorch_gets_its_logits(data):
     net.load_state_dict({name: torch.tensor(values) for name, values in weights("moved").items()})
     normalised = torch.tensor((x / 255 - data.mean[0]) / data.std[0])
     plain = net(normalised).detach().numpy()
-    viewed = reference.logits_with_views(net, normalised, opened._views.threshold).numpy()
+    thresholds = opened._views.threshold, opened._views.shift_threshold
+    assert all(thresholds)
+    viewed = reference.logits_with_views(net, normalised, *thresholds).numpy()
     np.testing.assert_allclose(opened.logits(x), plain, atol=1e-4)
     np.testing.assert_allclose(opened.logits(x, tta=True), viewed, atol=1e-4)
     assert [run.result[k] for k in ("accuracy_no_tta", "accuracy")] == [
