@@ -26,7 +26,7 @@ from extra.trainer.inputs import Inputs, balanced, choose_preparation, preparati
 from extra.trainer.preparation import Preparation
 from extra.trainer.recipe import FIELDS, Recipe
 from extra.trainer.runs.history import History
-from extra.trainer.runs.identity import identity_of, identity_of_head, predates_0_3
+from extra.trainer.runs.identity import as_it_began, identity_of, identity_of_head, predates_0_3, predates_format_3
 from extra.trainer.views import PLAIN, Views
 
 _RATES = "muon_lr", "bias_lr", "head_lr", "whiten_share", "weight_decay", "adam_lr", "adam_decay", "body_share"
@@ -250,6 +250,8 @@ def plan_steps(
     earlier, offered = earlier or {}, contract(model or (lambda x: x))
     chosen = presets.choose_recipe(recipe, keywords or {}, offered.main_rate if model else families.RECIPES_RATE)
     recipe = presets.adapted(chosen.recipe, len(inputs.train), inputs.shape, inputs.flips, offered.size)
+    if (began := earlier.get("identity")) and predates_format_3(began) and began.get("preset") == recipe.name:
+        recipe = as_it_began(recipe, began, presets.revised_fields(chosen))
     _check_batch(recipe, inputs, world().size * devices)
     preparation = choose_preparation(inputs, recipe, offered)
     if "seconds" in earlier:  # a checkpoint

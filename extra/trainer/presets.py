@@ -1,6 +1,6 @@
 """The named recipes, how keywords change one, and how it adapts to a set and to a net.
 
-A released preset never changes, so that its checkpoints resume.
+A change to a released preset is listed in `_REVISED`, so that its checkpoints resume.
 """
 
 import difflib
@@ -29,10 +29,20 @@ PRESETS = {
         _FULL, name="quick", widths=(48, 96, 128), epochs=4, batch_size=500, muon_lr=0.12, whiten_share=1 / 8
     ),
     "94": _FULL,
-    # A CPU pays for arithmetic alone, so this takes many small steps, and two thirds of them on shrunken images.
+    # A CPU pays for arithmetic alone, so this takes smaller steps, and the first quarter of them on shrunken images.
     "94-cpu": replace(
-        _FULL, name="94-cpu", epochs=10, batch_size=500, muon_lr=0.18, whiten_share=0.3, scales=(0.625, 0.75, 1)
+        _FULL, name="94-cpu", epochs=10, batch_size=720, muon_lr=0.17, whiten_share=0.3, scales=(0.75, 1, 1, 1)
     ),
+}
+
+# The fields that a preset had other values for before format 3, each with the keywords by which a user sets it.
+_REVISED = {
+    "94-cpu": {
+        "steps": {"steps", "epochs"},
+        "batch_size": {"batch_size"},
+        "muon_lr": {"muon_lr", "lr"},
+        "scales": {"scales"},
+    }
 }
 
 _DIGITS = Recipe(
@@ -117,6 +127,11 @@ def choose_recipe(recipe: Recipe | str, keywords: dict[str, Any], main_rate: str
         keywords[main_rate] = rate
     adapts = "widths" in base.adapt and len(keywords.get("adapt", recipe.adapt)) > 0
     return Chosen(with_given(recipe, **keywords), frozenset(given), base if adapts else None)
+
+
+def revised_fields(chosen: Chosen) -> list[str]:
+    """Those that a run of an earlier format takes from its checkpoint, since the user left them to the preset."""
+    return [name for name, keywords in _REVISED.get(chosen.recipe.name, {}).items() if not keywords & chosen.given]
 
 
 def widths_for(widths: tuple[int, ...], side: int) -> tuple[int, ...]:

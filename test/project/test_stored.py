@@ -14,6 +14,7 @@ import pytest
 from tinygrad import Tensor
 
 from datasets import DatasetError, batches, load, store
+from extra.errors import UsageError
 from extra.nets import pretrained
 from extra.trainer import Recipe, finetune, fit, load_run
 from test.runs import interrupted, losses, predicted, weights
@@ -121,12 +122,14 @@ def test_model_and_checkpoint_2():
 
 
 def test_model_and_checkpoint_3():
-    """Some of these images are sure, and get no views."""
+    """Some of these images are sure, and get no views. The model in v3 has one threshold, and that in v3-shifts two."""
     shutil.copytree(STORED / "v3", ".", dirs_exist_ok=True)
     resumed = fit((X, Y), recipe=RECIPE, steps=100, precision="float32", out="unfinished", resume=True)
     assert resumed.result["resumed_from_step"] == 97
-    for run in (load_run("finished"), resumed):
-        np.testing.assert_allclose(predicted(run, X), np.load("probabilities.npy"), atol=1e-3)
+    one, two = load_run("finished"), load_run(shutil.copytree(STORED / "v3-shifts", "shifts"))
+    np.testing.assert_allclose(resumed.logits(X), one.logits(X), atol=1e-3)
+    for run, folder in ((one, "."), (two, "shifts"), (resumed, "shifts")):
+        np.testing.assert_allclose(predicted(run, X), np.load(f"{folder}/probabilities.npy"), atol=1e-3)
         assert 0 < np.isclose(run.logits(X, tta=True), run.logits(X), atol=1e-5).all(1).sum() < len(X)
 
 
@@ -186,6 +189,21 @@ def test_an_unfinished_run_ends_as_its_own_release_ended_it(release, name):
     for each in (run, load_run(name, Own() if name == "own-loss" else None)):
         np.testing.assert_allclose(predicted(each, images), expected["probabilities"], atol=1e-3)
     assert RUNS[name](out=name, resume=True).result == run.result
+
+
+def test_a_run_of_a_revised_preset_keeps_the_values_that_it_left_to_the_preset():
+    """The release began it with the preset's length and rate, on a set that is large enough for its batch too."""
+    shutil.copytree(STORED / "0.2-preset", "run")
+    data = np.tile(PHOTOS, (450, 1, 1, 1)), np.tile(Y, 450)
+    options = {"test": (PHOTOS, Y), "recipe": "94-cpu", "widths": (8,), "head_lr": 0.002}
+    options |= {"out": "run", "resume": True}
+    for changed, named in ({"epochs": 9}, "steps"), ({"lr": 0.1}, "muon_lr"), ({"scales": (1,)}, "scales"):
+        with pytest.raises(UsageError, match=f"differs in .*{named}"):
+            fit(data, **options, **changed)
+    run, expected = fit(data, **options), np.load("run/expected.npz")
+    assert (run.result["resumed_from_step"], run.result["steps"]) == (355, 360)
+    np.testing.assert_allclose(losses("run")[355:], expected["losses"], 1e-4)
+    np.testing.assert_allclose(predicted(run, PHOTOS), expected["probabilities"], atol=1e-3)
 
 
 def test_a_head_run_and_its_features_cache(release, monkeypatch, capsys):

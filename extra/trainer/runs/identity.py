@@ -26,6 +26,7 @@ _ALWAYS = (
     "widths batch_size muon_lr bias_lr head_lr whiten_share adam_lr weight_decay label_smoothing flip shift tta half"
 )
 _NEVER = "name", "adapt", "steps", "epochs", "precision"
+_LENGTH = "epochs or steps"
 _PROBES = "loss value", "augment value"
 _SINCE_0_3 = "task", MODEL_CODE, "head input", *_PROBES
 _WORDS = {
@@ -44,14 +45,15 @@ def predates_0_3(identity: dict[str, Any] | None) -> bool:
 
 
 def predates_format_3(identity: dict[str, Any] | None) -> bool:
-    """Such a run gives every image all the test-time views."""
+    """Such a run gives every image all the test-time views, and keeps its values where a preset was revised."""
     return identity is not None and "format" not in identity
 
 
 def as_it_began(recipe: Recipe, identity: dict[str, Any], names: Iterable[str]) -> Recipe:
     """The recipe with these fields as the run of this identity had them."""
     began = asdict(Recipe()) | identity
-    return replace(recipe, **{name: began[name] for name in names})
+    fields: Any = {name: int(began[_LENGTH].split()[0]) if name == "steps" else began[name] for name in names}
+    return replace(recipe, **fields)
 
 
 def takes_groups(identity: dict[str, Any] | None) -> bool:
@@ -156,7 +158,7 @@ def identity_of(
         for key, value in asdict(recipe).items()
         if key in _ALWAYS.split() or (key not in _NEVER and value != usual[key])
     }
-    fields["epochs or steps"] = f"{recipe.total_steps(len(inputs.train))} steps"
+    fields[_LENGTH] = f"{recipe.total_steps(len(inputs.train))} steps"
     fields["model"] = _digest([(name, tensor.shape) for name, tensor in get_state_dict(model).items()])
     optional = {
         "pretrained model": contract(model).origin,
