@@ -14,7 +14,7 @@ flipped and shifted by up to 2 pixels, and a test image that the net is unsure o
 
     quick    a few minutes on a CPU, and the default there and on a Mac
     94       airbench's own recipe, and the default on NVIDIA and AMD cards
-    94-cpu   the same net for less arithmetic: it begins on shrunken images
+    94-cpu   the same net in smaller batches, which need less memory; it begins on shrunken images
 """
 
 import sys

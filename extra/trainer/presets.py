@@ -30,6 +30,12 @@ PRESETS = {
     ),
     "94": _FULL,
     # A CPU pays for arithmetic alone, so this takes smaller steps, and the first quarter of them on shrunken images.
+    # On held-out images, at a like cost:
+    # - Images under 24 pixels, or more steps on shrunken ones, lose more than the epochs that they buy.
+    # - Batches of 500 to 1000 do equally well if the rate follows their root, and 1000 needs over 1 GB.
+    # - Label smoothing of 0.09 helps only a narrow net, and narrower widths lose more than they save.
+    # - A higher rate, a hold before the decay, SiLU, colour jitter and residual blocks gain nothing.
+    # - Nor do averaged weights, leaving out easy images, freezing the first block, or more than six views.
     "94-cpu": replace(
         _FULL, name="94-cpu", epochs=10, batch_size=720, muon_lr=0.17, whiten_share=0.3, scales=(0.75, 1, 1, 1)
     ),
