@@ -34,7 +34,8 @@ PRESETS = {
     # - Images under 24 pixels, or more steps on shrunken ones, lose more than the epochs that they buy.
     # - Batches of 500 to 1000 do equally well if the rate follows their root, and 1000 needs over 1 GB.
     # - Label smoothing of 0.09 helps only a narrow net, and narrower widths lose more than they save.
-    # - A higher rate, a hold before the decay, SiLU, colour jitter and residual blocks gain nothing.
+    # - On a narrow net SiLU gains nothing, and a hold before the decay, tried with more momentum, is worse.
+    # - A higher rate, colour jitter and residual blocks gain nothing.
     # - Nor do averaged weights, leaving out easy images, freezing the first block, or more than six views.
     "94-cpu": replace(
         _FULL, name="94-cpu", epochs=10, batch_size=720, muon_lr=0.17, whiten_share=0.3, scales=(0.75, 1, 1, 1)
