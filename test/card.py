@@ -24,7 +24,8 @@ SEARCH = 3600  # seconds more for a stage that runs under BEAM
 
 def run_stage(name, flags, scratch):
     command = [sys.executable, "-m", "test.card_stages", name, scratch, flags.data, *["small"] * flags.small]
-    env = os.environ | {"TINYFEED_OFFLINE": "1", "PYTHONPATH": str(ROOT)} | ({"BEAM": "2"} if name == "beam" else {})
+    path = os.pathsep.join(filter(None, (str(ROOT), os.environ.get("PYTHONPATH"))))  # tinygrad may be found by it
+    env = os.environ | {"TINYFEED_OFFLINE": "1", "PYTHONPATH": path} | ({"BEAM": "2"} if name == "beam" else {})
     searches = env.get("BEAM", "0") != "0"
     started, limit = time.perf_counter(), (STAGES.get(name, 120) + SEARCH * searches) * flags.patience
     try:

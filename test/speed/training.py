@@ -67,7 +67,7 @@ def release(flags):
         for cli in sides:  # which warms the caches
             train(flags, job, *arguments, *["--steps", 3] * (job != "finetune"), cli=cli)
         rows = []
-        for seed in SEEDS[: flags.seeds]:
+        for seed in range(flags.seeds):
             outs, order = [tempfile.mkdtemp(dir=flags.scratch) for _ in sides], (-1) ** seed
             commands = [
                 (
