@@ -35,7 +35,7 @@ WORK = {  # with its number of turns
 
 
 def start(checkout, flags):
-    env = os.environ | {"TINYFEED_CACHE": flags.scratch, "PYTHONDONTWRITEBYTECODE": ""}
+    env = os.environ | {"TINYFEED_CACHE": flags.scratch}
     command = [sys.executable, "-c", WORKER, checkout, flags.archive, flags.folder]
     return subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
 

@@ -20,7 +20,8 @@ from extra.system.limits import usable_cores
 
 # PyTorch allocates its activations anew at each step, and is faster if the C library keeps freed memory.
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 36)}
-
+# With this set, every start would compile Python's sources again, which costs PyTorch far more than us.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 SETS = {"cifar": "cifar10", "mnist": "mnist", "fashion": "fashion-mnist"}
 
