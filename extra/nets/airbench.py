@@ -60,7 +60,7 @@ def _convolve(conv: nn.Conv2d, x: Tensor) -> Tensor:
     if x.dtype == conv.weight.dtype:
         return conv(x)
     y = half.conv2d(x, conv.weight, conv.bias, 1, cast(int, conv.padding))
-    return nn.max_pool2d(y) if isinstance(conv, nn.Conv2dMaxPool) else y
+    return half.max_pool2d(y) if isinstance(conv, nn.Conv2dMaxPool) else y
 
 
 class Whiten(_Part):

@@ -27,6 +27,16 @@ def conv2d(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, pad: int
     return _stored(y if bias is None else y + bias.cast(x.dtype)).permute(2, 3, 0, 1)
 
 
+def max_pool2d(x: Tensor) -> Tensor:
+    """Of 2x2 windows, in the layout of `conv2d`.
+
+    On a large map, the gradient of tinygrad's pool sums nine terms a pixel, which took 38% of a step on an H100.
+    """
+    images, channels, down, across = *x.shape[:2], x.shape[2] // 2, x.shape[3] // 2
+    windows = x.permute(2, 3, 0, 1)[: 2 * down, : 2 * across].reshape(down, 2, across, 2, images, channels)
+    return windows.max((1, 3)).permute(2, 3, 0, 1)
+
+
 def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     """The softmax is taken in float32. The queries are scaled first, so that the scores stay in range."""
     scores = matmul(q * int(q.shape[-1]) ** -0.5, k.transpose(-1, -2))

@@ -1,17 +1,19 @@
 """What can be shown of the GPU path with no card: it runs on OpenCL, compiles for CUDA and renders for Metal."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from tinygrad import Context, Tensor, dtypes
+from tinygrad import Context, GlobalCounters, Tensor, dtypes
 from tinygrad.nn.state import get_parameters, get_state_dict
 
 from datasets import load
 from extra import nn
 from extra.nets import airbench
+from extra.nets.half import max_pool2d
 from extra.nets.weights import set_values
 from extra.trainer import load_run
 from test import card_stages
@@ -95,6 +97,17 @@ def test_half_precision_gives_the_values_and_gradients_of_float32():
                 assert np.linalg.norm(half - full) < 2e-3 * np.linalg.norm(full)
 
 
+@pytest.mark.parametrize(("sides", "gain"), [((31, 31), 5), ((15, 8), 2), ((6, 7), 1)])  # tinygrad simplifies the last
+def test_the_pool_in_half_precision_is_tinygrads_for_less_work(sides, gain):
+    x, found, work = np.random.default_rng(0).integers(0, 9, (4, 8, *sides)).astype(np.float16), [], []  # with ties
+    for pool in (max_pool2d, Tensor.max_pool2d):
+        y, before = pool(source := Tensor(x, "CPU").realize()), GlobalCounters.global_ops
+        found.append([tensor.numpy() for tensor in (*y.square().sum().gradient(source), y)])
+        work.append(GlobalCounters.global_ops - before)
+    np.testing.assert_equal(*found)
+    assert 0 < work[0] <= work[1] / gain
+
+
 def test_half_precision_can_be_sharded():
     with Context(DEV="CPU", TRAINING=1):
         conv, x = nn.Conv2dMaxPool(2, 4, 3, padding=1, bias=False), np.arange(64, dtype=np.float16).reshape(2, 2, 4, 4)
@@ -133,6 +146,12 @@ def test_the_check_of_a_card_passes_and_goes_on_past_a_failure():
     run(*command, "--data", "absent", "--stages", "94", "94", env=env, status=1)
     stages = json.loads(Path("card.json").read_text())["stages"]
     assert [(stage["ok"], "absent" in stage["error"]) for stage in stages] == [(False, True)] * 2
+
+
+def test_the_check_of_a_card_keeps_the_users_pythonpath():
+    Path("site").mkdir(), Path("site/tinygrad.py").write_text("raise SystemExit('my own tinygrad')")
+    env = {"PYTHONPATH": f"site{os.pathsep}{ROOT}"}
+    assert "my own tinygrad" in run(sys.executable, "-m", "test.card", "--out", "card.json", env=env, status=1).stdout
 
 
 @pytest.mark.parametrize("works", [True, False])
