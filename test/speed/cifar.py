@@ -120,8 +120,8 @@ def draw(points, pytorch_seconds, path):
             if line:
                 axes.plot(*list(zip(*line, strict=True))[:2], style, color=colour, label=f"{side}, {precision}")
             for seconds, accuracy, preset in line:
-                offset = 7 if accuracy > 93 else -13
-                axes.annotate(preset, (seconds, accuracy), (0, offset), textcoords="offset points", ha="center", size=8)
+                offset = (0, 7) if preset == "94" else (18, -12)  # `94` and `94-cpu` lie close together
+                axes.annotate(preset, (seconds, accuracy), offset, textcoords="offset points", ha="center", size=8)
     axes.axvline(pytorch_seconds, color="C1", linestyle=":", label="PyTorch's float32 time for 94, from its rate")
     axes.set(xlabel="Seconds of training", ylabel="Accuracy on CIFAR-10, %", xlim=(0, None), ylim=(90, 94.6))
     axes.grid(alpha=0.3), axes.legend(loc="lower center")
