@@ -4,7 +4,6 @@ import contextlib
 import os
 import tempfile
 from collections.abc import Callable
-from dataclasses import asdict
 from pathlib import Path
 
 from extra.data.dataset import Dataset, look_like_glyphs
@@ -19,7 +18,7 @@ from .formats.sink import ChangedError, Options
 from .members import Listing
 
 DECODER = 3  # raise it when the same rows would get other pixels, so that every source is decoded anew
-PLANNER = 1  # raise it when the same files could give other rows, so that each stored set is planned again
+PLANNER = 2  # raise it when the same files could give other rows, so that each stored set is planned again
 Build = Callable[[Path], store.Manifest]  # decodes a set into a folder of the store
 Recheck = Callable[[Path, store.Manifest, Dataset], store.Manifest | None]  # gives a new manifest if the set is right
 
@@ -88,13 +87,16 @@ def decode_into(
         writer = store.Writer(folder, stack)
         read = decode(listing, options, writer, stack)
         official = name if verified else copies.official_name(read.used, writer.fingerprint)
+        official = None if options.has_columns else official
         if signature is None and official != name:
             raise DatasetError(f"{listing.where} is not the published {name}.")
         classes = _known_classes(official, read.classes)
         about = {"name": name, "source": name, "signature": signature, "official": official, "classes": classes}
         mirror = CATALOG[official].mirror if official else not look_like_glyphs(classes)
+        if options.has_columns:
+            about, mirror = about | {"task": options.task}, mirror and options.task == "tags"
         return writer.commit(
-            **about, notes=read.notes, layout=read.layout, rule=asdict(read.rule), mirror=mirror, planner=PLANNER
+            **about, notes=read.notes, layout=read.layout, rule=read.rule.for_cache(), mirror=mirror, planner=PLANNER
         )
 
 

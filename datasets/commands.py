@@ -1,30 +1,25 @@
 """The data commands: `tinyfeed list` and the others, or `python -m datasets list` in a clone."""
 
 import argparse
-import itertools
 import os
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-import numpy as np
 from tqdm import tqdm
 
 from extra.data.dataset import SPLITS, Dataset
-from extra.errors import DatasetError, UsageError
+from extra.data.summary import SINGULAR, tallies
+from extra.errors import DatasetError
 from extra.system.cache import cache_roots
 from extra.system.command import Parser, run_command, say
-from extra.system.files import replacing, write_output, writing_output
-from extra.system.options import option
+from extra.system.files import replacing
 
 from . import cache, store, upkeep
 from .catalog import CATALOG
 from .flags import add_loading_flags, loading_options
 from .loading import adopt, load, plan_of
 from .sheet import contact_sheet
-
-if TYPE_CHECKING:
-    from .layout.source import Plan
+from .tables import table_path, write_manifest
 
 
 def _load(flags: argparse.Namespace, source: str) -> Dataset:
@@ -63,40 +58,21 @@ def _fetch(flags: argparse.Namespace) -> None:
             say(f"It is the published {data.official}, so that name now works with no download.")
 
 
-def _write_manifest(plan: "Plan", target: Path) -> None:
-    """An earlier manifest may hold the user's edits, so it is kept under another name."""
-    from .layout.manifest import as_manifest
-
-    content = as_manifest(plan)
-    with writing_output(target):
-        if target.exists() and (earlier := target.read_bytes()) != content and earlier:
-            kept = next(path for n in itertools.count(1) if not (path := Path(f"{target}.{n}.bak")).exists())
-            write_output(kept, earlier)
-            say(f"The earlier {target} is now {kept}.")
-        write_output(target, content)
-    say(f"Wrote {target}, with {len(plan.source.pictures):,} pictures. {option('labels', target)} reads it back.")
-
-
-def _load_with_manifest(flags: argparse.Namespace, target: Path) -> Dataset:
+def _load_with_manifest(flags: argparse.Namespace) -> Dataset:
     """The manifest is written even if the set is then refused."""
-    if target.suffix.lower() != ".csv" or target.is_dir():
-        raise UsageError(f"{target} cannot be the manifest. Give --manifest a file name that ends in .csv.")
+    target = table_path(flags.manifest, "--manifest", "the manifest")
     plan = plan_of(flags.source, **loading_options(flags), coarse=flags.coarse)
-    if plan.doubts or not flags.skip_unreadable:
-        _write_manifest(plan, target)
-        if plan.doubts:
-            raise plan.doubts[0]
-        del plan  # which may be large
-        return _load(flags, flags.source)
-    data = _load(flags, flags.source)
-    read = {path for paths in data.paths.values() for path in paths}
-    plan.leave_out([p for p in plan.source.pictures if p not in plan.left_out and p.path not in read], "unreadable")
-    _write_manifest(plan, target)
-    return data
+    data = _load(flags, flags.source) if flags.skip_unreadable and not plan.doubts else None
+    for line in write_manifest(plan, target, data.paths if data else None):
+        say(line)
+    if plan.doubts:
+        raise plan.doubts[0]
+    del plan  # which may be large
+    return data or _load(flags, flags.source)
 
 
 def _info(flags: argparse.Namespace) -> None:
-    data = _load_with_manifest(flags, flags.manifest.expanduser()) if flags.manifest else _load(flags, flags.source)
+    data = _load_with_manifest(flags) if flags.manifest else _load(flags, flags.source)
     say(data.name)
     say("content ", f"official {data.official}" if data.official else "not official: it matches no named set")
     for name, source in data.layout.items():
@@ -107,11 +83,12 @@ def _info(flags: argparse.Namespace) -> None:
         say(f"{name:9}{len(x)} images of {x.dtype}, shape {x.shape[1:]}")
     for name, values in (("mean", data.mean), ("std", data.std)):
         say(f"{name:9}{', '.join(f'{value:.4f}' for value in values)}")
-    counts = [np.bincount(split.y, minlength=len(data.classes)) for split in data.splits.values()]
+    counts = [tallies(split.y, len(data.classes)) for split in data.splits.values()]
+    width = max(8, *(len(cell) + 2 for column in counts for cell in column))
     say()
-    say(f"label{''.join(f'{name:>8}' for name in data.splits)}  class")
+    say(f"label{''.join(f'{name:>{width}}' for name in data.splits)}  {SINGULAR[data.task]}")
     for label, name in enumerate(data.classes):
-        say(f"{label:5}{''.join(f'{count[label]:8}' for count in counts)}  {name}")
+        say(f"{label:5}{''.join(f'{count[label]:>{width}}' for count in counts)}  {name}")
 
 
 def _show(flags: argparse.Namespace) -> None:

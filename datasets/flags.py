@@ -13,7 +13,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from extra.data.dataset import Dataset
+from extra.data.dataset import TASKS, Dataset
+from extra.data.images import RESIZES
 from extra.errors import Interrupted, UsageError
 from extra.runtime import backend, selftest
 from extra.runtime.nvidia import REMEDY
@@ -39,10 +40,17 @@ _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "o
 
 def add_loading_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--size", type=int, metavar="PIXELS", help="resize and crop the images to this square")
+    add("--size", type=int, metavar="PIXELS", help="resize the images to this square")
+    add("--resize", choices=RESIZES, help="how a picture is made square (default: crop; squash for tags and numbers)")
+    add("--task", choices=TASKS, help="what the labels are (default: classes)")
     add("--skip-unreadable", action="store_true", help="leave out images that cannot be read")
     add("--labels", action="append", metavar="FILE", help="a table of the pictures' labels or splits; may be repeated")
-    add("--label-column", metavar="NAME", help="which column holds the labels: its name, or its number from 1")
+    add(
+        "--label-column",
+        action="append",
+        metavar="NAME",
+        help="which column holds the labels: its name, or its number from 1; may be repeated for tags and numbers",
+    )
     add(
         "--class-level",
         type=int,
@@ -54,10 +62,9 @@ def add_loading_flags(parser: argparse.ArgumentParser) -> None:
 
 def loading_options(flags: argparse.Namespace) -> dict[str, Any]:
     """The keywords of `load` that those flags stand for."""
-    options = {
-        name: getattr(flags, name) for name in ("size", "skip_unreadable", "label_column", "class_level", "config")
-    }
-    return options | {"labels": flags.labels[0] if len(flags.labels or ()) == 1 else flags.labels}
+    names = "size", "resize", "task", "skip_unreadable", "labels", "label_column", "class_level", "config"
+    options = {name: getattr(flags, name) for name in names}
+    return options | {name: options[name][0] for name in ("labels", "label_column") if len(options[name] or ()) == 1}
 
 
 def new_parser(about: str | None, data: str | None) -> Parser:
@@ -189,13 +196,11 @@ class Training:
         _say(f"{run._in_words()}; {speed}")
         _say(f"The model and report.html are in {run.path}")
         if len(self._results) == self._flags.runs > 1 and world().rank == 0:
-            summary = summarize(self._results)
+            summary = summarize(self._results, (metric := run._task.followed).key)
             write_whole(self._out / "summary.json", json.dumps(summary, indent=2).encode() + b"\n")
-            low, high = summary["interval_95"]
-            _say(
-                f"{len(self._results)} runs: mean {summary['mean']:.2%}, deviation {summary['deviation']:.2%}, "
-                f"95% interval {low:.2%} to {high:.2%}"
-            )
+            numbers = summary["mean"], summary["deviation"], *summary["interval_95"]
+            mean, deviation, low, high = (metric.text(number, 2) for number in numbers)
+            _say(f"{len(self._results)} runs: mean {mean}, deviation {deviation}, 95% interval {low} to {high}")
 
     @contextlib.contextmanager
     def continuable(self) -> Iterator["Training"]:

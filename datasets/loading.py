@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from extra.data.dataset import Dataset, Files
+from extra.data.dataset import TASKS, Dataset, Files
 from extra.data.images import DEFAULT_RULE, Rule, Shape
 from extra.errors import DatasetError, UsageError
 from extra.system import hub
@@ -190,12 +190,36 @@ def _with_files(data: Dataset, options: Options, read: Read) -> Dataset:
     return replace(data, files=Files(pixels, resized, functools.partial(_read_again, read, options, channels == 3)))
 
 
-def _options(size: Any, labels: Any, config: object, resize: Rule | None = None, **others: Any) -> Options:
+def resize_for(task: str | None, resize: Rule | str | None, rule: Rule) -> Rule:
+    """`rule`, as `resize` changes it. A tag or a number may lie anywhere, so by default nothing is cut away."""
+    resize = "squash" if resize is None and task in TASKS[1:] else resize
+    return rule if resize is None else rule.by(resize)
+
+
+def _columns(given: Any, task: str | None) -> Any:
+    if not isinstance(given, list | tuple):
+        return given
+    if len(listed := tuple(dict.fromkeys(given))) > 1 and task not in TASKS[1:]:
+        raise UsageError(
+            f"{option('label_column')} names {len(listed)} columns, and classes have one. "
+            f"Give {option('task', 'tags')} or {option('task', 'numbers')}, or one column."
+        )
+    return listed if len(listed) > 1 else next(iter(listed), None)
+
+
+def _options(
+    size: Any, labels: Any, config: object, resize: Any, task: Any, label_column: Any, **others: Any
+) -> Options:
     """From the keywords of `load`."""
     if (level := others["class_level"]) is not None and not isinstance(level, int):
         raise UsageError(f"{option('class_level')} is {level!r}. Give a whole number, such as 2 or -1.")
-    rule, subset = None if resize == DEFAULT_RULE else resize, None if config is None else str(config)
-    return Options(_size(size), resize=rule, labels=_label_files(labels), config=subset, **others)
+    if task not in (None, *TASKS):
+        raise UsageError(f"{option('task')} is {task!r}. Give classes, tags or numbers.")
+    rule = resize_for(task, resize, DEFAULT_RULE)
+    others |= {"resize": None if rule == DEFAULT_RULE else rule, "config": None if config is None else str(config)}
+    return Options(
+        _size(size), labels=_label_files(labels), label_column=_columns(label_column, task), task=task, **others
+    )
 
 
 def _is_named(name_or_path: StrPath) -> bool:
@@ -248,27 +272,30 @@ def load(
     cache_dir: StrPath | None = None,
     download: bool = True,
     coarse: bool = False,
-    resize: Rule | None = None,
+    resize: Rule | str | None = None,
     labels: StrPath | Sequence[StrPath] | None = None,
-    label_column: str | int | None = None,
+    label_column: str | int | Sequence[str | int] | None = None,
     class_level: int | None = None,
     config: str | None = None,
+    task: str | None = None,
 ) -> Dataset:
     """Reads a named set, your own file or folder, or "hf://datasets/OWNER/NAME". It is decoded only once.
 
         x, y = load("cifar10").train
         load("photos", size=64, labels="breeds.csv")
+        load("photos", labels="points.csv", task="numbers", label_column=["x", "y"])
 
-    A string that is a set's name means that set: write "./mnist" for a folder. `size` resizes and crops the images, by
-    the rule `resize`. `labels` is a label file or a list of them, `label_column` a column's name or its number from 1,
-    and `class_level` the level of folders that holds the classes. `config` is a subset of a repository, and `coarse`
-    takes CIFAR-100's superclasses. docs/data.md has the formats.
+    A string that is a set's name means that set: write "./mnist" for a folder. `size` resizes the images, and `resize`
+    is "crop", "pad", "squash" or a `Rule`. `labels` is a label file or a list of them, `label_column` a column's name
+    or its number from 1, and `class_level` the level of folders that holds the classes. `task` is "classes", "tags" or
+    "numbers". `config` is a subset of a repository, and `coarse` takes CIFAR-100's superclasses. docs/data.md has more.
     """
-    choices: dict[str, Any] = {"label_column": label_column, "class_level": class_level, "coarse": coarse}
-    options = _options(size, labels, config, resize, skip_unreadable=skip_unreadable, **choices)
+    choices: dict[str, Any] = {"class_level": class_level, "coarse": coarse, "skip_unreadable": skip_unreadable}
+    options = _options(size, labels, config, resize, task, label_column, **choices)
     roots = cache_roots(cache_dir)
     if _is_named(name_or_path):
-        name, keys = str(name_or_path), ("labels", "label_column", "class_level", "config")
+        name, keys = str(name_or_path), ("labels", "label_column", "class_level", "config", "task")
+        options = options if options.has_columns else replace(options, task=None)
         if unused := [key for key in keys if getattr(options, key) is not None]:
             raise UsageError(
                 f"{name} has its own labels and splits. Leave {option(unused[0])} out, or give the path of a copy."

@@ -1,14 +1,14 @@
-"""A picture of a set: a row of images for each class, with its name."""
+"""A picture of a set: a row of images for each class, tag or number, with its name."""
 
 import contextlib
 import math
 from collections.abc import Sequence
 
-import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from extra.data.dataset import Split
 from extra.data.images import to_picture
+from extra.data.summary import rows_showing
 
 MOST_CLASSES = 200
 _CELL, _NAME, _GAP = 64, 150, 4
@@ -41,7 +41,7 @@ def contact_sheet(split: Split, classes: Sequence[str]) -> Image.Image:
         while draw.textlength(text, font) > _NAME - 12:
             text = text[:-2] + "…"
         draw.text((left - 8, top + (pitch - _GAP) / 2), text, "black", font, "rm")
-        for place, row in enumerate(np.flatnonzero(split.y == label)[:shown]):
+        for place, row in enumerate(rows_showing(split.y, label, shown)):
             how = Image.Resampling.NEAREST if scale >= 1 else Image.Resampling.BILINEAR
             sheet.paste(to_picture(split.x[row]).resize((width, height), how), (left + place * (width + _GAP), top))
     return sheet

@@ -30,7 +30,8 @@ from . import cache
 VERSION = 1
 MANIFEST = "manifest.json"
 Manifest = dict[str, Any]
-_PATHS, _GROUPS = "paths", "groups"  # kept beside the splits, since they are no part of the fingerprint
+# These are kept beside the splits, since they are no part of the fingerprint.
+_BESIDE = _PATHS, _GROUPS, _ASPECTS = "paths", "groups", "aspects"
 
 
 def _checksum(value: object) -> str:
@@ -63,7 +64,7 @@ def _path(folder: Path, array: Manifest) -> Path:
 
 def _arrays(manifest: Manifest) -> list[Manifest]:
     columns = [array for split in manifest["splits"].values() for array in split.values()]
-    return [*columns, *manifest.get(_PATHS, {}).values(), *manifest.get(_GROUPS, {}).values()]
+    return [*columns, *(array for what in _BESIDE for array in manifest.get(what, {}).values())]
 
 
 def _map(folder: Path, array: Manifest) -> Array:
@@ -103,11 +104,14 @@ def open_set(folder: Path, manifest: Manifest) -> Dataset | None:
         paths = _Paths({name: _map(folder, array) for name, array in manifest.get("paths", {}).items()})
         for name, array in manifest.get(_GROUPS, {}).items():
             splits[name] = with_groups(splits[name], _map(folder, array))
+        aspects = {name: _map(folder, array) for name, array in manifest.get(_ASPECTS, {}).items()}
     except OSError:
         return None
     fields: Manifest = {name: splits.get(name) for name in SPLITS}
     fields |= {
         "paths": paths,
+        "aspects": aspects,
+        "task": manifest.get("task", "classes"),
         "rule": Rule(**manifest.get("rule", {})),
         "layout": manifest.get("layout", {}),
         "notes": tuple(manifest["notes"]),
@@ -160,8 +164,9 @@ class Writer:
                 columns[column] = _Column(self._folder, rows, self._dry)
             columns[column].append(rows)
 
-    def append_paths(self, split: str, paths: Sequence[str]) -> None:
+    def append_paths(self, split: str, paths: Sequence[str], aspects: Sequence[float]) -> None:
         if paths:
+            self.append(_ASPECTS, split, np.array(aspects, np.float16))
             text = "".join(path.replace("\0", "\ufffd") + "\0" for path in paths)
             self.append(_PATHS, split, np.frombuffer(text.encode(errors="surrogatepass"), np.uint8))
 
@@ -220,7 +225,7 @@ class Writer:
                 os.replace(column.path, _path(self._folder, column.describe()))
             manifest = {"version": VERSION, **about, "fingerprint": self.fingerprint, "mean": mean, "std": std}
             manifest["splits"] = splits
-            manifest |= {_PATHS: self._beside(_PATHS), _GROUPS: self._beside(_GROUPS)}
+            manifest |= {what: self._beside(what) for what in _BESIDE}
             write_manifest(self._folder, manifest)
         return manifest
 

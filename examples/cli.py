@@ -4,10 +4,10 @@
 train         train from scratch on a named set or on your own images
 train-cifar   the same, with CIFAR-10 as the default data
 train-mnist   the same, with presets for digits
-finetune      teach a pretrained model the classes of your own photos
+finetune      teach a pretrained model the classes, tags or numbers of your own photos
 audit         find wrong labels, duplicates and leaks in a set
 evaluate      score a trained model on labelled images
-predict       name the class of images with a trained model
+predict       give the class, tags or numbers of images with a trained model
 export        write a trained model as ONNX
 run           run any tinygrad script, unedited, on the fast CPU kernels
 doctor        say what works on this machine, and how to mend what does not

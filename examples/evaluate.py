@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Score a trained model on labelled images: their test split, else val, else train. Classes are matched by name."""
+"""Score a trained model on labelled images: their test split, else val, else train. Labels are matched by name."""
 
 import json
 import sys
@@ -11,6 +11,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))  # so that a clone 
 
 from datasets import load
 from datasets.flags import add_loading_flags, loading_options
+from extra.errors import UsageError
 from extra.system.command import Parser, run_command, say
 from extra.system.progress import note
 from extra.trainer.transfer.backbones import open_classifier
@@ -24,9 +25,13 @@ def evaluate() -> None:
     add_loading_flags(parser)
     flags = parser.parse_args()
     run = open_classifier(flags.run)
-    if flags.size:
-        note("--size has no effect: the images are loaded as the run's were.")
+    if flags.task not in (None, run.task):
+        raise UsageError(f"{flags.run} has learnt {run.task}, and not {flags.task}. Leave --task out.")
+    for flag in ("size", "resize"):
+        if getattr(flags, flag):
+            note(f"--{flag} has no effect: the images are loaded as the run's were.")
     as_trained: dict[str, Any] = {
+        "task": run.task,
         "size": run._preparation.shape[1:],
         "resize": replace(run._preparation.rule, settled=True),
     }
@@ -35,8 +40,8 @@ def evaluate() -> None:
         print(json.dumps(scores))
         return
     say(run._in_words(scores))
-    for name, accuracy in sorted(scores["per_class"].items(), key=lambda item: item[1]):
-        say(f"{accuracy:8.1%}  {name}")
+    for line in run._task.lines(scores):
+        say(line)
 
 
 def main() -> None:

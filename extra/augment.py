@@ -138,31 +138,46 @@ def random_shift(x: Tensor, draws: Draws, pixels: int, size: int | tuple[int, in
     return shift(x, rows, columns, (height, width))
 
 
-def _stretched(x: Tensor, axis: int, first: Tensor, share: Tensor) -> Tensor:
-    """Stretches a `share` of one axis of each image, from the share `first` on, over the whole axis, linearly."""
+def _stretched(x: Tensor, axis: int, first: Tensor, share: Tensor, length: int) -> Tensor:
+    """Stretches a `share` of one axis of each image, from the share `first` on, to `length` pixels, linearly."""
     size, shape = int(x.shape[axis]), (x.shape[0], 1, *((-1, 1) if axis == 2 else (1, -1)))
-    at = (first.reshape(-1, 1) * size + (Tensor.arange(size) + 0.5) * share.reshape(-1, 1) - 0.5).clip(0, size - 1)
-    below = at.cast(dtypes.int32).contiguous()
+    step = (share if length == size else share * (size / length)).reshape(-1, 1)
+    at = (first.reshape(-1, 1) * size + (Tensor.arange(length) + 0.5) * step - 0.5).clip(0, size - 1)
+    below, stretched = at.cast(dtypes.int32).contiguous(), (*x.shape[:axis], length, *x.shape[axis + 1 :])
     low, high = (
-        x.gather(axis, index.reshape(shape).expand(x.shape)).contiguous().float()
+        x.gather(axis, index.reshape(shape).expand(stretched)).contiguous().float()
         for index in (below, (below + 1).minimum(size - 1).contiguous())
     )
     return low.lerp(high, (at - below).contiguous().reshape(shape)).contiguous()
 
 
-def random_resized_crop(x: Tensor, draws: Draws, scale: float = 0.35, ratio: float = 4 / 3) -> Tensor:
-    """Cuts a random box out of each image, and resizes it to the image's size by bilinear interpolation.
+def random_resized_crop(
+    x: Tensor,
+    draws: Draws,
+    scale: float = 0.35,
+    ratio: float = 4 / 3,
+    *,
+    size: tuple[int, int] | None = None,
+    aspects: Tensor | None = None,
+) -> Tensor:
+    """Cuts a random box out of each image, and resizes it to the image's size, or to `size`, by bilinear interpolation.
 
         x = random_resized_crop(x, draws, scale=0.5)
 
     The box has from `scale` to all of the area, and its proportions differ from the image's by up to `ratio`.
+    For pictures that were squashed, `aspects` has each one's true width over its height. Area and proportions then
+    count from the largest box that the result shows undistorted, and the box lies anywhere in the picture.
     """
     if not 0 < scale <= 1 <= ratio:
         raise UsageError(f"`scale` is {scale} and `ratio` {ratio}. Give a share above 0 and up to 1, and 1 or more.")
     side, skew = draws.uniform("crop area", scale, 1).sqrt(), ratio ** draws.uniform("crop ratio", -0.5, 0.5)
-    y = x.contiguous()
-    for axis, share in ((2, (side / skew).minimum(1).contiguous()), (3, (side * skew).minimum(1).contiguous())):
-        y = _stretched(y, axis, (draws.uniform(f"crop {axis}") * (1 - share)).contiguous(), share)
+    (height, width), y, shares = size or map(int, x.shape[2:]), x.contiguous(), [side / skew, side * skew]
+    if aspects is not None:
+        wider = aspects * (height / width)
+        shares = [shares[0] * wider.minimum(1), shares[1] / wider.maximum(1)]
+    for axis, length in ((2, height), (3, width)):
+        share = shares[axis - 2].minimum(1).contiguous()
+        y = _stretched(y, axis, (draws.uniform(f"crop {axis}") * (1 - share)).contiguous(), share, length)
     return (y.round() if x.dtype == dtypes.uint8 else y).cast(x.dtype)
 
 

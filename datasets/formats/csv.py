@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,19 +12,21 @@ from extra.data.dataset import SPLITS, Array
 from extra.errors import DatasetError
 from extra.system.progress import progress
 
+from ..layout.cells import PREVIEW
 from ..layout.columns import split_in_cell, unknown_split
-from ..layout.label_names import merged_cases
 from ..layout.naming import examples, has_picture_suffix, normal, sorted_classes
 from ..layout.picture_index import key_of
+from ..layout.spelling import merged_cases
 from ..members import Member
 from .arrays import flat_image_shape, unflattened
 from .csv_layout import NUMBER, Layout, cells_of, filled_lines, find_layout, first_rows
 from .roles import by_role, split_of
 from .sink import Sink
+from .targets import Targets
 from .text import is_text
 
 NAME = "CSV"
-OPTIONS = ("label_column",)
+OPTIONS = "label_column", "task"
 
 
 def claims(member: Member) -> bool:
@@ -40,7 +42,7 @@ def names_any(member: Member, keys: set[str]) -> bool:
     return "submission" in member.name.lower() or any(has_picture_suffix(t) or key_of(t) in keys for t in texts)
 
 
-def _fault(member: Member, layout: Layout, group: list[tuple[int, str]]) -> DatasetError:
+def _fault(member: Member, layout: Layout, group: list[tuple[int, str]], required: Sequence[int]) -> DatasetError:
     """Finds the line that the fast reader failed on."""
     for number, line in group:
         cells = cells_of(line, layout.delimiter)
@@ -48,9 +50,9 @@ def _fault(member: Member, layout: Layout, group: list[tuple[int, str]]) -> Data
             return DatasetError(
                 f"{member} has {len(cells)} values in line {number}, not {layout.width}. Mend or remove that line."
             )
-        for i in (*layout.pixels, layout.label or 0):
-            if not cells[i] or (i != layout.label and i in layout.pixels and not NUMBER.fullmatch(cells[i])):
-                wanted = "label" if i == layout.label else "number"
+        for i in (*layout.pixels, *required):
+            if not (cells[i] if i in required else NUMBER.fullmatch(cells[i])):
+                wanted = "label" if i in required else "number"
                 return DatasetError(
                     f"{member} has {cells[i]!r} in line {number}, column {i + 1}. Put a {wanted} there."
                 )
@@ -59,23 +61,25 @@ def _fault(member: Member, layout: Layout, group: list[tuple[int, str]]) -> Data
     )
 
 
-def _rows(member: Member, layout: Layout, sink: Sink) -> Iterator[tuple[str, Array, list[str]]]:
-    """Pieces of the file: each a split, its images and their labels."""
+def _rows(member: Member, layout: Layout, sink: Sink) -> Iterator[tuple[str, Array, list[Any]]]:
+    """Pieces of the file: each a split, its images and their labels.
+
+    An image's tags or numbers come as its file, its line, and its cells by their titles.
+    """
     data, shape = (
         (row for row in filled_lines(member) if row[0] >= layout.first_line),
         flat_image_shape(len(layout.pixels)),
     )
-    assert shape is not None and layout.label is not None
-    labels: list[str] = []
+    assert shape is not None
+    required, labels = [] if sink.options.has_columns else [*layout.labels], list[Any]()
     marks: list[str] = []  # of the split
 
     def take_label(cell: str) -> float:
         labels.append(normal(cell.strip().strip('"').strip()))
         return 0 if labels[-1] else np.nan
 
-    converters: Any = dict.fromkeys(set(range(layout.width)) - set(layout.pixels), lambda _: 0.0) | {
-        layout.label: take_label
-    }
+    converters: Any = dict.fromkeys(set(range(layout.width)) - set(layout.pixels), lambda _: 0.0)
+    converters |= dict.fromkeys(required, take_label)
     if layout.split is not None:
         converters[layout.split] = lambda cell: marks.append(cell.strip(' "')) or 0.0  # type: ignore[func-returns-value]
     with progress(f"reading {member.name}", None, "rows", delay=1) as bar:
@@ -88,9 +92,12 @@ def _rows(member: Member, layout: Layout, sink: Sink) -> Iterator[tuple[str, Arr
             try:
                 table = np.loadtxt(texts, np.float32, None, layout.delimiter, converters, ndmin=2, quotechar='"')
             except ValueError:
-                raise _fault(member, layout, group) from None
+                raise _fault(member, layout, group, required) from None
             if table.shape != (len(group), layout.width) or not np.isfinite(table).all():
-                raise _fault(member, layout, group)
+                raise _fault(member, layout, group, required)
+            for number, line in () if required else group:
+                cells = cells_of(line, layout.delimiter)
+                labels.append((member, f"line {number}", {title: cells[i] for i, title in layout.labels.items()}))
             x, splits = unflattened(table[:, layout.pixels], shape, sink), [split_of(member)] * len(group)
             for row, mark in enumerate(marks):
                 if not (split := split_in_cell(mark, layout.split_name)):
@@ -106,9 +113,9 @@ def _rows(member: Member, layout: Layout, sink: Sink) -> Iterator[tuple[str, Arr
 
 def _add_images(
     files: dict[str, Member], layouts: dict[Member, Layout], sink: Sink, as_bytes: bool
-) -> dict[str, list[str]] | None:
+) -> dict[str, list[Any]] | None:
     """Returns each split's labels, or None if the pixels turn out not to be bytes."""
-    labels: dict[str, list[str]] = {}
+    labels: dict[str, list[Any]] = {}
     for member in (files[split] for split in SPLITS if split in files):
         for split, x, y in _rows(member, layouts[member], sink):
             if as_bytes and not ((x >= 0) & (x <= 255) & (x == np.floor(x))).all():
@@ -118,10 +125,21 @@ def _add_images(
     return labels
 
 
-def read(members: list[Member], sink: Sink) -> list[str] | None:
+def _add_targets(rows: dict[str, list[Any]], member: Member, layout: Layout, sink: Sink) -> Sequence[str]:
+    first = next(iter(rows.values()))[:PREVIEW]
+    titles = [layout.labels.get(place, "") for place in range(layout.width)]
+    targets = Targets({t: [cells.get(t) for *_, cells in first] for t in layout.labels.values()}, titles, member, sink)
+    numbers = {
+        split: np.array([targets.number(file, where, [*map(cells.get, targets.titles)]) for file, where, cells in own])
+        for split, own in rows.items()
+    }
+    return targets.add(numbers, layout.delimiter == ";")
+
+
+def read(members: list[Member], sink: Sink) -> Sequence[str] | None:
     layouts = {member: find_layout(member, sink) for member in members}
-    files = by_role([member for member in members if layouts[member].label is not None], split_of)
-    for member in (member for member in members if layouts[member].label is None):
+    files = by_role([member for member in members if layouts[member].labels], split_of)
+    for member in (member for member in members if not layouts[member].labels):
         if not files:
             raise DatasetError(
                 f"{member} has {len(layouts[member].pixels)} pixels in a row and no labels. Add a `label` column."
@@ -133,7 +151,10 @@ def read(members: list[Member], sink: Sink) -> list[str] | None:
     if (labels := _add_images(files, layouts, sink, as_bytes=True)) is None:
         sink.reset()
         labels = _add_images(files, layouts, sink, as_bytes=False) or {}
-    names, first = Counter(itertools.chain(*labels.values())), next(iter(files.values()))
+    first = next(iter(files.values()))
+    if sink.options.has_columns:
+        return _add_targets(labels, first, layouts[first], sink)
+    names = Counter(itertools.chain(*labels.values()))
     numbers = {name: float(name.replace(",", ".")) for name in names if NUMBER.fullmatch(name)}
     if len(numbers) > len(names) - len(numbers) > 0:
         split, odd = next((split, name) for split, found in labels.items() for name in found if name not in numbers)

@@ -27,7 +27,7 @@ class Layout(NamedTuple):
     delimiter: str
     first_line: int  # of the data
     width: int
-    label: int | None  # None if the rows have no labels
+    labels: dict[int, str]  # their columns with the titles: none if the rows have no labels, and one for classes
     pixels: list[int]  # in the image's order
     split: int | None
     split_name: str
@@ -161,11 +161,13 @@ def find_layout(member: Member, sink: Sink) -> Layout:
         i for i in filled if i != split and not (i == filled[0] and names[i : i + 1] and names[i] in ROW_NUMBERS)
     ]
     label = next((i for name in LABELS for i in columns if names[i : i + 1] == [name]), None)
-    if sink.options.label_column is not None:
-        label = chosen_column(sink.options.label_column, header, width, member)
+    chosen = [chosen_column(given, header, width, member) for given in sink.options.label_columns]
+    label, columns = next(iter(chosen), label), [i for i in columns if i not in chosen[1:]]
     kinds = {i: re.sub(r"\d+", "0", names[i]) for i in columns if i < len(names)}  # pixel0, pixel1... are one kind
     counts = Counter(kinds.values())
     odd = [i for i, kind in kinds.items() if counts[kind] == 1]
+    if sink.options.has_columns and not chosen and len(odd) > 1 and flat_image_shape(len(columns) - len(odd)):
+        label, chosen, columns = odd[0], odd, [i for i in columns if i not in odd[1:]]
     if label is None and not flat_image_shape(len(columns)) and flat_image_shape(len(columns) - 1):
         label = odd[0] if len(odd) == 1 else columns[_guess_label(member, [[c[i] for i in columns] for c in whole])]
     pixels = [i for i in columns if i != label]
@@ -179,10 +181,11 @@ def find_layout(member: Member, sink: Sink) -> Layout:
             f"{member} has {len(pixels)} values in a row{' beside the label' * (label is not None)}, which is "
             "no square image. Keep only the label and the pixels, or save other shapes as an .npz."
         )
+    labels = {i: header[i] if i < len(header) else str(i + 1) for i in chosen or ([] if label is None else [label])}
     if label is not None:
-        sink.describe("labels", f"the column {header[label] if label < len(header) else label + 1}")
+        sink.describe("labels", f"the column {labels[label]}")
     pixels, split_name = (
         _in_named_order(pixels, names, member, sink),
         "" if split is None else "".join(names[split:][:1]),
     )
-    return Layout(delimiter, rows[start][0], width, label, pixels, split, split_name)
+    return Layout(delimiter, rows[start][0], width, labels, pixels, split, split_name)

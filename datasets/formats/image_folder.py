@@ -20,7 +20,7 @@ from .pictures import Picture, add_pictures, content_of
 from .sink import Options, Sink
 
 NAME = "image folders"
-OPTIONS = "labels", "label_column", "class_level"
+OPTIONS = "labels", "label_column", "class_level", "task"
 _HEAD = 1 << 16  # bytes
 
 
@@ -68,7 +68,7 @@ def plan_members(members: list[Member], listing: Listing, options: Options) -> P
     pictures = set(members) if len(members) < len(listing.members) else None
     others = [member for member in listing.members if member not in pictures] if pictures else []
     given = [_label_file(path, others) for path in options.label_files]
-    choices = Choices(given, options.label_column, options.class_level)
+    choices = Choices(given, options.label_columns, options.class_level, options.task)
     return plan_pictures(Source(listing.where, members, others, _lines, _head, _same, listing.folders, choices))
 
 
@@ -92,7 +92,8 @@ def read(members: list[Member], sink: Sink) -> Sequence[str]:
     few = [content_of(member) for _, member, _ in rows[:: len(rows) // 8 + 1]]
     numbers: dict[object, int] = {}  # of the groups. A picture that is in none is a group of its own
     for split, kept in add_pictures(pictures, len(rows), sum(member.size for _, member, _ in rows), sink, few).items():
-        sink.add_labels(split, np.array([rows[row][2] for row in kept.tolist()]), sink.listing.where)
+        y = [plan.targets[rows[row][1]] if plan.targets else rows[row][2] for row in kept.tolist()]
+        sink.add_labels(split, np.array(y), sink.listing.where)
         if plan.groups:
             names = (key_of(plan.groups.get(rows[row][1], "")) or row for row in kept.tolist())
             sink.add_groups(split, np.array([numbers.setdefault(name, len(numbers)) for name in names], np.int64))

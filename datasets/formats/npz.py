@@ -17,8 +17,9 @@ from .roles import pairs, split_of
 from .sink import Sink
 
 NAME = "numpy arrays (.npz)"
+OPTIONS = ("task",)
 _ROLES = {
-    "y": {"y", "label", "labels", "target", "targets"},
+    "y": {"y", "label", "labels", "target", "targets", "tags"},
     "x": {"x", "image", "images", "img", "imgs", "data", "features"},
 }
 _CLASS_WORDS = {

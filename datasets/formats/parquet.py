@@ -5,22 +5,26 @@ import io
 import json
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from extra.data.dataset import Array
 from extra.errors import DatasetError
+from extra.system.options import option
 
 from ..layout import columns
+from ..layout.cells import PREVIEW
 from ..layout.label_names import tidy
 from ..layout.naming import examples, normal
 from ..members import Member, check_limit, damaged, list_path
 from .pictures import Picture, add_pictures, content_of
 from .shards import Labels, by_split
 from .sink import Sink
+from .targets import Targets
 
 NAME = "Parquet"
-OPTIONS = "label_column", "coarse"
+OPTIONS = "label_column", "coarse", "task"
 
 
 class _Shard(NamedTuple):
@@ -28,9 +32,19 @@ class _Shard(NamedTuple):
     source: str | IO[bytes]
     rows: int
     image: str
-    label: str | None
-    names: list[str] | None  # of a ClassLabel
+    label: str | None  # the column of its classes
+    names: dict[str, list[str]]  # of each column that is a ClassLabel, or a list of them
     split: str | None  # the column that gives each row's split
+    titles: list[str]
+    others: list[str]  # the columns that hold no pictures and no splits
+
+
+class _Labelling(NamedTuple):
+    """How the rows get their classes, or their tags or numbers."""
+
+    columns: Callable[[_Shard], list[str]]  # none in a shard that has no labels
+    number: Callable[[list[Any], _Shard, int], int | None]  # stands for a row's cells; None if they are no label
+    finish: Callable[[dict[str, Array]], Sequence[str] | None]  # from each split's numbers to the names
 
 
 def claims(member: Member) -> bool:
@@ -76,7 +90,9 @@ def _features(schema: Any) -> dict[str, dict[str, Any]]:
 
 
 def _label_column(names: list[str], features: dict[str, Any], member: Member, sink: Sink) -> str | None:
-    if (given := sink.options.label_column) is not None:
+    if sink.options.has_columns:
+        return None
+    if (given := sink.options.first_column) is not None:
         return names[columns.chosen_column(given, names, len(names), member)]
     found = [name for name in names if features.get(name, {}).get("_type") == "ClassLabel"]
     found = found or [name for name in names if columns.plain(name) in columns.LABELS]
@@ -104,13 +120,14 @@ def _shard(member: Member, sink: Sink) -> _Shard:
             "Cast one to Hugging Face's Image, or save arrays as an .npz."
         )
     label = _label_column(schema.names, features, member, sink)
-    names = features.get(label or "", {}).get("names")
+    names = {key: [normal(str(name)) for name in own["names"]] for key, own in features.items() if own.get("names")}
+    others = [name for name in schema.names if name not in (*pictures, split)]
     image = next((name for name in pictures if name in ("image", "img")), pictures[0])
     if len(pictures) > 1 and (text := f"the pictures are the column {image}, of {examples(pictures)}") not in str(
         sink.notes
     ):
         sink.note(text)
-    return _Shard(member, source, about.num_rows, image, label, names and [normal(str(name)) for name in names], split)
+    return _Shard(member, source, about.num_rows, image, label, names, split, schema.names, others)
 
 
 def _split_in(cell: str, shard: _Shard, row: int) -> str:
@@ -131,35 +148,75 @@ def _by_path(path: str | None, shard: _Shard, files: dict[tuple[str, ...], Membe
     return f"it holds no bytes, and there is no file {path}"
 
 
+def _as_classes(shards: list[_Shard], sink: Sink) -> _Labelling:
+    if not (first := next((shard for shard in shards if shard.label), None)):
+        raise DatasetError(
+            f"{shards[0].member} has no column of class labels. Name one with label_column (--label-column), "
+            f"or give {option('task')} for tags or numbers."
+        )
+    own = {shard.member: shard.names.get(shard.label or "", []) for shard in shards}
+    classes, labels = list(own[first.member]), Labels()
+    classes += [name for name in dict.fromkeys(n for names in own.values() for n in names) if name not in set(classes)]
+    places = {name: place for place, name in enumerate(classes)}
+
+    def number_of(cells: list[Any], shard: _Shard, row: int) -> int | None:
+        label, names = (
+            str(cells[0]) if type(cells[0]) is int else tidy(cells[0], shard.member, f"row {row}"),
+            own[shard.member],
+        )
+        if label is None or label == "-1":
+            return None
+        if names and names != own[first.member] and label.isdecimal() and int(label) < len(names):
+            label = str(places[names[int(label)]])
+        return labels.number(label)
+
+    sink.describe("labels", f"the column {first.label}")
+    return _Labelling(
+        lambda shard: [shard.label] if shard.label else [],
+        number_of,
+        lambda found: labels.add(found, classes or None, first.label or "", sink),
+    )
+
+
+def _as_targets(shards: list[_Shard], sink: Sink) -> _Labelling:
+    first = max(shards, key=lambda shard: len(shard.others) * bool(shard.rows))
+    with _opened(first.member, first.source) as file:
+        batch = next(file.iter_batches(PREVIEW, columns=first.others), None)
+        cells = batch.to_pydict() if batch else {}
+    targets = Targets(cells, first.titles, first.member, sink)
+
+    def named(cell: Any, names: list[str] | None) -> Any:
+        if not names or sink.options.task == "numbers" or set(map(str.casefold, names)) <= {"0", "1", "no", "yes"}:
+            return cell
+        return [names[n] if n in range(len(names)) else n for n in (cell if isinstance(cell, list) else [cell])]
+
+    def number_of(cells: list[Any], shard: _Shard, row: int) -> int:
+        own = [named(cell, shard.names.get(title)) for title, cell in zip(targets.titles, cells, strict=True)]
+        return targets.number(shard.member, f"row {row}", own)
+
+    return _Labelling(lambda shard: targets.titles * ({*targets.titles} <= {*shard.others}), number_of, targets.add)
+
+
 def read(members: list[Member], sink: Sink) -> Sequence[str] | None:
     splits = {split: [_shard(member, sink) for member in files] for split, files in by_split(members, sink).items()}
     shards = [shard for listed in splits.values() for shard in listed]
-    if not (first := next((shard for shard in shards if shard.label), None)):
-        raise DatasetError(f"{members[0]} has no column of class labels. Name one with label_column (--label-column).")
-    classes, by_column = list(first.names or ()), len(splits) == 1 and first.split is not None
+    labelling = (_as_targets if sink.options.has_columns else _as_classes)(shards, sink)
+    first = next(filter(labelling.columns, shards))
+    by_column = len(splits) == 1 and first.split is not None
     if first.split and not by_column:
         sink.note(f"the splits are from the files' names, and the column {first.split} is not used")
     sink.describe("splits", f"the column {first.split}" if by_column else "the files' names")
-    classes += [name for name in dict.fromkeys(n for s in shards for n in s.names or ()) if name not in set(classes)]
-    places = {name: place for place, name in enumerate(classes)}
-    files, labels, unlabelled = {member.parts: member for member in sink.listing.members}, Labels(), Counter[str]()
-
-    def number_of(value: Any, shard: _Shard, row: int) -> int | None:
-        label = str(value) if type(value) is int else tidy(value, shard.member, f"row {row}")
-        if label is None or label == "-1":
-            return None
-        if shard.names and shard.names != first.names and label.isdecimal() and int(label) < len(shard.names):
-            label = str(places[shard.names[int(label)]])
-        return labels.number(label)
+    files, unlabelled = {member.parts: member for member in sink.listing.members}, Counter[str]()
 
     def rows(split: str, shard: _Shard) -> Iterator[Picture]:
         size, row = max(1, min(1024, shard.rows * (1 << 23) // shard.member.size)), -1
         with _opened(shard.member, shard.source) as file:
-            wanted = [shard.image, shard.label, *[shard.split] * (by_column and shard.split is not None)]
+            has_splits = by_column and shard.split is not None
+            wanted = [shard.image, *labelling.columns(shard), *[shard.split] * has_splits]
             for batch in file.iter_batches(size, columns=wanted, use_threads=False):
-                for image, value, *mark in zip(*(batch[name].to_pylist() for name in wanted), strict=True):
-                    split = _split_in(str(mark[0]), shard, row + 1) if mark else split
-                    if (number := number_of(value, shard, row := row + 1)) is None:
+                for image, *cells in zip(*(batch[name].to_pylist() for name in wanted), strict=True):
+                    split = _split_in(str(cells.pop()), shard, row + 1) if has_splits else split
+                    if (number := labelling.number(cells, shard, row := row + 1)) is None:
                         unlabelled[split] += 1
                         continue
                     content, path = (
@@ -173,11 +230,10 @@ def read(members: list[Member], sink: Sink) -> Sequence[str] | None:
         unlabelled.clear()
         for split, listed in splits.items():
             for shard in listed:
-                unlabelled[split] += 0 if shard.label else shard.rows
-                yield from rows(split, shard) if shard.label else ()
+                unlabelled[split] += 0 if labelling.columns(shard) else shard.rows
+                yield from rows(split, shard) if labelling.columns(shard) else ()
 
     found = add_pictures(pictures, sum(shard.rows for shard in shards), sum(member.size for member in members), sink)
     for split, count in (+unlabelled).items():
         sink.note(f"left out {count:,} unlabelled rows of {split}" + ", which is all of it" * (split not in found))
-    sink.describe("labels", f"the column {first.label}")
-    return labels.add(found, classes or None, first.label or "", sink)
+    return labelling.finish(found)

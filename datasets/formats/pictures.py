@@ -117,7 +117,7 @@ class _Pass:
                 self.survey.merge(decoded.survey)
                 self._compare(group, decoded.pixels)
                 sink.add_pictures(group[0].split, decoded.pixels, sink.listing.where)
-                sink.add_paths(group[0].split, [picture.path for picture in group])
+                sink.add_paths(group[0].split, [picture.path for picture in group], decoded.shapes)
                 self.labels.setdefault(group[0].split, array("q")).extend(picture.label for picture in group)
         return True
 
@@ -187,5 +187,6 @@ def add_pictures(
         )
     if sink.options.size is None and (sides := {found[1:] for found in seen}) - {done.shape[1:]}:
         why = "differ in size" if len(sides) > 1 else f"have a side over {LARGEST_KEPT} pixels"
-        sink.note(f"the images {why}, so they were resized and centre-cropped to 64 x 64; --size (size=) sets another")
+        how = "padded" if sink.rule.pad else "squashed" if sink.rule.squash else "centre-cropped"
+        sink.note(f"the images {why}, so they were resized and {how} to 64 x 64; --size (size=) sets another")
     return {split: np.frombuffer(labels, np.int64) for split, labels in done.labels.items()}

@@ -57,7 +57,7 @@ def _claims(listing: Listing, options: Options) -> tuple[dict[Reader, list[Membe
         elif reader := next((reader for reader in READERS if member.size and reader.claims(member)), None):
             claimed[reader].append(member)
         elif member.size and is_archive(member):
-            is_shard = options.label_column is not None and webdataset.claims(member, options.label_column)
+            is_shard = (options.label_columns or options.has_columns) and webdataset.claims(member, options)
             (claimed[webdataset] if is_shard else archives).append(member)
     if claimed[csv] and claimed[image_folder]:  # a wide table that names the pictures holds their labels, not pixels
         keys = {key_of(member.name) for member in claimed[image_folder]}
@@ -94,6 +94,11 @@ def _check_options(reader: Reader, listing: Listing, options: Options) -> None:
     taken = getattr(reader, "OPTIONS", ())
     if options.coarse and "coarse" not in taken:
         raise DatasetError(f"{listing.where} is {reader.NAME}, with no coarse labels. Give CIFAR-100's own files.")
+    if options.has_columns and "task" not in taken:
+        raise DatasetError(
+            f"{listing.where} is {reader.NAME}, which holds classes. Leave {option('task', options.task)} out, or save "
+            f"the images and their {options.task} as an .npz."
+        )
     for name in ("labels", "label_column", "class_level"):
         if getattr(options, name) is not None and name not in taken:
             raise DatasetError(
@@ -158,6 +163,6 @@ def decode(
     sink.describe("format", reader.NAME)
     for text in notes:
         sink.note(text)
-    named = emnist.prepare(members, sink) if reader in (idx, csv) else None
+    named = emnist.prepare(members, sink) if reader in (idx, csv) and not options.has_columns else None
     classes = sink.finish(reader.read(members, sink) or named)
     return Found(classes, sink.notes, sink.layout, members, sink.rule)

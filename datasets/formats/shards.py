@@ -7,8 +7,9 @@ import numpy as np
 from extra.data.dataset import Array
 
 from ..layout import shards
-from ..layout.label_names import check_classes, merged_cases
+from ..layout.label_names import check_classes
 from ..layout.naming import sorted_classes
+from ..layout.spelling import merged_cases
 from ..members import Member
 from .sink import Sink
 
@@ -36,7 +37,8 @@ class Labels:
         else:
             tally = np.zeros(len(met), int) + sum(np.bincount(each, minlength=len(met)) for each in found.values())
             counts = dict(zip(met, tally.tolist(), strict=True))
-            check_classes(counts, sink.listing.where, column, sink.options.label_column is not None)
+            if sink.options.task is None:
+                check_classes(counts, sink.listing.where, column, sink.options.label_column is not None)
             spelling = merged_cases(counts, sink.note)
             classes = sorted_classes(spelling.values())
             places = {name: place for place, name in enumerate(classes)}

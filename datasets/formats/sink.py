@@ -8,10 +8,10 @@ import numpy as np
 
 from extra.data import images
 from extra.data.dataset import Array, Dataset
-from extra.data.labels import class_numbers, first_stray, stray_label
+from extra.data.labels import class_numbers, first_stray, stray_label, target_rows
 from extra.errors import DatasetError
 
-from ..layout.label_names import lookalikes
+from ..layout.spelling import lookalikes
 from ..members import Listing
 from ..store import Writer
 
@@ -27,10 +27,25 @@ class Options:
     coarse: bool
     resize: images.Rule | None = None
     labels: str | tuple[str, ...] | None = None
-    label_column: str | int | None = None
+    label_column: str | int | tuple[str | int, ...] | None = None  # several are for tags or numbers
     class_level: int | None = None
     channels: int | None = None  # of pictures, for a run that reads them again. None takes colour if any has it
     config: str | None = None
+    task: str | None = None  # None takes the labels as classes, unless they are plainly none
+
+    @property
+    def has_columns(self) -> bool:
+        """Whether `y` has a column for each tag or number."""
+        return self.task in ("tags", "numbers")
+
+    @property
+    def label_columns(self) -> tuple[str | int, ...]:
+        given = self.label_column
+        return given if isinstance(given, tuple) else () if given is None else (given,)
+
+    @property
+    def first_column(self) -> str | int | None:
+        return next(iter(self.label_columns), None)
 
     @property
     def label_files(self) -> tuple[str, ...]:
@@ -38,7 +53,7 @@ class Options:
 
     def key(self) -> dict[str, object]:
         """What names a set's folder in the cache. A default is left out, so that a new option keeps the old names."""
-        values = asdict(self)
+        values = asdict(self) | {"resize": self.resize and self.resize.for_cache()}
         return {field.name: values[field.name] for field in fields(self) if getattr(self, field.name) != field.default}
 
 
@@ -63,7 +78,7 @@ class Sink:
         self._rows: dict[str, list[int]] = {}  # images and labels
         self._kind: str | None = None
         self._firsts: dict[int, tuple[object, int]] = {}  # where each label was first met
-        self._counts = np.zeros(0, np.int64)
+        self._counts, self._width = np.zeros(0, np.int64), 0
 
     def note(self, text: str) -> None:
         """Keeps a note for the user with the set. It is printed at each load."""
@@ -110,20 +125,31 @@ class Sink:
     def add_groups(self, split: str, groups: Array) -> None:
         self._writer.append_groups(split, groups)
 
-    def add_paths(self, split: str, paths: Sequence[str]) -> None:
-        """The files of more rows. A split has them for all its rows or for none."""
-        self._writer.append_paths(split, paths)
+    def add_paths(self, split: str, paths: Sequence[str], shapes: Sequence[images.Shape]) -> None:
+        """The files of more rows, and their pictures' own shapes. A split has them for all its rows or for none."""
+        self._writer.append_paths(split, paths, [min(width / height, 1000) for _, height, width in shapes])
 
     def add_labels(self, split: str, y: Array, origin: object) -> None:
         if not len(y):
             return
         before = self._rows.setdefault(split, [0, 0])[1]
+        self._rows[split][1] += len(y)
+        if self.options.has_columns:
+            y = target_rows(self.options.task or "", y, origin, first_row=before)
+            if self._width not in (0, y.shape[1]):
+                raise DatasetError(
+                    f"{origin} has {y.shape[1]} {self.options.task} in a row, but others have {self._width}. "
+                    "Give all the splits the same columns."
+                )
+            self._width = y.shape[1]
+            self._writer.append(split, "y", y)
+            return
         y = class_numbers(y.astype(np.int64) - self.first_label if self.first_label else y, origin, first_row=before)
         for label, row in zip(*(found.tolist() for found in np.unique(y, return_index=True)), strict=True):
             self._firsts.setdefault(label, (origin, before + row))
         counts = np.bincount(y, minlength=len(self._counts))
         counts[: len(self._counts)] += self._counts
-        self._counts, self._rows[split][1] = counts, before + len(y)
+        self._counts = counts
         self._writer.append(split, "y", y)
 
     def finish(self, classes: Sequence[str] | None) -> tuple[str, ...]:
@@ -135,6 +161,12 @@ class Sink:
                     f"{self.listing.where} has {x} images and {y} labels in its {split} split. "
                     "Check that the files belong together."
                 )
+        if self._width:
+            if classes is not None and len(classes) != self._width:
+                raise DatasetError(
+                    f"{self.listing.where} has {len(classes)} names for {self._width} columns. Name each once."
+                )
+            return tuple(classes or map(str, range(self._width)))
         highest = len(self._counts) - 1
         origin = self._firsts[highest][0]
         if classes is None and (stray := first_stray(self._counts)) is not None:

@@ -13,17 +13,19 @@ from extra.errors import DatasetError
 
 from ..archives import TarHeader, is_archive, is_zip
 from ..layout import columns
+from ..layout.cells import PREVIEW
 from ..layout.label_names import tidy
 from ..layout.naming import Tally, has_picture_suffix, split_named
 from ..layout.shards import main_picture, samples
 from ..members import Member, check_limit, damaged
 from .pictures import Picture, add_pictures
 from .shards import Labels, by_split
-from .sink import Sink
+from .sink import Options, Sink
+from .targets import Targets
 from .text import lines
 
 NAME = "WebDataset shards"
-OPTIONS = ("label_column",)
+OPTIONS = "label_column", "task"
 _LONGEST_LABEL = 1 << 20
 _CLASS_LISTS = ("classes.txt", "classnames.txt")
 _plain = functools.lru_cache(1024)(columns.plain)
@@ -47,12 +49,12 @@ def _files(member: Member) -> Generator[tuple[str, bytes | str], None, None]:
             raise damaged(member, "it is cut short, or has a broken header")
 
 
-def _label_names(wanted: str | int | None) -> Sequence[str]:
-    return columns.LABELS if wanted is None else (columns.plain(str(wanted)),)
+def _label_names(options: Options | None) -> Sequence[str]:
+    return [columns.plain(str(given)) for given in (options.label_columns if options else ())] or columns.LABELS
 
 
-def _samples(member: Member, wanted: str | int | None) -> Generator[Sample, None, None]:
-    endings = {*_label_names(wanted), "json"}
+def _samples(member: Member, wanted: Sequence[str]) -> Generator[Sample, None, None]:
+    endings = {*wanted, "json"}
     with contextlib.closing(_files(member)) as files:
         yield from samples(files, lambda name: _plain(name.rpartition(".")[2]) in endings)
 
@@ -63,22 +65,38 @@ def _fields(files: dict[str, bytes | str]) -> dict[str, Any]:
     return {}
 
 
-def _label(files: dict[str, bytes | str], fields: dict[str, Any], wanted: str | int | None) -> tuple[str, Any] | None:
+def _label(files: dict[str, bytes | str], fields: dict[str, Any], names: Sequence[str]) -> tuple[str, Any] | None:
     """What a sample's label is called, and its value: in `.cls`, or under a label's name in `.json`."""
-    names = _label_names(wanted)
     for extension, content in files.items():
         if _plain(extension) in names and isinstance(content, bytes):
             return extension, content.decode(errors="replace")
     return next(((name, fields[name]) for name in names if name in fields), None)
 
 
-def claims(member: Member, wanted: str | int | None = None) -> bool:
+def _cells(files: dict[str, bytes | str], wanted: Sequence[str]) -> dict[str, Any]:
+    """All that a sample says of its picture, as a table's row would."""
+    own = {_plain(name): text for name, text in files.items() if _plain(name) in wanted and isinstance(text, bytes)}
+    fields = {name: cell for name, cell in _fields(files).items() if name not in ("split", "key")}
+    return fields | {name: text.decode(errors="replace").strip() for name, text in own.items()}
+
+
+def _targets(member: Member, sink: Sink) -> Targets:
+    wanted = _label_names(sink.options)
+    with contextlib.closing(_samples(member, wanted)) as listed:
+        rows = [_cells(files, wanted) for _, files in itertools.islice(listed, PREVIEW)]
+    first = {title: [row.get(title) for row in rows] for title in dict.fromkeys(itertools.chain(*rows))}
+    return Targets(first, list(first), member, sink)
+
+
+def claims(member: Member, options: Options | None = None) -> bool:
     """Any tar may hold pictures. It is a shard if one of its first pictures has a label beside it."""
     if not is_archive(member) or is_zip(member):
         return False
+    wanted, any_field = _label_names(options), bool(options and options.has_columns)
     with contextlib.suppress(DatasetError), contextlib.closing(_samples(member, wanted)) as listed:
         first = itertools.takewhile(lambda s: all(isinstance(c, bytes) for c in s[1].values()), listed)
-        return any(_label(f, _fields(f), wanted) and main_picture(tuple(f))[0] for _, f in itertools.islice(first, 3))
+        pictured = (files for _, files in itertools.islice(first, 3) if main_picture(tuple(files))[0])
+        return any(_label(files, _fields(files), wanted) or (any_field and _fields(files)) for files in pictured)
     return False
 
 
@@ -89,7 +107,8 @@ def _own_split(key: str, fields: dict[str, Any]) -> str | None:
 
 
 def read(members: list[Member], sink: Sink) -> Sequence[str] | None:
-    splits, labels, places, wanted = by_split(members, sink), Labels(), set[str](), sink.options.label_column
+    splits, labels, places, wanted = by_split(members, sink), Labels(), set[str](), _label_names(sink.options)
+    targets = _targets(next(iter(splits.values()))[0], sink) if sink.options.has_columns else None
     lacking: dict[str, Tally] = {}
     tidied: dict[str, str | None] = {}
     by_sample = list(splits) == ["train"]
@@ -100,7 +119,9 @@ def read(members: list[Member], sink: Sink) -> Sequence[str] | None:
             for key, files in _samples(member, wanted):
                 fields, (picture, others) = _fields(files) if "json" in files else {}, main_picture(tuple(files))
                 place, value = _label(files, fields, wanted) or ("", None)
-                if not (label := tidied.get(text := repr(value))):
+                if targets:
+                    label: str | None = "given" if (cells := _cells(files, wanted)) else None
+                elif not (label := tidied.get(text := repr(value))):
                     label = tidied[text] = tidy(value, member, key)
                 if label in (None, "-1") or picture is None:
                     lacking["picture" if picture is None else "label"].add(f"{key} in {member.name}")
@@ -109,7 +130,11 @@ def read(members: list[Member], sink: Sink) -> Sequence[str] | None:
                 for other in others:
                     lacking["part"].add(f"{key}.{other}")
                 own, path = by_sample and _own_split(key, fields), f"{member.path}/{key}.{picture}"
-                yield Picture(own or split, files[picture], labels.number(label or ""), path, path)
+                if targets:
+                    number = targets.number(member, f"the sample {key}", [*map(cells.get, targets.titles)])
+                else:
+                    number = labels.number(label or "")
+                yield Picture(own or split, files[picture], number, path, path)
 
     found = add_pictures(pictures, None, sum(member.size for member in members), sink)
     if (others := lacking.pop("part")).count:
@@ -122,6 +147,8 @@ def read(members: list[Member], sink: Sink) -> Sequence[str] | None:
     for what, tally in lacking.items():
         if tally.count:
             sink.note(f"left out {tally.count:,} samples with no {what}: {tally}")
+    if targets:
+        return targets.add(found)
     sink.describe("labels", "each sample's " + ", ".join(sorted(places)))
     listed = next((member for member in sink.listing.members if member.name.lower() in _CLASS_LISTS), None)
     names = [line.strip() for line in lines(listed) if line.strip()] if listed else None

@@ -1,11 +1,12 @@
 """From the lines of a text file to rows of cells, and from a name to a cell that a spreadsheet leaves alone."""
 
 import csv
+import io
 import itertools
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from extra.data.images import SUFFIXES
@@ -50,6 +51,12 @@ def as_cell(name: str) -> str:
     """A leading apostrophe is how spreadsheets mark text."""
     text = name if name.isprintable() and name == name.strip() else as_read(name)
     return _GUARD + text if _CHANGED.fullmatch(text) else text
+
+
+def as_csv(header: Sequence[str], rows: Iterable[Sequence[str]]) -> bytes:
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(itertools.chain([header], rows))
+    content = text.getvalue()
+    return content.encode("ascii" if content.isascii() else "utf-8-sig")  # Excel needs the mark to read UTF-8
 
 
 def unguarded(cell: str) -> str:

@@ -9,8 +9,11 @@ from typing import Any
 from extra.errors import DatasetError
 
 from . import columns
+from .cells import unguarded
 from .naming import words
+from .source import Choices
 from .table import Table, at
+from .target_columns import TargetColumns, target_columns
 
 _NUMBERS = re.compile(r"[-\d.\s]*")
 _SMALL = re.compile(r"-?[12]?\d(\.\d*)?")  # a grade or a class's number, and no size in pixels
@@ -47,20 +50,25 @@ class LabelColumns:
     """`places` is one column, or several that are one-hot. It is empty for a mere list, and where there is a `fault`.
 
     There are so many `classes` among the folders, and `folders` gives that of each of the first rows' pictures.
+    For tags and numbers, `targets` says how the columns are read.
     """
 
-    def __init__(
-        self, table: Table, given: str | int | None, classes: int, folders: Callable[[], list[str | None]]
-    ) -> None:
+    def __init__(self, table: Table, choices: Choices, classes: int, folders: Callable[[], list[str | None]]) -> None:
         self._table, self._folders, self.places = table, folders, list[int]()
         self.fault: DatasetError | None = None
-        if given is not None and str(given).isdecimal() and int(given) > table.width:
+        self.targets = TargetColumns(choices.task or "", [], [])
+        if any(str(given).isdecimal() and int(given) > table.width for given in choices.label_columns):
             table.separate_all_words()
-        chosen = None if given is None else columns.place_of(given, table.header, table.width)
-        self.group = next((p for p in table.others if table.names[p] == columns.GROUP and p != chosen), None)
+        asked = [columns.place_of(given, table.header, table.width) for given in choices.label_columns]
+        self.group = next((p for p in table.others if table.names[p] == columns.GROUP and p not in asked), None)
         self.boxes = list(filter(self._holds_boxes, table.others))
-        if chosen is not None and chosen not in (table.key, table.split):
-            self.rank, self.places = Rank.CHOSEN, [chosen]
+        chosen = [place for place in asked if place is not None and place not in (table.key, table.split)]
+        chosen = chosen if len(chosen) == len(asked) else []
+        if choices.has_columns:
+            self._choose_targets(chosen, classes)
+            return
+        if chosen:
+            self.rank, self.places = Rank.CHOSEN, chosen
             return
         named = [place for place in table.others if table.names[place] in columns.LABELS]
         places = list(filter(self._could_be_labels, table.others))
@@ -70,6 +78,19 @@ class LabelColumns:
         self.places = places if len(places) <= 1 or (is_binary and not named) else self._one_of(places)
         if places and not self.places:
             self.fault = columns.which_column(table.file, list(map(table.title, places)))
+
+    def _choose_targets(self, chosen: list[int], classes: int) -> None:
+        table = self._table
+        unfilled = [p for p, name in enumerate(table.names) if name and p not in (table.key, table.split)]
+        titles = {place: unguarded(str(table.title(place))) for place in sorted({*table.others, *unfilled, *chosen})}
+        cells = {place: [row[place] if place < len(row) else "" for row in table.preview] for place in titles}
+        try:
+            self.targets = target_columns(self.targets.task, titles, cells, chosen, table.file)
+        except DatasetError as error:
+            self.fault = error
+        self.places = self.targets.places
+        rank = Rank.NAMED if self.targets.is_named else self._rank_of(self.places or [*titles], classes)
+        self.rank = Rank.CHOSEN if chosen else rank
 
     def _holds_boxes(self, place: int) -> bool:
         return bool(columns.BOXES.fullmatch(self._table.names[place])) or "'bbox'" in "".join(self._table.column(place))

@@ -88,13 +88,15 @@ def _add_found(statement: Statement, files: Files, plan: Plan) -> None:
 def _check_column(files: Files, plan: Plan) -> None:
     """Some table must have the column that the user chose."""
     statements = [each for each in files.given if each.offers_labels] or files.statements
-    if (given := plan.source.choices.label_column) is None or any(each.rank == Rank.CHOSEN for each in statements):
+    if not (chosen := plan.source.choices.label_columns) or any(each.rank == Rank.CHOSEN for each in statements):
         return
     if not statements:
-        plan.notes.append(f"no table names the pictures, so the column {given!r} is not used")
+        plan.notes.append(f"no table names the pictures, so the column {chosen[0]!r} is not used")
         return
     table = max((each.table for each in statements), key=lambda table: table.width)
-    if columns.place_of(given, table.header, table.width) is None:
+    places = {given: columns.place_of(given, table.header, table.width) for given in chosen}
+    given = next((given for given in chosen if places[given] in (None, table.key, table.split)), chosen[0])
+    if places[given] is None:
         plan.doubts.append(columns.no_such_column(given, table.header, table.width, table.file))
     else:
         choices = examples((option("label_column", table.title(place)) for place in table.others), between=" or ")

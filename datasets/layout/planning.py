@@ -10,12 +10,13 @@ from .companions import leave_out_companions
 from .folder_copies import leave_out_copies
 from .folders import ByFolders, read_folders
 from .label_files import Files, read_files
-from .label_names import merged_cases
 from .labelling import assign_labels
 from .naming import Tally, examples
 from .source import NO_LABEL, File, Folders, Parts, Plan, Source, by_folder, paths_of, with_parents
+from .spelling import merged_cases
 from .splitting import assign_groups, assign_splits, stated_splits
 from .statements import Statement
+from .targets import assign_targets, note_untrained
 
 
 def _merge_cases(files: Files, plan: Plan) -> None:
@@ -131,18 +132,27 @@ def plan_pictures(source: Source) -> Plan:
     pictures = [picture for picture in source.pictures if picture not in plan.left_out]
 
     stated = stated_splits(files, folders, plan)
-    assign_labels(pictures, stated, files, folders, plan)
+    if source.choices.has_columns:
+        assign_targets(files, folders, plan)
+    else:
+        assign_labels(pictures, stated, files, folders, plan)
     lacks_splits = assign_splits(pictures, stated, files, folders, plan)
     _merge_cases(files, plan)
     lacks_labels = _leave_out_unlabelled(pictures, files, folders, plan)
     _judge_strangers(pictures, files, plan)
+    note_untrained(plan)
     assign_groups(files, plan)
     _note_absences(files, listed, plan)
 
     by_folders = plan.has_class_folders and not plan.label_sources
     lacks_classes = not plan.labels or (by_folders and not folders.are_classes)
     leftovers.judge(files, kinds, leftovers.Lacks(lacks_classes, lacks_labels, lacks_splits), folders, plan)
-    if all(picture in plan.left_out for picture in pictures):
+    if source.choices.has_columns and not plan.labels:
+        plan.doubt(
+            f"No table in {source.where} gives its pictures {source.choices.task}. Give a file that has a column of "
+            f"their names and one of {source.choices.task} as {option('labels')}."
+        )
+    elif all(picture in plan.left_out for picture in pictures):
         plan.doubt(
             f"{source.where} has images but no class folders. Lay them out as CLASS/image.jpg or "
             f"train/CLASS/image.jpg, or give a file of their names and labels as {option('labels')}.",

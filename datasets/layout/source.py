@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from extra.data.dataset import SPLITS
+from extra.data.dataset import SPLITS, Array
 from extra.errors import DatasetError
 from extra.system.limits import without_collector
 from extra.system.options import option
@@ -40,8 +40,14 @@ class Choices(NamedTuple):
     """The options by which the user settles a doubt."""
 
     labels: Sequence[File] = ()
-    label_column: str | int | None = None
+    label_columns: Sequence[str | int] = ()
     class_level: int | None = None
+    task: str | None = None
+
+    @property
+    def has_columns(self) -> bool:
+        """Whether the labels are tags or numbers."""
+        return self.task in ("tags", "numbers")
 
     @property
     def override(self) -> bool:
@@ -71,6 +77,10 @@ class Plan:
     source: Source
     splits: dict[File, str] = field(default_factory=dict)
     labels: dict[File, str] = field(default_factory=dict)
+    # For tags and numbers, `labels` only says which pictures have any. These are their rows, and the columns' names.
+    targets: dict[File, Array] = field(default_factory=dict)
+    names: Sequence[str] = ()
+    is_marked: bool = False  # whether each tag had a column of its own
     groups: dict[File, str] = field(default_factory=dict)
     used: set[File] = field(default_factory=set)
     left_out: dict[File, str] = field(default_factory=dict)  # with the reason
@@ -123,7 +133,7 @@ class Plan:
                 if pictures := grouped.get((split, name)):
                     pictures.sort(key=lambda picture: normal("/".join(picture.parts)))
                     rows.setdefault(split, []).extend((picture, number) for picture in pictures)
-        return classes, rows
+        return self.names or classes, rows
 
 
 def shared_depth(folders: Iterable[Parts]) -> int:

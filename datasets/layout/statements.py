@@ -17,6 +17,7 @@ from .naming import Tally, examples, normal, split_named, splits_in, words
 from .picture_index import PictureIndex
 from .source import File, Parts, Plan
 from .table import Table, at
+from .tag_cells import Row
 
 LEFT_OUT = ""  # the split of a picture whose cell is empty
 _BOXED = re.compile(r"(\S+)(?: -?[\d.]+){4}(?: |$)")  # a class and its box, as in Kaggle's ImageNet
@@ -31,9 +32,8 @@ class Statement:
         self.is_joined = table.finder is not index  # by another table's keys
         self._find = table.finder.find if self.is_joined else self._find_by_name
         self._beside, self._below = self.file.parts[:-1], self.file.path.rpartition("/")[0]
-        chosen = LabelColumns(
-            table, plan.source.choices.label_column, len(folders.real) * folders.are_classes, self._first_folders
-        )
+        chosen = LabelColumns(table, plan.source.choices, len(folders.real) * folders.are_classes, self._first_folders)
+        self.targets = chosen.targets
         self.label, self.rank, self._group, self.has_boxes = (
             chosen.places,
             chosen.rank,
@@ -44,6 +44,7 @@ class Statement:
 
         self.named: dict[File, str | None] = {}  # each picture, with its split if one is stated
         self.labels: dict[File, str] = {}
+        self.cells: list[tuple[File, Row]] = []  # of tags or numbers, for which `labels` only says who has any
         self.groups: dict[File, str] = {}
         self.missing, self.names_left_out = Tally(), False
         self.label_fault: DatasetError | None = chosen.fault
@@ -77,6 +78,8 @@ class Statement:
         return self.table.split is not None and not {"train", LEFT_OUT}.isdisjoint(self.named.values())
 
     def describe(self) -> str:
+        if self.targets.places:
+            return f"{self.file.path}, {self.targets.describe()}"
         if len(self.label) != 1:
             return self.file.path + ", one-hot" * bool(self.label)
         return f"{self.file.path}, column {self.table.title(self.label[0])}"
@@ -148,12 +151,27 @@ class Statement:
             cell = kinds.pop()
         return tidy(cell, self.file, f"line {line}")
 
-    def _label_in(self, cells: list[Any], line: int) -> str | None:
+    @property
+    def _runs_on(self) -> bool:
+        """Whether tags end the rows, so that those which were typed with no quotes around them are still whole."""
+        return self.targets.task == "tags" and not self.targets.marked and self.label == [self.table.width - 1]
+
+    def _row_of(self, picture: File, cells: list[Any], line: int) -> Row:
+        own = [cells[place] if place < len(cells) else "" for place in self.label]
         if len(cells) > self.table.width:
+            own = [(self.table.separator if len(self.table.separator) == 1 else " ").join(cells[self.label[0] :])]
+        return Row(self.file, f"line {line} ({picture.name})", own)
+
+    def _label_in(self, cells: list[Any], line: int) -> str | None:
+        if len(cells) > self.table.width and not self._runs_on:
             raise DatasetError(
                 f"{self.file} has {len(cells)} values in line {line}, not {self.table.width}. Put quotes around a "
-                "value that holds a separator. If it is multi-label data, keep one label for each picture."
+                "value that holds a separator."
+                + f" If it is multi-label data, give {option('task', 'tags')}."
+                * (not self.targets.places)
             )
+        if self.targets.places:
+            return self.targets.task
         if len(self.label) == 1:
             cell = cells[self.label[0]] if self.label[0] < len(cells) else ""
             if not isinstance(cell, str):
@@ -180,7 +198,7 @@ class Statement:
             return self._detection(f"{picture.path} has boxes of {first} and of {second}")
         return DatasetError(
             f"{picture} has two {kind}, {first!r} and, in line {line} of {self.file}, {second!r}. "
-            "Keep one row for each picture." + " tinyfeed does not learn multi-label data." * (kind == "labels")
+            "Keep one row for each picture." + f" If they are tags, give {option('task', 'tags')}." * (kind == "labels")
         )
 
     # All the rows
@@ -205,13 +223,20 @@ class Statement:
                 continue
             if picture in plan.left_out and not self.given:
                 self.names_left_out = True
-                if label and self.rank >= Rank.NAMED and "copy" not in plan.left_out[picture]:
+                if (
+                    label
+                    and self.rank >= Rank.NAMED
+                    and not self.targets.places
+                    and "copy" not in plan.left_out[picture]
+                ):
                     aside[picture] = split, label
                 continue
             if (before := named.setdefault(picture, split)) != split and not self.split_fault:
                 self.split_fault = self._two("splits", picture, before or "", split or "", line)
             if label and (first := labels.setdefault(picture, label)) != label and first.casefold() != label.casefold():
                 self.label_fault = self.label_fault or self._two("labels", picture, first, label, line)
+            if label and self.targets.places:
+                self.cells.append((picture, self._row_of(picture, cells, line)))
             if group is not None and (cell := at(cells, group)):
                 self.groups[picture] = unguarded(cell)
         for picture, (split, label) in aside.items() if labels else ():  # `7_mask.png`, labelled like the others
@@ -226,8 +251,11 @@ class Statement:
         if not self.given and self.named and all(split == LEFT_OUT for split in self.named.values()):
             self.table.split, self.named = None, {}  # a column that nobody has filled in
             return self._read(plan)
+        if self.targets.places:
+            return None
         if self.labels and not self.label_fault:
             self._respell()
+        if self.labels and not self.label_fault and plan.source.choices.task is None:
             counts = Counter(label for label in self.labels.values() if label not in self._verbatim)
             is_trusted = self.rank == Rank.CHOSEN or (self.is_manifest and "reason" in self.table.names)
             try:

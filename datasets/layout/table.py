@@ -33,7 +33,7 @@ class Table:
         self.file, self.finder, self._lines = file, finder, lines
         self._span: tuple[int, int] | None = None
         self._by_line = False
-        evidence, self._separator, self.key, rows = max(self._readings(), key=lambda reading: reading[0])
+        evidence, self.separator, self.key, rows = max(self._readings(), key=lambda reading: reading[0])
         self.has_suffixes, self.matches = bool(evidence[5]), bool(evidence[2])
         self.names_pictures = self.matches or bool(evidence[4] or evidence[5])
         start = self._header_place(rows)
@@ -42,7 +42,7 @@ class Table:
         self.all_rows = [cells for number, cells in rows if number > self._after and cells != self.header]
         self.preview = [cells for cells in self.all_rows if self._is_picture(at(cells, self.key))]
         self.preview = self.preview or [cells for cells in self.all_rows if self.is_row(cells)]
-        if self._separator in ("words", "path first", "path second") and not any('"' in line for line in self._first):
+        if self.separator in ("words", "path first", "path second") and not any('"' in line for line in self._first):
             if not all(len(cells) == len(self.header) for cells in self.preview):
                 self._span = text.name_span([cells[self.key + 1 :] for cells in self.preview])
             self.preview = [self._joined(cells) for cells in self.preview]
@@ -95,7 +95,7 @@ class Table:
 
     def _header_place(self, rows: list[Row]) -> int | None:
         """The last row above the first picture's that reads as names of columns."""
-        if self._separator == _JSON:
+        if self.separator == _JSON:
             return 0 if rows else None
         header = None
         for place, (_, cells) in enumerate(rows[:30]):
@@ -184,7 +184,7 @@ class Table:
 
     def is_miscut(self, cells: list[Any]) -> bool:
         """Whether spaces have cut a row so that a picture's path lies in another column than the others' do."""
-        return self._separator in text.SPACED and any(
+        return self.separator in text.SPACED and any(
             "/" in cell and cell in self.finder for cell in cells[: self.key] + cells[self.key + 1 :]
         )
 
@@ -195,7 +195,7 @@ class Table:
     def rows(self) -> Iterator[Row]:
         """In a list of names alone, titles are among them."""
         key, after, header, is_list = self.key, self._after, self.header, self.width == 1
-        for line, cells in self._cells(self._separator):
+        for line, cells in self._cells(self.separator):
             is_named = len(cells) > key and cells[key] and isinstance(cells[key], str)
             if is_named and line > after and cells != header and (len(cells) > 1 or is_list or self.is_row(cells)):
                 yield line, self._joined(cells) if self._span else cells

@@ -12,11 +12,12 @@ from extra.data.images import DEFAULT_RULE, Rule, Shape
 
 Array = NDArray[Any]
 SPLITS = ("train", "val", "test")
+TASKS = ("classes", "tags", "numbers")  # what a set's labels may be
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 
 
 class Split(NamedTuple):
-    """Images as NCHW, and their labels as int64."""
+    """Images as NCHW, and their labels: int64 classes, or for each image a row of uint8 tags or float32 numbers."""
 
     x: Array
     y: Array
@@ -60,6 +61,8 @@ class Dataset:
     `rule` is how pictures became these pixels, and `paths` gives each row's file, relative to the source, for each
     split that came from picture files: `data.paths["test"][7]`. `layout` says where the labels and the splits
     came from, and `notes` what was left out or changed. Through `files`, a run reads the source again at its own size.
+    `aspects` has each picture's width over its height, as it was before any resizing.
+    `task` says whether `y` holds "classes", "tags" or "numbers". For the last two, `classes` names its columns.
     """
 
     name: str
@@ -77,6 +80,8 @@ class Dataset:
     layout: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     files: Files | None = None
+    task: str = "classes"
+    aspects: Mapping[str, Array] = field(default_factory=dict)
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -90,12 +95,12 @@ class Dataset:
 
     def __repr__(self) -> str:
         splits = "".join(f"{name}={split.x.dtype}{list(split.x.shape)}, " for name, split in self.splits.items())
-        return f"Dataset({self.name!r}, {splits}{len(self.classes)} classes)"
+        return f"Dataset({self.name!r}, {splits}{len(self.classes)} {self.task})"
 
     def _repr_html_(self) -> str:
         from extra.data.summary import as_html
 
-        return as_html(self.name, self.classes, self.splits)
+        return as_html(self.name, self.task, self.classes, self.splits)
 
 
 def look_like_glyphs(classes: Sequence[str]) -> bool:

@@ -27,9 +27,13 @@ from extra.errors import DatasetError
 
 class Decoded(NamedTuple):
     pixels: images.Pixels  # of the images that could be read
-    natural: set[images.Shape]  # their shapes before resizing
+    shapes: list[images.Shape]  # of those before resizing
     unreadable: dict[int, str]  # the others' positions, and why
     survey: Survey
+
+    @property
+    def natural(self) -> set[images.Shape]:
+        return set(self.shapes)
 
 
 def _plain_png(content: bytes, shape: images.Shape) -> images.Pixels | None:
@@ -47,24 +51,24 @@ def _plain_png(content: bytes, shape: images.Shape) -> images.Pixels | None:
 
 
 def decode(contents: list[bytes], shape: images.Shape, rule: images.Rule) -> Decoded:
-    pixels, natural, unreadable, survey = [], set(), {}, Survey()
+    pixels, shapes, unreadable, survey = [], [], {}, Survey()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of large photos and odd metadata
         for position, content in enumerate(contents):
             with contextlib.suppress(ValueError):  # of a damaged one, which Pillow then describes
                 if rule.crop is None and (plain := _plain_png(content, shape)) is not None:
                     pixels.append(plain)
-                    natural.add(shape)
+                    shapes.append(shape)
                     continue
             try:
                 with images.opened(content) as image:
                     found = images.natural_shape(image)
                     pixels.append(images.to_pixels(image, shape, rule=rule))
                     survey.look_at(image)
-                natural.add(found)
+                shapes.append(found)
             except images.UnreadableError as error:
                 unreadable[position] = str(error)
-    return Decoded(np.array(pixels, np.uint8).reshape(-1, *shape), natural, unreadable, survey)
+    return Decoded(np.array(pixels, np.uint8).reshape(-1, *shape), shapes, unreadable, survey)
 
 
 @contextlib.contextmanager

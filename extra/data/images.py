@@ -7,13 +7,15 @@ import math
 import threading
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from extra.errors import UsageError
+from extra.system.options import option
 
 Pixels = NDArray[np.uint8]
 Shape = tuple[int, ...]  # channels, height, width
@@ -22,6 +24,7 @@ SUFFIXES = frozenset(
     ".jpg .jpeg .jpe .jfif .png .bmp .gif .tif .tiff .webp .ppm .pgm .pbm .pnm .avif .heic .heif".split()  # noqa: SIM905
 )
 FILTERS = ("nearest", "box", "bilinear", "hamming", "bicubic", "lanczos")
+RESIZES = ("crop", "pad", "squash")
 LARGEST_FILE = 1 << 28  # bytes of one picture
 LARGEST_PHOTO = 260_000_000  # pixels of a JPEG or HEIC. Other formats keep Pillow's limit, of 179 million
 _ORIENTATION = 0x0112
@@ -36,6 +39,7 @@ class Rule:
         Rule()                                               # cover the shape, and crop about the centre
         Rule(crop=224 / 256, filter="bicubic", draft=False)  # as transformers prepares pictures for DINOv2
         Rule(squash=True, draft=False)                       # and for ViT
+        Rule(pad=True)                                       # fit the whole picture in, between black bars
 
     `dataclasses.asdict(rule)` can be saved as JSON, and `Rule(**fields)` reads it back.
     """
@@ -50,6 +54,7 @@ class Rule:
     levels: tuple[int, int] | None = None  # the 16-bit values that become 0 and 255; None keeps the top byte
     ground: int = 255  # the grey that shows through transparency
     settled: bool = False  # if not, `load` changes `levels` and `ground` where their defaults would lose the picture
+    pad: bool = False  # keep the whole picture and its proportions, and fill the rest with black
 
     def __post_init__(self) -> None:
         if self.levels is not None:
@@ -59,10 +64,30 @@ class Rule:
             ("filter", self.filter in FILTERS, f"one of {', '.join(FILTERS)}"),
             ("centre", self.centre in ("floor", "round"), "floor or round"),
             ("levels", not self.levels or self.levels[0] < self.levels[-1], "(lowest, highest), or None"),
+            ("pad", not (self.pad and (self.squash or self.crop)), "it without `crop` and `squash`"),
             ("ground", self.ground in range(256), "a grey from 0 to 255"),
         ):
             if not right:
                 raise UsageError(f"The rule's `{name}` is {getattr(self, name)!r}. Give {wanted}.")
+
+    @property
+    def keeps_all(self) -> bool:
+        """Whether every part of any picture shows in its pixels."""
+        return self.pad or (self.squash and self.crop in (None, 1))
+
+    def by(self, resize: "Rule | str") -> "Rule":
+        """This rule, changed to one of `RESIZES`. Another rule stays as it is."""
+        if isinstance(resize, Rule):
+            return resize
+        if resize not in RESIZES:
+            raise UsageError(f"{option('resize')} is {resize!r}. Give crop, pad or squash.")
+        return replace(
+            self, crop=self.crop if resize == "crop" else None, squash=resize == "squash", pad=resize == "pad"
+        )
+
+    def for_cache(self) -> dict[str, Any]:
+        """Its fields, without one that an earlier version lacks, so that a set keeps its folder in the cache."""
+        return {name: value for name, value in asdict(self).items() if name != "pad" or value}
 
 
 DEFAULT_RULE = Rule()
@@ -162,6 +187,12 @@ def _in_mode(image: Image.Image, mode: str, rule: Rule) -> Image.Image:
 
 def _fitted(image: Image.Image, height: int, width: int, rule: Rule) -> Image.Image:
     how = Image.Resampling[rule.filter.upper()]
+    if rule.pad:
+        scale = min(width / image.width, height / image.height)
+        wide, high = (max(1, round(side * scale)) for side in image.size)
+        padded = Image.new(image.mode, (width, height))
+        padded.paste(image.resize((wide, high), how), ((width - wide) // 2, (height - high) // 2))
+        return padded
     if rule.crop is None and not rule.squash:
         return image if image.size == (width, height) else ImageOps.fit(image, (width, height), how)
     wide, high = (int(side / (rule.crop or 1) + 1e-6) for side in (width, height))

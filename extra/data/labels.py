@@ -1,4 +1,4 @@
-"""Turns an array of labels into checked class numbers, for the readers and for `fit` alike."""
+"""Turns an array of labels into checked class numbers, tags or measurements, for the readers and for `fit` alike."""
 
 from collections.abc import Callable, Mapping
 
@@ -6,8 +6,10 @@ import numpy as np
 
 from extra.data.dataset import Array
 from extra.errors import DatasetError
+from extra.system.options import option
 
 MOST_CLASSES = 1_000_000
+LARGEST_NUMBER = 1e18  # whose square float32 still holds
 Error = Callable[[str], Exception]
 
 
@@ -15,7 +17,7 @@ def multi_label(origin: object, where: str, labels: str) -> str:
     """The message that refuses data in which one image may have several labels."""
     return (
         f"{origin} is multi-label data: {where} has {labels}. "
-        "tinyfeed learns one class for each image, so keep one label for each."
+        f"Give {option('task', 'tags')} to learn several for an image, or keep one label for each."
     )
 
 
@@ -23,7 +25,8 @@ def _from_one_hot(y: Array, origin: object, first_row: int, error: Error) -> Arr
     if (odd := np.argwhere((y != 0) & (y != 1))).size:
         raise error(
             f"{origin} has {y.shape[1]} values for each image, and row {first_row + odd[0][0]} holds "
-            f"{y[tuple(odd[0])]}, so they are not one-hot. Give one class number for each image, such as their argmax."
+            f"{y[tuple(odd[0])]}, so they are not one-hot. Give one class number for each image, such as their argmax, "
+            f"or {option('task', 'numbers')} if they are measurements."
         )
     marked = np.count_nonzero(y, 1)
     if marked.max() > 1:
@@ -32,7 +35,7 @@ def _from_one_hot(y: Array, origin: object, first_row: int, error: Error) -> Arr
     if not marked.all():
         raise error(
             f"{origin} has one-hot labels, but row {first_row + marked.argmin()} marks no class. "
-            "Mark one, or remove that image."
+            f"Mark one, remove that image, or give {option('task', 'tags')} if they are tags."
         )
     return np.asarray(y.argmax(1), np.int64)
 
@@ -53,9 +56,22 @@ def class_numbers(y: Array, origin: object, *, first_row: int = 0, error: Error 
     if (wrong := np.flatnonzero(~((values >= 0) & (values < MOST_CLASSES) & (values == np.floor(values))))).size:
         raise error(
             f"{origin} has the label {y[wrong[0]]} in row {first_row + wrong[0]}. "
-            f"Number the classes with whole numbers from 0, below {MOST_CLASSES:,}."
+            f"Number the classes with whole numbers from 0, below {MOST_CLASSES:,}, "
+            f"or give {option('task', 'numbers')} if they are measurements."
         )
     return y.astype(np.int64, copy=False)
+
+
+def target_rows(task: str, y: Array, origin: object, *, first_row: int = 0, error: Error = DatasetError) -> Array:
+    """`y` as (N, k): uint8 zeros and ones for "tags", and float32 for "numbers". An array of (N,) is one column."""
+    y, is_tags = y[:, None] if y.ndim == 1 else y, task == "tags"
+    wanted = "0 or 1 for each tag" if is_tags else "a finite number for each column"
+    if y.ndim != 2 or y.dtype.kind not in "uifb" or not y.shape[1]:
+        raise error(f"{origin} has labels of {y.dtype}{list(y.shape)}. Give each image a row with {wanted}.")
+    if (odd := np.argwhere((y != 0) & (y != 1) if is_tags else ~(np.abs(y, dtype=np.float64) < LARGEST_NUMBER))).size:
+        row, column = odd[0]
+        raise error(f"{origin} has {y[row, column]} in row {first_row + row}, column {column}. Give {wanted}.")
+    return y.astype(np.uint8 if is_tags else np.float32, copy=False)
 
 
 def first_stray(counts: Array) -> int | None:

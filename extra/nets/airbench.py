@@ -135,6 +135,11 @@ class Block(_Part):
         return x
 
 
+def pooled(x: Tensor) -> Tensor:
+    """Each channel's maximum over the map."""
+    return nn.max_pool2d(x, list(map(int, x.shape[2:]))).flatten(1).float()
+
+
 class Head(_Part):
     """Takes each channel's maximum over the map, and then a linear layer whose logits are divided by the width.
 
@@ -151,8 +156,7 @@ class Head(_Part):
         set_values(self.linear, {"weight": weight / weight.std()})
 
     def __call__(self, x: Tensor) -> Tensor:
-        _, width, *sides = map(int, x.shape)
-        return self.linear(nn.max_pool2d(x, sides).flatten(1).float()) / width
+        return self.linear(pooled(x)) / int(x.shape[1])
 
 
 class Net(Trainable):
@@ -277,6 +281,11 @@ class Net(Trainable):
     def train_only(self, active: Sequence[bool]) -> None:
         if _is_ours(self.whiten):
             self.whiten.trains = active[-1]
+
+    def features(self, x: Tensor) -> Tensor:
+        """What our head's linear layer reads, or all that a head of your own is given, as a row for each image."""
+        x = x.sequential(self._layers()[:-1])
+        return pooled(x) if _is_ours(self.head) else x.flatten(1)
 
     def __call__(self, x: Tensor) -> Tensor:
         return x.sequential(self._layers())

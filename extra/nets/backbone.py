@@ -54,6 +54,7 @@ class Backbone(Trainable):
         self.classes: tuple[str, ...] | None = None  # the names of the head's outputs, where they are known
         self.trained = False  # whether a run gave it this head, and not its repository
         self.problem: str | None = None  # what its repository says that its head was trained for
+        self.earlier: Any = None  # the trainer's record of the run that it is to go on from
 
     @property
     def outputs(self) -> int | None:
@@ -117,6 +118,10 @@ class Backbone(Trainable):
 
     def trained_for(self, names: tuple[str, ...]) -> None:
         self.classes, self.trained = names, True
+        self.earlier = None
+
+    def pool_patches(self) -> None:
+        """Where the family can, its features gain the mean and the maximum over the patches, and it loses its head."""
 
     def kept_floats(self, height: int, width: int) -> int:
         """About how many numbers the body keeps of an image for its backward pass, or 0 if that is not known."""
@@ -130,6 +135,11 @@ class Backbone(Trainable):
 
     def features(self, x: Tensor) -> Tensor:
         """What the head reads: a row of `width` numbers for each image."""
+        if not x.is_floating_point():
+            raise UsageError(
+                f"The images are {x.dtype}, and {self.describe()} takes normalised floats. Give it "
+                "tinyfeed.normalize(x, net.mean, net.std), or give the pixels to a run's `features`."
+            )
         if x.ndim == 4 and self.resizes and x.shape[2:] != (self.size, self.size):
             x = resized(x.float(), self.size, self.size).cast(x.dtype)
         if x.ndim != 4 or x.shape[1] != len(self.mean) or min(map(int, x.shape[2:])) < self.smallest_side:

@@ -7,6 +7,7 @@ from tinygrad import Tensor
 from tinygrad.nn.state import get_state_dict
 
 from extra.nets.airbench import Net
+from extra.nets.airbench_backbone import AirbenchBackbone
 from extra.nets.contract import Model, Trainable, contract
 from extra.nets.resnet import ResNet
 from extra.nets.vit import ViT
@@ -15,9 +16,10 @@ from extra.runtime.randomness import RandomStream
 RECIPES_FAMILY = "airbench"  # the net that a recipe's `widths` describe
 RECIPES_RATE = Net.main_rate
 FAMILIES: dict[str, Callable[..., Model]] = {"airbench": Net.of, "resnet": ResNet, "vit": ViT}
+FAMILIES["airbench backbone"] = AirbenchBackbone
 # Attributes and methods that have no part in a model's answers.
 _INERT = {*dir(Trainable), "__annotations__", "_marks", "initialized", "trains", "classes", "trained", "momentum"}
-_INERT |= {"problem", "_coarse"}
+_INERT |= {"problem", "_coarse", "earlier"}
 _INERT -= {"size", "__getattribute__"}
 
 

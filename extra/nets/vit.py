@@ -42,22 +42,37 @@ class ViT(Backbone):
     """Patches become tokens, behind a class token whose last value is the features.
 
     The positions were learnt on a square `grid` of patches, and are resized to fit any other. `with_mean` adds the
-    mean of the patches' tokens to the features, for the heads that DINOv2's authors trained.
+    mean of the patches' tokens to the features, for the heads that DINOv2's authors trained. `with_max` adds their
+    maximum, in which a small thing shows.
     """
 
     family = "vit"
 
     def __init__(
-        self, *, patch: int, grid: int, depth: int, layer: dict[str, Any], with_mean: bool, **common: Any
+        self,
+        *,
+        patch: int,
+        grid: int,
+        depth: int,
+        layer: dict[str, Any],
+        with_mean: bool,
+        with_max: bool = False,
+        **common: Any,
     ) -> None:
         width = layer["width"]
         shape = {"patch": patch, "grid": grid, "depth": depth, "layer": layer, "with_mean": with_mean}
-        super().__init__(shape, width * (1 + with_mean), **common)
+        super().__init__(shape | ({"with_max": True} if with_max else {}), width * (1 + with_mean + with_max), **common)
+        self.with_max = with_max
         self.patch, self.grid, self.with_mean, self.smallest_side = patch, grid, with_mean, patch
         self.filters, self.bias = Tensor.empty(width, len(self.mean), patch, patch), Tensor.empty(width)
         self.token, self.positions = Tensor.empty(1, 1, width), Tensor.empty(1, 1 + grid * grid, width)
         self.layers = [Layer(**layer) for _ in range(depth)]
         self.norm = nn.LayerNorm(width, layer["eps"])
+
+    def pool_patches(self) -> None:
+        if not self.with_max:
+            self._shape, self.with_mean, self.with_max = self._shape | {"with_mean": True, "with_max": True}, True, True
+            self.width, self.head, self.classes = 3 * int(self.bias.shape[0]), None, None
 
     def patch_positions(self, down: int, across: int) -> Tensor:
         if (down, across) == (self.grid, self.grid):
@@ -81,6 +96,8 @@ class ViT(Backbone):
     def body(self, x: Tensor) -> Tensor:
         x, kind = self.tokens(x), x.dtype
         for layer in self.layers:
-            x = layer(x, kind, first_only=layer is self.layers[-1] and not self.with_mean)
+            x = layer(x, kind, first_only=layer is self.layers[-1] and not (self.with_mean or self.with_max))
         x = self.norm(x)
-        return x[:, 0].cat(x[:, 1:].mean(1), dim=1) if self.with_mean else x[:, 0]
+        pools = [x[:, 1:].mean(1)] if self.with_mean else []
+        pools += [x[:, 1:].max(1)] if self.with_max else []
+        return x[:, 0].cat(*pools, dim=1) if pools else x[:, 0]

@@ -8,10 +8,11 @@ if TYPE_CHECKING:
     from extra.trainer.presets import MNIST_PRESETS, PRESETS
     from extra.trainer.recipe import Recipe
     from extra.trainer.run import Run, load_run
+    from extra.trainer.tasks import Task
     from extra.trainer.transfer.auditing import audit
 
-__all__ = ["MNIST_PRESETS", "PRESETS", "Recipe", "Run", "audit", "finetune", "fit", "load_run"]
-_HOMES = {"Recipe": "recipe", "Run": "run", "fit": "fitting", "load_run": "run"}
+__all__ = ["MNIST_PRESETS", "PRESETS", "Recipe", "Run", "Task", "audit", "finetune", "fit", "load_run"]
+_HOMES = {"Recipe": "recipe", "Run": "run", "fit": "fitting", "load_run": "run", "Task": "tasks"}
 _HOMES |= {"audit": "transfer.auditing", "finetune": "fitting", "PRESETS": "presets", "MNIST_PRESETS": "presets"}
 
 

@@ -22,11 +22,11 @@ class Streamed:
     """Each batch is the JIT's input. On the CPU that is as fast as picking it there, and saves a copy of the set."""
 
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._images, self._device = plan, plan.inputs.train, plan.devices[0]
+        self._plan, self._images, self._device = plan, plan.whole_pictures or plan.inputs.train, plan.devices[0]
         self.steps_per_epoch = len(self._images) // plan.recipe.batch_size
 
     def _on_host(self, x: Array, y: Array, rows: Array) -> tuple[Array, ...]:
-        return self._plan.preparation.batch(x), self._plan.inputs.task.for_device(y), rows.astype(np.int32)
+        return self._plan.preparation.cast(x), self._plan.inputs.task.for_device(y), rows.astype(np.int32)
 
     def _loader(self, data: object, epoch: int, start: int) -> Batches:
         return batches(
@@ -83,5 +83,7 @@ class Resident(Streamed):
 
 
 def feed_for(plan: Plan) -> Streamed:
-    size = len(plan.inputs.train) * math.prod(plan.preparation.shape) * np.dtype(plan.preparation.dtype).itemsize
+    images = plan.whole_pictures or plan.inputs.train
+    size = len(images) * math.prod(images.x.shape[1:]) * np.dtype(plan.preparation.dtype).itemsize
+    size += 4 * images.targets.size
     return Resident(plan) if size <= RESIDENT_BYTES and not backend.is_cpu(plan.devices[0]) else Streamed(plan)

@@ -4,6 +4,7 @@ import inspect
 import platform
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from importlib import metadata
 from typing import Any
 
@@ -31,6 +32,9 @@ from extra.trainer.run import NotFiniteError, Run, rebuild
 from extra.trainer.runs.files import FORMAT
 from extra.trainer.runs.folder import Folder
 from extra.trainer.runs.identity import predates_0_3, predates_format_3, takes_groups
+from extra.trainer.seen import Seen
+from extra.trainer.tasks import Task, task_named
+from extra.trainer.tasks.labelled import Labelled
 from extra.trainer.transfer import backbones
 from extra.trainer.transfer.head import solve_head
 from extra.trainer.transfer.tuning import tuning_recipe
@@ -38,7 +42,7 @@ from extra.trainer.views import PLAIN
 
 MODES = "head", "full"
 _HOOKS = "optimizer", "schedule", "loss", "augment", "callbacks", "patience"
-_FOR_HEAD = "test", "val", "classes", "seed", "out", "resume", "overwrite", "callbacks"
+_FOR_HEAD = "test", "val", "classes", "seed", "out", "resume", "overwrite", "callbacks", "task"
 _HEAD_FIELDS = "mean", "std", "precision", "balance"
 MOST_CALIBRATED = 5000  # images. Few numbers are fitted, and so many are plenty for that
 
@@ -55,11 +59,13 @@ def _live(
         folder.claim(plan.identity, earlier)
         if folder.finished:
             note(f"The run in {folder.path} is finished.")
-            return rebuild(folder.path, folder.finished, plan.model)
+            return rebuild(folder.path, folder.finished, plan.model, plan.inputs.task)
         with plan.memory_errors():
             solution = solve(plan, folder)
             run = Run(plan.model, plan.inputs.task, plan.preparation, plan.views, folder.path)
-            run._trained_on = np.unique(run._hashes(plan.inputs.train))
+            before: Any = plan.inputs.earlier
+            seen = before.seen if before else Seen({})
+            run._seen = seen and seen.with_images(plan.preparation, plan.inputs.train)
             contract(plan.model).trained_for(plan.inputs.task.names)
             try:
                 answers = _calibrate_and_answer(run, plan, solution, folder)
@@ -95,6 +101,7 @@ def _calibrate_and_answer(run: Run, plan: Plan, solution: Solution, folder: Fold
 def _conclude(run: Run, plan: Plan, solution: Solution, answers: Array, folder: Folder, started: float) -> None:
     """Scores the run, says if it has learnt nothing, and writes its report and its result."""
     inputs, task, scored, history = solution.inputs, plan.inputs.task, solution.inputs.scored, solution.history
+    before: Any = inputs.earlier
     run._history, val = history.rows(), f"val_{task.metric}"
     run.result = plan.world.first(
         {
@@ -102,10 +109,12 @@ def _conclude(run: Run, plan: Plan, solution: Solution, answers: Array, folder: 
             "dataset": inputs.name,
             "scored_on": inputs.scored_on,
             "test_images": len(scored),
-            **task.result(answers, scored.targets),
+            **task.result(answers, scored.targets, inputs.scored_on != "test"),
             "seen_in_training": 0 if inputs.scored_on == "cross-validation" else run._count_seen(scored),
             "temperature": task.temperature,
             "model": contract(plan.model).origin,
+            **({"goes_on_from": str(before.path)} if before else {}),
+            "task": task.name,
             "preset": plan.recipe.name,
             "seed": plan.seed,
             "steps": len(history),
@@ -131,7 +140,7 @@ def _conclude(run: Run, plan: Plan, solution: Solution, answers: Array, folder: 
 
     if plan.world.rank == 0:
         own_part = task.report(answers, scored.targets, figure)
-        report = pages.run_report(run.result, run.history, task.metric, run._in_words(), warning, own_part)
+        report = pages.run_report(run.result, run.history, task.followed, run._in_words(), warning, own_part)
         folder.finish(report, run.result)
     plan.world.gather(None)  # the other ranks wait here until the files are whole
 
@@ -156,6 +165,7 @@ def fit(
     callbacks: Sequence[Callback] = (),
     patience: int | None = None,
     overwrite: bool = False,
+    task: Task | str | None = None,
     **recipe_fields: Any,
 ) -> Run:
     """Trains a model, scores it on every image of `test` (else `val`, else a hold-out), and saves the run in `out`.
@@ -165,6 +175,7 @@ def fit(
 
     `train` is a `Dataset`, which brings its splits, or like `test` and `val` a pair of NCHW images and labels. `model`
     is any tinygrad model, and by default the recipe's `Net`. Any field of `Recipe` may be a keyword, and so may `lr`.
+    `task` is "classes", "tags", "numbers" or a `Task`, and by default the Dataset's.
     Under an MPI launcher every rank makes this same call. docs/training.md describes the other keywords.
     """
     refuse_unknown(recipe_fields, "fit", _FIT_KEYWORDS)
@@ -173,7 +184,7 @@ def fit(
 
     def make_plan(earlier: dict[str, Any]) -> Plan:
         by_groups = takes_groups(earlier.get("identity"))
-        inputs = gather_inputs(train, test, val, classes, needs_val=bool(patience), by_groups=by_groups)
+        inputs = gather_inputs(train, test, val, classes, needs_val=bool(patience), by_groups=by_groups, task=task)
         return plan_steps(inputs, recipe, recipe_fields, model, hooks, seed, devices, earlier)
 
     return _live(Folder(out, resume, overwrite), make_plan, solve)
@@ -191,27 +202,31 @@ def check_finetune(mode: str, options: dict[str, Any]) -> Folder:
     """Finds a mistake before any download."""
     if mode not in MODES:
         raise UsageError(f"{option('mode')} is {mode!r}. Give head or full.")
-    refuse_unknown(options, "finetune", [*_FIT_KEYWORDS, "mode", "size"])
+    refuse_unknown(options, "finetune", [*_FIT_KEYWORDS, "mode", "size", "drop_class"])
+    if mode == "head" and options.get("task") is not None and not isinstance(task_named(options["task"]), Labelled):
+        raise UsageError(f"A head cannot be solved for a task of your own. Give {option('mode', 'full')}.")
     check_whole("seed", options.get("seed", 0), 0)
     return Folder(options.get("out"), options.get("resume", False), options.get("overwrite", False))
 
 
 def finetune(
     data: Any,
-    model: StrPath | Backbone = DEFAULT_MODEL,
+    model: StrPath | Backbone | Run = DEFAULT_MODEL,
     *,
     mode: str = "head",
     size: int | None = None,
+    drop_class: str | Sequence[str] | None = None,
     **fit_options: Any,
 ) -> Run:
-    """Teaches a pretrained model the classes of `data`, scores it, and saves the run, as `fit` does.
+    """Teaches a pretrained model the classes, tags or numbers of `data`, scores it, and saves the run, as `fit` does.
 
         run = finetune(load("photos", size=224))
         run = finetune(load("photos", size=224), "timm/resnet18.a1_in1k", mode="full", epochs=10)
 
-    "head" fits a classifier on frozen features, and "full" trains every weight. `model` is a name on the Hugging Face
-    hub or a folder, and `size` the side at which it works. A model that a run has trained keeps its head for
-    the classes that it knows. docs/photos.md says which of `fit`'s keywords apply.
+    "head" fits a linear layer on frozen features, and "full" trains every weight. `model` is a name on the Hugging Face
+    hub or a folder, and `size` the side at which it works. It may also be a run or its folder, to go on from: `data`
+    must then have every class that the run knows, but for those in `drop_class`. docs/photos.md says which of `fit`'s
+    keywords apply.
     """
     folder, given = check_finetune(mode, fit_options), {k: v for k, v in fit_options.items() if v is not None}
     if mode == "head":
@@ -223,19 +238,25 @@ def finetune(
     hooks, fields = gather_hooks(*map(given.get, _HOOKS)), {k: v for k, v in given.items() if k not in _FIT_KEYWORDS}
     parts.require_for_models("Training")
     net, side = backbones.open_backbone(model, size)
+    dropped = (drop_class,) if isinstance(drop_class, str) else tuple(map(str, drop_class or ()))
+    if dropped and not net.earlier:
+        raise UsageError(f"{option('drop_class')} is for going on from a run. Give one as {option('model')}.")
+    if first := net.earlier and replace(net.earlier, dropped=dropped):
+        first.check_folder(given.get("out"))
 
     def make_plan(earlier: dict[str, Any]) -> Plan:
         net.size, test, val = side, given.get("test"), given.get("val")
         as_loaded = test is not None or val is not None or predates_0_3(earlier.get("identity"))
         images = data if as_loaded else backbones.at_models_size(data, net, size is not None)
-        drawing = {"needs_val": bool(hooks.patience), "by_groups": takes_groups(earlier.get("identity"))}
-        inputs = gather_inputs(images, test, val, given.get("classes"), hold_out=mode == "full", **drawing)
+        drawing: Any = {"needs_val": bool(hooks.patience), "by_groups": takes_groups(earlier.get("identity"))}
+        drawing |= {"hold_out": mode == "full", "task": given.get("task"), "earlier": first}
+        inputs = gather_inputs(images, test, val, given.get("classes"), **drawing)
         backbones.suit(net, inputs.shape, size is not None)
-        kept, names = net.keep_or_renew_head(inputs.task.names), inputs.task.names
-        if mode == "head":
-            return plan_head(inputs, fields, net, hooks, seed)
-        if kept:
-            note(f"The head keeps its weights for {kept} of the {len(names)} {inputs.task.noun}.")
+        kept, task = backbones.give_head(net, inputs.task), inputs.task
+        if isinstance(task, Labelled) and mode == "head":
+            return plan_head(inputs, fields, net, hooks, seed, task.solver)
+        if kept and not first:
+            note(f"The head keeps its weights for {kept} of the {len(task.names)} {task.noun}.")
         recipe = given.get("recipe") or tuning_recipe(net, inputs, fields, devices, earlier.get("identity"))
         return plan_steps(inputs, recipe, fields, net, hooks, seed, devices, earlier)
 

@@ -10,6 +10,7 @@ from tinygrad.nn.state import get_parameters
 
 from extra.data import collate
 from extra.data.dataset import Array
+from extra.nets.backbone import Backbone
 from extra.nets.contract import Model, contract
 from extra.nn import accelerate
 from extra.runtime import backend, cards, internals, keeping
@@ -69,6 +70,12 @@ class Forward:
         """Gives the model's outputs for a task."""
         side = contract(model).size
         return cls(model, lambda x: task.outputs(model(x), x), len(task.names), preparation, side, precision)
+
+    @classmethod
+    def of_features(cls, model: Any, preparation: Preparation, precision: str = "float32") -> "Forward":
+        """Gives what the model's head sees."""
+        side, width = (model.size if model.resizes else None, model.width) if isinstance(model, Backbone) else (None, 1)
+        return cls(model, lambda x: model.features(x).flatten(1).float(), width, preparation, side, precision)
 
     def _devices(self) -> tuple[str, ...]:
         device = next(tensor.device for tensor in get_parameters(self._model) if tensor.device)

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -27,30 +27,35 @@ from extra.nets.contract import Trainable
 from extra.system.options import option
 from extra.system.progress import note
 from extra.system.world import World
-from extra.trainer.preparation import Preparation, are_bytes, as_images, looks_unnormalised
+from extra.trainer.preparation import Preparation, are_bytes, as_images, looks_unnormalised, read_again
 from extra.trainer.recipe import Recipe
-from extra.trainer.tasks import DEFAULT_TASK, TASKS, Task
+from extra.trainer.tasks import DEFAULT_TASK, TASKS, Task, task_named
 
 HELD_OUT = 0.1  # of each stratum, where there is nothing else to score or to validate on
+WHOLE_SCALE = 4 / 3  # of the pixels that random crops are cut from, so that a crop of a photo is not blurred
 
 
 class Images(View):
-    """Some `rows` of NCHW images and their targets, on the host. `paths` and `groups` are for all the source's rows."""
+    """Some `rows` of NCHW images and their targets, on the host. `groups` is for all the source's rows.
+
+    They may be of the `split` of a `dataset`.
+    """
 
     def __init__(
         self,
         x: Array,
         y: Array,
         rows: Array | None = None,
-        paths: Sequence[str] | None = None,
         groups: Array | None = None,
+        dataset: Dataset | None = None,
+        split: str = "",
     ) -> None:
         super().__init__(Columns(with_groups(Split(x, y), groups)), rows)
-        self.x, self.y, self.rows, self.paths = x, y, rows, paths
+        self.x, self.y, self.rows, self.dataset, self.split = x, y, rows, dataset, split
         self.targets: Array = y if rows is None else y[rows]
 
     @classmethod
-    def of(cls, data: Any, name: str, task: Task | type[Task], paths: Sequence[str] | None = None) -> "Images":
+    def of(cls, data: Any, name: str, task: Task) -> "Images":
         """From a pair of images and targets, or a view of one. `name` is the keyword by which it was given."""
         view = as_view(tuple(data) if isinstance(data, list) and len(data) == 2 else data)
         if not isinstance(view.source, Columns) or len(view.source.columns) != 2:
@@ -61,12 +66,27 @@ class Images(View):
             raise UsageError(f"`{name}` has no images. Give one or more.")
         x, y = as_images(view.source.columns[0], f"The {name} images"), to_numpy(view.source.columns[1])
         if not isinstance(data, View):
-            return cls(x, task.targets(y, f"`{name}`"), None, paths, view.source.groups)
+            return cls(x, task.targets(y, f"`{name}`"), None, view.source.groups)
         rows = view.source_rows(np.arange(len(view)))
         chosen = task.targets(y[rows], f"`{name}`")  # the other rows may have none
         targets = np.zeros((len(y), *chosen.shape[1:]), chosen.dtype)
         targets[rows] = chosen
-        return cls(x, targets, rows, paths, view.source.groups)
+        return cls(x, targets, rows, view.source.groups)
+
+    @classmethod
+    def of_split(cls, data: Dataset, split: str, task: Task) -> "Images":
+        if task.name != data.task and task.name in TASKS:
+            raise UsageError(
+                f"{data.name} is loaded as {data.task}, and {task.name} are wanted. "
+                f"Load it with {option('task', task.name)}."
+            )
+        images = cls.of(data.splits[split], split, task)
+        images.dataset, images.split = data, split
+        return images
+
+    def with_pixels(self, data: Dataset) -> "Images":
+        """The same rows of their set, which has been read again."""
+        return Images(data.splits[self.split].x, self.y, self.rows, self.source.groups, data, self.split)
 
     def images(self, positions: Array) -> Array:
         images: Array = self.x[self.source_rows(positions)]
@@ -78,7 +98,7 @@ class Images(View):
         return (self.images(np.arange(start, min(len(self), start + size))) for start in range(0, len(self), size))
 
     def take(self, positions: Array) -> "Images":
-        return Images(self.x, self.y, self.source_rows(positions), self.paths, self.source.groups)
+        return Images(self.x, self.y, self.source_rows(positions), self.source.groups, self.dataset, self.split)
 
     def spread(self, count: int) -> "Images":
         """Up to so many of them, evenly spaced."""
@@ -91,7 +111,8 @@ class Images(View):
     def describe(self, position: int) -> str:
         """The image's file, or else its row."""
         row = int(self.source_rows(np.array([position]))[0])
-        return f"row {row}" if self.paths is None else self.paths[row]
+        paths = self.dataset.paths.get(self.split) if self.dataset else None
+        return f"row {row}" if paths is None else paths[row]
 
     def digest(self) -> str:
         digest = hashlib.sha256(f"{self.x.dtype}{self.x.shape[1:]}".encode())
@@ -109,6 +130,20 @@ def fingerprint_of(digests: Sequence[str], task: Task) -> str:
     return hashlib.sha256(ascii([list(digests), task.names]).encode()).hexdigest()
 
 
+class EarlierRun(Protocol):
+    """What the inputs need of the run that a run goes on from."""
+
+    @property
+    def task(self) -> Task: ...
+
+    @property
+    def digest(self) -> str: ...
+
+    def check_names(self, task: Task, y: Array, names: Sequence[str] | None, source: str) -> None: ...
+
+    def seen_among(self, images: Images) -> Array: ...
+
+
 @dataclass(frozen=True, kw_only=True)
 class Inputs:
     name: str
@@ -122,6 +157,8 @@ class Inputs:
     flips: bool  # whether a flipped image is likely to keep its target
     are_bytes: bool  # whether all their pixels are integers within 0..255
     fingerprint: str
+    earlier: EarlierRun | None
+    unseen: Array  # the positions in `whole` that no earlier run was trained on, and that so may be held out
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -134,17 +171,24 @@ def by_stratum(strata: Array, seed: int, draw: int) -> Array:
     return order[np.argsort(strata[order], kind="stable")]
 
 
-def _hold_out(images: Images, strata: Array, name: str) -> tuple[Images, Images]:
+def _hold_out(images: Images, strata: Array, unseen: Array, name: str) -> tuple[Images, Images]:
     """The same rows for every run's seed, so that runs can be compared. Each stratum keeps an image for training."""
+    held, own = np.zeros(len(images), bool), strata[unseen]
     if images.groups is None:
-        order, held = by_stratum(strata, 0, -1), np.zeros(len(images), bool)
-        for rows in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
+        order = by_stratum(own, 0, -1)
+        for rows in np.split(unseen[order], np.flatnonzero(np.diff(own[order])) + 1):
             held[rows[: min(len(rows) - 1, max(1, round(HELD_OUT * len(rows))))]] = True
-    else:
-        held = held_out(images.groups, strata, HELD_OUT, 0)
+    elif len(unseen):
+        held[unseen] = held_out(images.groups[unseen], own, HELD_OUT, 0)
     if not held.any():
-        raise too_few_images(name, images)
+        raise too_few_images(name, images, unseen)
     return images.take(np.flatnonzero(~held)), images.take(np.flatnonzero(held))
+
+
+def _unseen(images: Images, earlier: EarlierRun | None) -> Array:
+    """One image of a group that was seen stands for them all."""
+    seen = earlier.seen_among(images) if earlier else np.zeros(len(images), bool)
+    return np.flatnonzero(~(seen if images.groups is None else np.isin(images.groups, images.groups[seen])))
 
 
 def balanced(strata: Array, seed: int, epoch: int) -> Array:
@@ -158,7 +202,12 @@ def balanced(strata: Array, seed: int, epoch: int) -> Array:
     return positions
 
 
-def too_few_images(name: str, images: Images) -> DatasetError:
+def too_few_images(name: str, images: Images, unseen: Array) -> DatasetError:
+    if len(unseen) < len(images):
+        return DatasetError(
+            f"An earlier run was trained on {len(images) - len(unseen):,} of the {len(images):,} images of {name}, "
+            "which leaves none to hold out. Add new images, or give the set a val split."
+        )
     if images.groups is not None:
         return DatasetError(
             f"Each group of {name} holds all of some class, so none can be held out for scoring. "
@@ -167,15 +216,14 @@ def too_few_images(name: str, images: Images) -> DatasetError:
     return DatasetError(f"{name} has one image in each class, so none can be held out for scoring. Add images.")
 
 
-def _splits(train: Any, test: Any, val: Any, kind: type[Task]) -> dict[str, Images]:
+def _splits(train: Any, test: Any, val: Any, kind: Task) -> dict[str, Images]:
     """A `val` that is given beside a Dataset is the one that is scored, so the Dataset's `test` is then left out."""
     given = {"train": train, "val": val, "test": test}
     if not isinstance(train, Dataset):
         return {name: Images.of(data, name, kind) for name, data in given.items() if data is not None}
     if train.train is None:
         raise DatasetError(f"{train.name} has no training split. Give a source that has one.")
-    own = {name: split for name, split in train.splits.items() if name != "test" or val is None}
-    splits = {name: Images.of(split, name, kind, train.paths.get(name)) for name, split in own.items()}
+    splits = {name: Images.of_split(train, name, kind) for name in train.splits if name != "test" or val is None}
     return splits | {name: Images.of(given[name], name, kind) for name in SPLITS[1:] if given[name] is not None}
 
 
@@ -188,14 +236,18 @@ def gather_inputs(
     needs_val: bool = False,
     hold_out: bool = True,
     by_groups: bool = True,
+    task: object = None,
+    earlier: EarlierRun | None = None,
 ) -> Inputs:
     """Without `hold_out`, a set that has nothing else to score on gets all its training images as `scored`."""
-    dataset, kind = train if isinstance(train, Dataset) else None, TASKS[DEFAULT_TASK]
+    dataset = train if isinstance(train, Dataset) else None
+    usual = dataset.task if dataset else earlier.task.name if earlier else DEFAULT_TASK
+    kind = task_named(usual if task is None else task)
     name, splits = dataset.name if dataset else "arrays", _splits(train, test, val, kind)
     whole, validated = splits["train"], splits.get("val")
     if whole.groups is not None and not by_groups:
         note("The run began without the groups of its data, and goes on without them.")
-        whole = Images(whole.x, whole.y, whole.rows, whole.paths)
+        whole = Images(whole.x, whole.y, whole.rows, None, whole.dataset, whole.split)
     in_bytes = all(are_bytes(images.x) for images in splits.values())
     for split, images in splits.items():
         one_is_uint8 = (images.x.dtype == np.uint8) != (whole.x.dtype == np.uint8)
@@ -203,20 +255,24 @@ def gather_inputs(
             ours, theirs = (f"{x.dtype}{list(x.shape[1:])}" for x in (whole.x, images.x))
             raise UsageError(f"The train images are {ours} and the {split} ones {theirs}. Make them alike.")
     names = dataset.classes if dataset and names is None else names
-    task = kind.of({split: images.targets for split, images in splits.items()}, names, name)
+    if earlier:
+        earlier.check_names(kind, whole.targets, names, name)
+    posed = kind.of({split: images.targets for split, images in splits.items()}, names, name)
     scored_on = next((split for split in ("test", "val") if split in splits), "hold-out")
     if dataset and test is None and val is None:
         digests = [dataset.fingerprint]
     else:
         digests = [splits[split].digest() for split in ("train", scored_on) if split in splits]
-    training = whole
-    if hold_out and validated is None and (needs_val or scored_on == "hold-out"):
-        training, validated = _hold_out(whole, task.strata(whole.targets), name)
-    guessed_flips = whole.x.shape[1] == 3 if names is None else not look_like_glyphs(task.names)
+    training, unseen = whole, _unseen(whole, earlier)
+    calibrates = posed.calibrates and len(unseen)  # with no new image, an earlier run's calibration stands
+    if hold_out and validated is None and (needs_val or calibrates or scored_on == "hold-out"):
+        training, validated = _hold_out(whole, posed.strata(whole.targets), unseen, name)
+    posed.prepare(training.targets, earlier.task if earlier else None)
+    guessed_flips = whole.x.shape[1] == 3 if names is None else not look_like_glyphs(posed.names)
     return Inputs(
         name=name,
         dataset=dataset,
-        task=task,
+        task=posed,
         whole=whole,
         train=training,
         val=validated,
@@ -224,8 +280,22 @@ def gather_inputs(
         scored_on=scored_on,
         flips=dataset.mirror if dataset else guessed_flips,
         are_bytes=in_bytes,
-        fingerprint=fingerprint_of(digests, task),
+        fingerprint=fingerprint_of(digests, posed),
+        earlier=earlier,
+        unseen=unseen,
     )
+
+
+def whole_pictures(images: Images) -> Images | None:
+    """The images with nothing cut away, for random crops. None if they have all already, or if nothing can be read."""
+    data, (channels, *sides) = images.dataset, images.x.shape[1:]
+    if not (data and data.paths and data.files and data.files.resized) or data.rule.keeps_all:
+        return None
+    shape = channels, *(round(WHOLE_SCALE * side) for side in sides)
+    if (whole := read_again(data, shape, replace(data.rule.by("squash"), settled=True))) and whole.aspects:
+        return images.with_pixels(whole)
+    note(f"The files of {data.name} are gone or have changed, so random crops are cut from its centre crops.")
+    return None
 
 
 def _statistics(images: Images, dataset: Dataset | None, scale: int = 1) -> list[tuple[float, ...]]:
@@ -249,7 +319,14 @@ def choose_preparation(inputs: Inputs, recipe: Recipe, offered: Trainable) -> Pr
     that is unknown, so it is the model's without its crop, which would change an image that has the right size.
     """
     x, channels, dtype = inputs.train.x, inputs.shape[0], "uint8" if inputs.are_bytes else "float32"
-    rule = inputs.dataset.rule if inputs.dataset else replace(offered.rule or DEFAULT_RULE, crop=None)
+    rule = replace(offered.rule or DEFAULT_RULE, crop=None)
+    rule = (
+        inputs.dataset.rule
+        if inputs.dataset
+        else rule
+        if rule.keeps_all or not inputs.task.sees_all
+        else rule.by("squash")
+    )
     as_they_are, widened = not inputs.dataset and x.dtype.kind == "f", inputs.are_bytes and x.dtype != np.uint8
     if as_they_are and not (recipe.mean or recipe.std):
         if looks_unnormalised(inputs.train.images(np.arange(min(64, len(inputs.train))))):

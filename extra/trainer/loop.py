@@ -30,7 +30,7 @@ class Loop:
 
     def __init__(self, step: Step, folder: Folder) -> None:
         self._step, self._plan, self._folder, plan = step, step.plan, folder, step.plan
-        self.history = History(step.steps, step.feed.steps_per_epoch, plan.inputs.task.metric)
+        self.history = History(step.steps, step.feed.steps_per_epoch, plan.inputs.task.followed)
         self._forward = Forward.of(plan.model, plan.inputs.task, plan.preparation)
         self._best: dict[str, Array] = {}  # the model's values at its best validation score, kept only for `patience`
         self.seconds = self.checkpoint_seconds = self.validation_seconds = 0.0
@@ -56,19 +56,23 @@ class Loop:
     def _validate(self, images: Images) -> None:
         """The loss is the one that is trained, and the images are scored plainly, with no test-time views."""
         plan, task, done, size = self._plan, self._plan.inputs.task, self._step.done, self._forward.batch_size
-        mine, sums = images.share(plan.world), np.zeros(2)
+        mine, total, answers = images.share(plan.world), np.zeros(1), []
         for number, piece in enumerate(mine.pieces(size)):
             outputs, y = self._forward(piece), mine.targets[number * size :][:size]
             with np.errstate(invalid="ignore"):
                 if plan.hooks.loss:
                     loss = plan.hooks.summed_loss(*(Tensor(a, plan.devices[0]) for a in (outputs, task.for_device(y))))
-                    sums[0] += loss.item()
+                    total += loss.item()
                 else:
-                    sums[0] += task.losses(outputs, y, plan.recipe).sum()
-            sums[1] += task.merit(outputs, y).sum()
-        self.history.values[done - 1, 2:] = plan.world.total(sums) / len(images)
-        if not np.isfinite(mean := self.history.values[done - 1, 2]):
+                    total += task.losses(outputs, y, plan.recipe).sum()
+                answers.append(task.answers(outputs, outputs))
+        if not np.isfinite(mean := np.float32(plan.world.total(total)[0] / len(images))):
             raise self._diverged(f"the validation loss was {mean} after step {done}")
+        gathered = np.concatenate([part for parts in plan.world.gather(answers) for part in parts])
+        self.history.values[done - 1, 2:] = (
+            mean,
+            mean if task.metric == "loss" else task.follow(gathered, images.targets),
+        )
         if plan.hooks.patience and self.history.best_step == done:
             self._best = values_of(plan.model)
 
@@ -79,7 +83,8 @@ class Loop:
         self.history.extend(rows)
         if validates and self._plan.inputs.val:
             started = time.perf_counter()
-            self._validate(self._plan.inputs.val)
+            with self._step.average.in_place():
+                self._validate(self._plan.inputs.val)
             self.validation_seconds += time.perf_counter() - started
         self._folder.write_metrics(new := self.history.rows(first))
         self._plan.hooks.call_back(new)
@@ -135,6 +140,7 @@ class Loop:
         signals.deferring = False
         if signals.received:
             self._stop(signals.received)
+        step.average.put_in_place()
         if self._best:
             set_values(step.weights, self._best)
         if step.done == first:

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,17 +22,24 @@ from extra.system.progress import note
 from extra.system.world import World, world
 from extra.trainer import presets
 from extra.trainer.hooks import Hooks
-from extra.trainer.inputs import Inputs, balanced, choose_preparation, preparation_of_format_1
+from extra.trainer.inputs import Images, Inputs, balanced, choose_preparation, preparation_of_format_1, whole_pictures
 from extra.trainer.preparation import Preparation
-from extra.trainer.recipe import FIELDS, Recipe
+from extra.trainer.recipe import FIELDS, Recipe, with_given
 from extra.trainer.runs.history import History
-from extra.trainer.runs.identity import as_it_began, identity_of, identity_of_head, predates_0_3, predates_format_3
+from extra.trainer.runs.identity import (
+    WHOLE_PICTURES,
+    as_it_began,
+    identity_of,
+    identity_of_head,
+    predates_0_3,
+    predates_format_3,
+)
 from extra.trainer.views import PLAIN, Views
 
 _RATES = "muon_lr", "bias_lr", "head_lr", "whiten_share", "weight_decay", "adam_lr", "adam_decay", "body_share"
 _AUGMENTATIONS = "flip", "shift", "crop_scale", "color_jitter", "cutout", "mixup", "cutmix"
 _SAID_IN_WORDS = "name widths epochs steps batch_size tta half adapt mean std precision flip"
-_SAID_IF_ON = "warmup", "balance", "scales", *_AUGMENTATIONS[2:]
+_SAID_IF_ON = "warmup", "balance", "scales", "accumulate", "clip_norm", "average", *_AUGMENTATIONS[2:]
 _PROBE_PIXELS = 1 << 21  # the most that a user's augmentation is tried on
 
 
@@ -49,6 +56,7 @@ class Plan:
     precision: str
     identity: dict[str, Any]
     first_weights: str | None = None  # a digest of them, where they were given
+    whole_pictures: Images | None = None  # the training images uncropped, where random crops are cut from those
     world: World = field(default_factory=world)
 
     @contextlib.contextmanager
@@ -64,7 +72,7 @@ class Plan:
         except (MemoryError, OSError, RuntimeError) as error:
             if not cards.is_out_of_memory(error):
                 raise
-            size = self.recipe.batch_size
+            size = self.recipe.batch_size // self.recipe.accumulate
             half = size // parts // 2 * parts
             remedy = f"Try {option('batch_size', half)}." if half else "Use smaller images, or a smaller model."
             raise TrainingError(f"{device} ran out of memory at a batch of {size} images. {remedy}") from error
@@ -121,15 +129,19 @@ def choose_precision(recipe: Recipe, model: Model, device: str, earlier: str | N
 
 
 def _check_batch(recipe: Recipe, inputs: Inputs, parts: int) -> None:
+    size, times = (
+        recipe.batch_size // recipe.accumulate,
+        f", accumulated {recipe.accumulate} times," * (recipe.accumulate > 1),
+    )
     if recipe.batch_size > len(inputs.train):
         raise UsageError(
-            f"A batch of {recipe.batch_size} is larger than the {len(inputs.train)} training images of {inputs.name}. "
+            f"A batch of {size}{times} is larger than the {len(inputs.train)} training images of {inputs.name}. "
             f"Give a smaller {option('batch_size')}."
         )
-    if recipe.batch_size % parts:
+    if size % parts:
         raise UsageError(
-            f"{parts} ranks or devices cannot share a batch of {recipe.batch_size}. Give a multiple of {parts}, "
-            f"such as {option('batch_size', max(1, recipe.batch_size // parts) * parts)}."
+            f"{parts} ranks or devices cannot share a batch of {size}. Give a multiple of {parts}, "
+            f"such as {option('batch_size', max(1, size // parts) * parts)}."
         )
 
 
@@ -168,6 +180,7 @@ def _unused(plan: Plan, own_model: bool) -> list[tuple[Sequence[str], str]]:
         (not hooks.optimizers, others, f"{whose} trains by {', '.join(map(option, read))}"),
         (hooks.schedule, ["warmup", "lr_shape"], "`schedule` sets the rates"),
         (hooks.loss, ["label_smoothing", "mixup", "cutmix"], "`loss` takes the labels as they are"),
+        (True, plan.inputs.task.idle_fields, f"it does not apply to these {plan.inputs.task.noun}"),
         (hooks.augment, _AUGMENTATIONS, "`augment` replaces the recipe's"),
         (no_views, ["tta"], "beside `augment`, only a `flip` or `shift` that is given adds views"),
         (plan.recipe.steps, ["epochs"], f"{option('steps')} sets the length"),
@@ -191,13 +204,16 @@ def _say(plan: Plan, what: str, settings: Sequence[str]) -> None:
     views = f"{len(plan.views.each)} test-time views" if plan.views != PLAIN else "no test-time views"
     seed = f"seed {plan.seed}" + ", which does not choose the weights that were given" * bool(plan.first_weights)
     note("; ".join([*settings, normalised, views, f"precision {plan.precision}", seed]))
-    held = f"{len(inputs.val or ()):,} images, a tenth of each class"
+    share = "each class" if inputs.task.noun == "classes" else "the images"
+    held = f"{len(inputs.val or ()):,} images, a tenth of {share}"
+    held += ", of those that the earlier run was not trained on" * (len(inputs.unseen) < len(inputs.whole))
     if inputs.scored_on == "val":
         note("There is no test split, so the model is scored on val.")
     elif inputs.scored_on == "hold-out" and inputs.val:
         note(f"There is no test split, so a hold-out is scored: {held}.")
     elif inputs.train is not inputs.whole:
-        note(f"{option('patience')} needs a validation split, so one is held out of train: {held}.")
+        need = option("patience") if plan.hooks.patience else f"Choosing {inputs.task.calibrates}"
+        note(f"{need} needs a validation split, so one is held out of train: {held}.")
 
 
 def _say_steps(plan: Plan, given: frozenset[str], own_model: bool) -> None:
@@ -210,7 +226,9 @@ def _say_steps(plan: Plan, given: frozenset[str], own_model: bool) -> None:
     own = {"optimizer": hooks.optimizers, "schedule": hooks.schedule, "loss": hooks.loss, "augmentation": hooks.augment}
     settings += [f"your {name}" for name, hook in own.items() if hook]
     settings += [f"patience {hooks.patience}"] if hooks.patience else []
-    length = f"batch {recipe.batch_size}; {steps} steps ({steps / per_epoch:.3g} epochs)"
+    settings += ["crops of the whole pictures"] if plan.whole_pictures else []
+    times = f" x {recipe.accumulate}" * (recipe.accumulate > 1)
+    length = f"batch {recipe.batch_size // recipe.accumulate}{times}; {steps} steps ({steps / per_epoch:.3g} epochs)"
     _say(plan, f"{contract(plan.model).describe()}; {length}", settings)
     for names, reason in unused:
         idle = [name for name in (*FIELDS, "lr") if name in names and name in given and getattr(recipe, name, True)]
@@ -249,7 +267,10 @@ def plan_steps(
     hooks.check_optimizers(model)
     earlier, offered = earlier or {}, contract(model or (lambda x: x))
     chosen = presets.choose_recipe(recipe, keywords or {}, offered.main_rate if model else families.RECIPES_RATE)
-    recipe = presets.adapted(chosen.recipe, len(inputs.train), inputs.shape, inputs.flips, offered.size)
+    suited = {name: value for name, value in inputs.task.suited(chosen.recipe).items() if name not in chosen.given}
+    recipe = presets.adapted(
+        with_given(chosen.recipe, **suited), len(inputs.train), inputs.shape, inputs.flips, offered.size
+    )
     if (began := earlier.get("identity")) and predates_format_3(began) and began.get("preset") == recipe.name:
         recipe = as_it_began(recipe, began, presets.revised_fields(chosen))
     _check_batch(recipe, inputs, world().size * devices)
@@ -264,6 +285,11 @@ def plan_steps(
     net = _ready_model(model, inputs, preparation, recipe, seed)
     if not predates_0_3(earlier.get("identity")):
         recipe = presets.with_rates_for(contract(net), recipe, chosen, min(inputs.shape[1:]))
+    factors = inputs.task.rate_factors(recipe).items()
+    rates: Any = {name: getattr(recipe, name) * by for name, by in factors if name in contract(net).recipe_fields}
+    recipe = replace(recipe, **{name: rate for name, rate in rates.items() if name not in chosen.given})
+    crops = recipe.crop_scale < 1 and not hooks.augment and (not began or WHOLE_PICTURES in began)
+    whole = whole_pictures(inputs.train) if crops else None
     first_weights = weights.digest(net) if given_weights else None
     if first_weights not in (None, earlier.get("first_weights", first_weights)):
         note("The model's weights are not those that this run started from. It goes on from the checkpoint's.")
@@ -278,14 +304,15 @@ def plan_steps(
         seed=seed,
         devices=used,
         precision=choose_precision(recipe, net, used[0], earlier.get("precision"), devices),
-        identity=identity_of(inputs, recipe, net, seed, hooks, probes),
+        identity=identity_of(inputs, recipe, net, seed, hooks, probes, whole is not None),
+        whole_pictures=whole,
         first_weights=earlier.get("first_weights", first_weights),
     )
     _say_steps(plan, chosen.given, model is not None)
     return plan
 
 
-def plan_head(inputs: Inputs, keywords: dict[str, Any], model: Model, hooks: Hooks, seed: int) -> Plan:
+def plan_head(inputs: Inputs, keywords: dict[str, Any], model: Model, hooks: Hooks, seed: int, solver: str) -> Plan:
     """A run that fits a linear head on a frozen model's features."""
     recipe, device = Recipe(name="head", batch_size=1, half=True, **keywords), backend.default_device()
     plan = Plan(
@@ -301,5 +328,5 @@ def plan_head(inputs: Inputs, keywords: dict[str, Any], model: Model, hooks: Hoo
         identity=identity_of_head(inputs, recipe, model, seed),
     )
     settings = ["a penalty that is chosen on held-out images", *["balance True"] * bool(recipe.balance)]
-    _say(plan, f"a logistic head on the features of {contract(model).describe()}", settings)
+    _say(plan, f"a {solver} head on the features of {contract(model).describe()}", settings)
     return plan

@@ -59,7 +59,8 @@ def read_again(data: Dataset, shape: Shape | None, rule: Rule) -> Dataset | None
         for name, (_, y) in data.splits.items()
     }
     changed = {field: getattr(new, field) for field in ("rule", "files", "mean", "std", "fingerprint")}
-    return replace(data, **splits, **changed)
+    aspects = {name: new.aspects[origin] for name, origin in origins.items() if origin in new.aspects}
+    return replace(data, **splits, **changed, aspects=aspects)
 
 
 @dataclass(frozen=True)

@@ -84,6 +84,9 @@ _TUNING = Recipe(
 )
 # For `finetune` in full, by the model's family. A transformer forgets what it knows at rates that a ResNet needs.
 FINETUNING = {"resnet": replace(_TUNING, adam_lr=4e-3, body_share=0.5), "vit": replace(_TUNING, body_share=0.005)}
+FINETUNING["airbench backbone"] = replace(_TUNING, body_share=0.5, crop_scale=1, shift=2, adapt=("flip", "shift"))
+# A body that a run has trained on such pictures needs half as long.
+GOING_ON = {family: replace(recipe, epochs=recipe.epochs / 2) for family, recipe in FINETUNING.items()}
 
 
 def preset(name: str, presets: dict[str, Recipe] = PRESETS) -> Recipe:
@@ -106,7 +109,7 @@ def refuse_unknown(keywords: Collection[str], call: str, own: Collection[str]) -
 
 def edits(recipe: Recipe) -> tuple[Recipe, dict[str, Any]]:
     """The preset that a recipe was made from, or else `Recipe()`, and the fields in which it differs from that."""
-    known = *PRESETS.values(), *MNIST_PRESETS.values(), *FINETUNING.values(), Recipe()
+    known = *PRESETS.values(), *MNIST_PRESETS.values(), *FINETUNING.values(), *GOING_ON.values(), Recipe()
     candidates = (
         (base, {name: getattr(recipe, name) for name in FIELDS if getattr(recipe, name) != getattr(base, name)})
         for base in known
@@ -149,16 +152,20 @@ def widths_for(widths: tuple[int, ...], side: int) -> tuple[int, ...]:
 
 
 def adapted(recipe: Recipe, rows: int, shape: tuple[int, ...], flips: bool, size: int | None = None) -> Recipe:
-    """Fits the fields in `recipe.adapt` to a set. `size` is the side at which the model works, if it has its own."""
+    """Fits the fields in `recipe.adapt` to a set. `size` is the side at which the model works, if it has its own.
+
+    The batch that it gives is that of a whole step, with all those that are accumulated.
+    """
     _, height, width = shape
     if "widths" in recipe.adapt:
         recipe = replace(recipe, widths=widths_for(recipe.widths, min(height, width)))
     if "batch_size" in recipe.adapt:
         # Memory goes with the pixels in a batch. A multiple of 8 can be shared among devices.
         fits = recipe.batch_size * 32 * 32 // max(height * width, (size or 0) ** 2)
-        most = min(max(SMALLEST_BATCH, rows // STEPS_PER_EPOCH), max(8, fits), rows)
+        most = min(max(SMALLEST_BATCH, rows // STEPS_PER_EPOCH), max(8, fits), max(1, rows // recipe.accumulate))
         if most < recipe.batch_size:
             recipe = with_batch_size(recipe, most // 8 * 8 or most)
+    recipe = with_batch_size(recipe, recipe.batch_size * recipe.accumulate)
     if "epochs" in recipe.adapt and recipe.steps is None and rows >= recipe.batch_size:
         enough = math.ceil(FEWEST_STEPS / (rows // recipe.batch_size))
         recipe = replace(recipe, epochs=enough) if recipe.total_steps(rows) < FEWEST_STEPS else recipe

@@ -58,6 +58,9 @@ class Recipe:
     precision: str = "auto"  # one of `PRECISIONS`. Weights, statistics and optimizers are always float32
     # The run is cut into equal parts, and each trains on images that are shrunk to this share of their sides.
     scales: tuple[float, ...] = (1,)
+    accumulate: int = 1  # batches whose gradients make one step. In a plan, `batch_size` counts them all
+    clip_norm: float | None = None  # the most that the norm of all the gradients of a step's mean loss may be
+    average: float | None = None  # the decay of a moving average of the weights, which the run validates and keeps
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -108,7 +111,9 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
         "scales": (_each(lambda v: _above_zero(v) and v <= 1), "one or more shares above 0, up to 1"),
         "epochs muon_lr bias_lr head_lr adam_lr": (_above_zero, "a number above 0"),
         "steps": (lambda v: v is None or _whole(1)(v), "a whole number, 1 or more"),
-        "batch_size": (_whole(1), "a whole number, 1 or more"),
+        "batch_size accumulate": (_whole(1), "a whole number, 1 or more"),
+        "clip_norm": (lambda v: v is None or (_number(v) and v >= 0), "a number above 0, or None"),
+        "average": (lambda v: v is None or (_number(v) and 0 <= v < 1), "a decay below 1, such as 0.99, or None"),
         "whiten_share body_share crop_scale": (lambda v: _above_zero(v) and v <= 1, "a share above 0, up to 1"),
         "weight_decay adam_decay": (lambda v: _number(v) and v >= 0, "0 or more"),
         "label_smoothing warmup color_jitter": (lambda v: _number(v) and 0 <= v < 1, "a share of 0 or more, below 1"),

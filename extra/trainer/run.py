@@ -1,6 +1,7 @@
 """A trained model, and what it can do."""
 
-import base64
+import copy
+import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -22,15 +23,15 @@ from extra.system.files import StrPath, write_output, writing_output
 from extra.system.options import check_whole
 from extra.system.progress import note, progress
 from extra.trainer.forward import Forward
-from extra.trainer.inputs import Images, fingerprint_of, image_hashes
+from extra.trainer.inputs import Images, fingerprint_of
 from extra.trainer.preparation import Preparation, as_images, looks_unnormalised
 from extra.trainer.runs import files
 from extra.trainer.runs.identity import MODEL_CODE, model_code, predates_0_3
-from extra.trainer.tasks import DEFAULT_TASK, TASKS, Task
+from extra.trainer.seen import Seen
+from extra.trainer.tasks import DEFAULT_TASK, TASKS, Task, is_own, task_named
 from extra.trainer.views import MEASURED_IMAGES, PLAIN, Outputs, View, Views
 
 LARGEST_EXPORT = 2**31 - 2**24  # bytes of weights: a protobuf message holds 2 GiB
-MOST_RECORDED = 8_000_000  # training images whose hashes fit in the 100 MB of a safetensors header
 
 
 class NotFiniteError(TrainingError):
@@ -49,16 +50,22 @@ class Run:
         self.result: dict[str, Any] = {}
         self._task, self._preparation, self._views = task, preparation, views
         self._forward = Forward.of(model, task, preparation)
-        self._trained_on: Array | None = None  # the hashes of the training images, where they are recorded
+        self._seen: Seen | None = None  # the training images, where they are recorded
         self._history: list[dict[str, Any]] | None = None
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """The names of its classes, tags or numbers."""
         return self._task.names
 
     @classes.setter
     def classes(self, names: Iterable[str]) -> None:
         self._task.names = tuple(names)
+
+    @property
+    def task(self) -> str:
+        """One of "classes", "tags" and "numbers", or the name of a task of your own."""
+        return self._task.name
 
     @property
     def temperature(self) -> float:
@@ -80,8 +87,7 @@ class Run:
     def _piece_size(self) -> int:
         return self._forward.piece_size(self._views)
 
-    def _outputs(self, pieces: Iterable[Array], views: Views | None = None) -> Iterator[Outputs]:
-        """The one way to a run's answers. They have its own views, unless others are given."""
+    def _checked(self, pieces: Iterable[Array]) -> Iterator[Array]:
         for number, piece in enumerate(pieces):
             if piece.dtype == np.uint8 and self._preparation.dtype != "uint8":
                 raise UsageError(
@@ -89,6 +95,11 @@ class Run:
                 )
             if number == 0 and self._preparation.dtype == "uint8" and looks_unnormalised(piece):
                 note("Floats are taken to be normalised already, but these look like pixels. Pass x.astype('uint8').")
+            yield piece
+
+    def _outputs(self, pieces: Iterable[Array], views: Views | None = None) -> Iterator[Outputs]:
+        """The one way to a run's answers. They have its own views, unless others are given."""
+        for piece in self._checked(pieces):
             outputs = self._forward.viewed(piece, views or self._views, self._task)
             if not np.isfinite(outputs.blended).all():
                 raise NotFiniteError(
@@ -114,14 +125,8 @@ class Run:
 
         return self._views.with_thresholds(score, self._task.lead)
 
-    def _hashes(self, images: Images, unprepared: bool = False) -> Array:
-        pieces = (self._preparation.batch(piece, unprepared) for piece in images.pieces())
-        return np.frombuffer(b"".join(image_hashes(pieces)), "<u8")
-
     def _count_seen(self, images: Images, unprepared: bool = False) -> int | None:
-        if self._trained_on is None:
-            return None
-        return int(np.isin(self._hashes(images, unprepared), self._trained_on).sum())
+        return None if self._seen is None else int(self._seen.among(images, self._preparation, unprepared).sum())
 
     def _in_words(self, scores: dict[str, Any] | None = None) -> str:
         """What `evaluate` gave, or else the run's own result, as part of a sentence."""
@@ -133,7 +138,9 @@ class Run:
     def logits(self, x: Array | Tensor, tta: bool = False) -> Array:
         """A row of logits for each NCHW image, which is resized and normalised as the training images were.
 
-        run.logits(data.test.x, tta=True).argmax(1)
+            run.logits(data.test.x, tta=True).argmax(1)
+
+        These are the model's own outputs. For numbers they are standardised, and `predict` gives your units.
         """
         images, size = as_images(x, "The images"), self._piece_size
         self._preparation.note_resizing(images)
@@ -148,33 +155,55 @@ class Run:
         """
         return self._preparation.image(image)
 
-    def predict(self, images: Any, top: int = 1) -> list[list[Any]]:
+    def _blended(self, images: Any) -> Iterator[Array]:
+        """The outputs for all that `predict` takes, a piece at a time."""
+        return (outputs.blended for outputs in self._outputs(self._preparation.batches(images, self._piece_size)))
+
+    def predict(self, images: Any, top: int = 1) -> list[Any]:
         """For each image, its `top` classes with their probabilities, the likeliest first. It uses test-time views.
 
             for name, probability in run.predict(["a.jpg", "b.jpg"], top=3)[0]: ...
 
-        `images` is a list of paths, Pillow images or arrays, an array with four axes, or one image alone.
+        `images` is a list of paths, Pillow images or arrays, an array with four axes, or one image alone. For tags, an
+        image gets those that reach their thresholds. For numbers, it gets a pair of `name` and `value` for each.
         """
-        top, pieces = check_whole("top", top, 1), self._preparation.batches(images, self._piece_size)
-        return [row for outputs in self._outputs(pieces) for row in self._task.predictions(outputs.blended, top)]
+        top = check_whole("top", top, 1)
+        return [row for outputs in self._blended(images) for row in self._task.predictions(outputs, top)]
+
+    @functools.cached_property
+    def _features(self) -> Forward:
+        if not callable(getattr(self.model, "features", None)):
+            raise UsageError(
+                f"{type(self.model).__name__} does not say what its head sees. Give it a method features(x) that does."
+            )
+        return Forward.of_features(self.model, self._preparation)
+
+    def features(self, images: Any) -> Array:
+        """What the head sees of each image, as a float32 row, with no test-time views. It takes what `predict` takes.
+
+        a, b = run.features(["a.jpg", "b.jpg"])
+        """
+        forward, shape, dtype = self._features, self._preparation.shape, self._preparation.dtype
+        rows = [forward(piece) for piece in self._checked(self._preparation.batches(images, forward.batch_size))]
+        return np.concatenate(rows) if rows else forward(np.zeros((1, *shape), dtype))[:0]
 
     def evaluate(self, data: Dataset | Any) -> dict[str, Any]:
         """Scores a Dataset's `test`, else `val`, else `train`, or a pair of images and labels, with test-time views.
 
             run.evaluate(load("more-pets"))["accuracy"]
 
-        Returns `split`, `images`, `accuracy`, its 95% `interval`, `balanced_accuracy`, `per_class`, `uneven_classes`
-        and `seen_in_training`. A Dataset's classes are matched to the run's by name, and its files are read again if
+        Returns `split`, `images`, `seen_in_training` and the task's scores, which docs/training.md lists. A Dataset's
+        classes, tags or numbers are matched to the run's by name, and its files are read again if
         it was not loaded as the run's images were.
         """
         task, unprepared = self._task, False
         if isinstance(data, Dataset):
             split: str = next(name for name in ("test", "val", "train") if name in data.splits)
-            y = task.matched(Images.of(data.splits[split], split, task).targets, data.classes, data.name)
+            y = task.matched(Images.of_split(data, split, task).targets, data.classes, data.name)
             is_own = fingerprint_of([data.fingerprint], task) == self.result.get("identity", {}).get("data")
             if not is_own or data.splits[split].x.shape[1:] != self._preparation.shape:
                 data, unprepared = self._preparation.dataset(data)
-            images = Images.of(data.splits[split], split, task)
+            images = Images.of_split(data, split, task)
         else:
             split, images = "given", Images.of(data, "data", task)
             y = task.matched(images.targets, None, "`data`")
@@ -188,7 +217,7 @@ class Run:
         return {"split": split, "images": len(y), **task.score(answers, y), "seen_in_training": seen}
 
     def export(self, path: StrPath) -> Path:
-        """Writes the model as one ONNX file, whose `probabilities` of some `images` are those of `predict`.
+        """Writes the model as one ONNX file, whose `probabilities` or `values` of some `images` are those of `predict`.
 
         run.export("pets.onnx")
         """
@@ -212,7 +241,8 @@ class Run:
             )
             return task.values(outputs.blended)
 
-        about = {task.noun: task.names, "resize": {"shape": preparation.shape, **asdict(preparation.rule)}}
+        about = {"task": task.name, "classes": task.names, **self._stored()}
+        about["resize"] = {"shape": preparation.shape, **asdict(preparation.rule)}
         try:
             with turn():
                 content = export.to_onnx(answer, preparation.shape, preparation.dtype, task.exported, about)
@@ -225,22 +255,26 @@ class Run:
             write_output(target, content)
         return target
 
+    def _stored(self) -> dict[str, Any]:
+        return {name: np.asarray(getattr(self._task, name)).tolist() for name in self._task.stored}
+
     def _contents(self) -> tuple[dict[str, Array], dict[str, Any]]:
         """What model.safetensors holds."""
-        offered, hashes = contract(self.model), np.asarray(self._trained_on)
-        recorded = self._trained_on is not None and len(hashes) <= MOST_RECORDED
+        offered = contract(self.model)
         return values_of(self.model), {
             "family": offered.family,
             "architecture": families.exact_architecture(self.model),
             "origin": offered.origin,
             "task": self._task.name,
+            "own_task": is_own(self._task),
+            "task_values": self._stored(),
             "classes": self._task.names,
             "temperature": self._task.temperature,
             "input": self._preparation.to_json(),
             "views": self._views.each,
             "views_threshold": self._views.threshold,
             "shift_threshold": self._views.shift_threshold,
-            "trained_on": base64.b64encode(hashes.tobytes()).decode() if recorded else None,
+            **(self._seen.to_json(self._preparation) if self._seen else {"trained_on": None}),
         }
 
     def __repr__(self) -> str:
@@ -253,7 +287,7 @@ class Run:
         names, score = self._task.names, self._in_words() if self.result else "not yet scored"
         listed = f"{len(names)} {self._task.noun}: {', '.join(names[:20])}{', …' * (len(names) > 20)}"
         return run_summary(
-            score, [listed, f"The model and report.html are in {self.path}"], self.history, self._task.metric
+            score, [listed, f"The model and report.html are in {self.path}"], self.history, self._task.followed
         )
 
 
@@ -278,18 +312,31 @@ def _saved_preparation(saved: files.Saved) -> Preparation:
     return replace(preparation, rule=replace(preparation.rule, crop=None))
 
 
-def rebuild(folder: Path, saved: files.Saved, model: Model | None) -> Run:
-    result, weights, about = saved
-    if (kind := about.get("task", DEFAULT_TASK)) not in list(TASKS):
-        raise TrainingError(f"{folder} is a run of the task {kind!r}, which this tinyfeed lacks. Upgrade tinyfeed.")
+def _saved_task(folder: Path, about: dict[str, Any], given: object) -> Task:
+    name = about.get("task", DEFAULT_TASK)
+    if given is None and about.get("own_task"):
+        raise UsageError(f"{folder} is a run of a task of your own. In Python, pass it: load_run(path, task={name}()).")
+    if given is None and name not in list(TASKS):
+        raise TrainingError(f"{folder} is a run of the task {name!r}, which this tinyfeed lacks. Upgrade tinyfeed.")
+    if (task := copy.copy(task_named(name if given is None else given))).name != name:
+        raise UsageError(
+            f"{folder} is a run of the task {name!r}, and not of {task.name!r}. Pass the one that it learnt."
+        )
     with files.reading_fields(folder / files.MODEL):
-        task = TASKS[kind](about["classes"], float(about.get("temperature", 1)))
+        task.names, task.temperature = tuple(about["classes"]), float(about.get("temperature", 1))
+        vars(task).update({key: about["task_values"][key] for key in task.stored})
+    return task
+
+
+def rebuild(folder: Path, saved: files.Saved, model: Model | None, task: object = None) -> Run:
+    result, weights, about = saved
+    task = _saved_task(folder, about, task)
+    with files.reading_fields(folder / files.MODEL):
         net = _new_model(folder, about) if model is None else model
         thresholds = about.get("views_threshold"), about.get("shift_threshold")
         views = Views(tuple(View(*view) for view in about["views"]), *thresholds)
         run = Run(net, task, _saved_preparation(saved), views, folder)
-        if about.get("trained_on") is not None:
-            run._trained_on = np.frombuffer(base64.b64decode(about["trained_on"]), "<u8")
+        run._seen = Seen.from_json(about, run._preparation)
     if result:
         with files.reading_fields(folder / files.RESULT):
             run.result = result
@@ -311,14 +358,15 @@ def rebuild(folder: Path, saved: files.Saved, model: Model | None) -> Run:
     return run
 
 
-def load_run(path: StrPath, model: Model | None = None) -> Run:
+def load_run(path: StrPath, model: Model | None = None, *, task: Task | str | None = None) -> Run:
     """Opens the run that `fit` saved in the folder `path`.
 
     load_run("pets")
     load_run("mine", model=MyModel())  # for a model of your own, pass a new one to take the weights
+    load_run("mine", model=MyModel(), task=MyTask())  # and likewise a task of your own
     """
     parts.require_for_models("Prediction")
     folder = Path(path).expanduser()
     saved = files.read_run(folder)
     with turn():
-        return rebuild(folder, saved, model)
+        return rebuild(folder, saved, model, task)

@@ -1,8 +1,11 @@
-"""One training step, from a raw batch to new weights. It is one TinyJit, or two with the ranks' exchange between."""
+"""One training step, from a raw batch to new weights. It is one TinyJit, or two with the ranks' exchange between.
+
+Batches that are accumulated first go through another, one at a time.
+"""
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +20,7 @@ from extra.nets.weights import place, set_values
 from extra.nn import accelerate
 from extra.runtime import backend, internals
 from extra.runtime.randomness import RandomStream
+from extra.trainer.averaging import Average
 from extra.trainer.feed import feed_for
 from extra.trainer.forward import jit, tensor_cores
 from extra.trainer.optimizers import Rates, make_groups, own_state
@@ -34,13 +38,16 @@ def _spans(tensors: list[Tensor]) -> list[slice]:
     return list(itertools.starmap(slice, itertools.pairwise(ends)))
 
 
-def _augmented(x: Tensor, y: Tensor, draws: augment.Draws, epoch: Tensor, plan: Plan) -> tuple[Tensor, Tensor]:
+def _augmented(
+    x: Tensor, y: Tensor, draws: augment.Draws, epoch: Tensor, aspects: Tensor | None, plan: Plan
+) -> tuple[Tensor, Tensor]:
     """A raw batch as the model's input, and its targets."""
     recipe = plan.recipe
     if plan.hooks.augment:
         return plan.preparation.normalize(plan.hooks.augmented(x, draws)), y
     if recipe.crop_scale < 1:
-        x = augment.random_resized_crop(x, draws, recipe.crop_scale)
+        _, height, width = plan.preparation.shape
+        x = augment.random_resized_crop(x, draws, recipe.crop_scale, size=(height, width), aspects=aspects)
     if recipe.flip:
         x = augment.alternating_flip(x, draws, epoch)
     if recipe.shift:
@@ -72,7 +79,19 @@ class Step:
         self.count, self.log = Tensor([0], device, dtypes.int32), Tensor(np.zeros((LOG_LENGTH, 2), np.float32), device)
         self._sizes = Tensor([self.steps, self.feed.steps_per_epoch, seed % 2**31], device, dtypes.int32)
         self._random = RandomStream((seed + 1_000_003 * world.rank) % 2**32, devices)
-        Tensor.realize(self._sizes, self.log, *self._random.tensors, *self.state().values())
+        self.average = Average(
+            {name: t for name, t in self.weights.items() if t in {*self._trained(), *self._statistics()}}
+            if recipe.average
+            else {},
+            recipe.average or 0,
+        )
+        data = plan.whole_pictures and plan.whole_pictures.dataset
+        self._aspects = Tensor(data.aspects["train"].astype(np.float32), device).realize() if data else None
+        self._turn = Tensor([0], device, dtypes.int32)  # which of a step's batches is next
+        self._totals: list[Tensor] = []  # of those so far
+        self._add: Callable[..., Tensor] | None = None
+        self._columns = 2  # of the log that mean something
+        Tensor.realize(self._turn, self._sizes, self.log, *self._random.tensors, *self.state().values())
         self.done = self._read = 0
         self._sides: tuple[int, ...] = ()
         self._active: list[Group] = []
@@ -86,7 +105,12 @@ class Step:
         """All that a checkpoint needs: the model's Tensors, the optimizers', the step count and the random state."""
         own = {f"model.{name}": tensor for name, tensor in self.weights.items()} | {"count": self.count}
         counters = {f"random.{n}" if n else "random": t for n, t in enumerate(self._random.counters.values())}
-        return own | own_state([group.optimizer for group in self.groups], self.model) | counters
+        return (
+            own
+            | own_state([group.optimizer for group in self.groups], self.model)
+            | counters
+            | {f"average.{name}": mean for name, mean in self.average.means.items()}
+        )
 
     def values(self) -> dict[str, Array]:
         return {name: tensor.numpy() for name, tensor in self.state().items()}
@@ -96,14 +120,18 @@ class Step:
         set_values(self.state(), {f"random.{n}": values["random"] for n in range(len(self.devices))} | values)
         self.done = self._read = int(values["count"][0])
 
+    def _trained(self) -> set[Tensor]:
+        return {param for group in self.groups for param in group.optimizer.params}
+
     def trained(self) -> set[str]:
         """The names in `state` of the weights that an optimizer changes."""
-        params = {param for group in self.groups for param in group.optimizer.params}
+        params = self._trained()
         return {f"model.{name}" for name, tensor in self.weights.items() if tensor in params}
 
     def close(self) -> None:
         """Frees the step's memory. Leaves the model on one device, and the user's optimizers at their own rates."""
         self._jits.clear()
+        self._add, self._totals = None, []
         del self.feed
         if not self.hooks.optimizers:
             contract(self.model).train_only([True] * len(self.groups))
@@ -127,9 +155,10 @@ class Step:
     def _trace_if_due(self) -> None:
         """Traces the step anew for other sides, and to leave out a group whose rate has reached zero.
 
-        Leaving one out saves its part of the backward pass, and changes no bit.
+        Leaving one out saves its part of the backward pass, and changes no bit, unless its gradient counts in a norm.
         """
         trains, (sides, end) = [self.done < group.share * self.steps + 1 for group in self.groups], self._part()
+        trains = [active or bool(self.recipe.clip_norm) for active in trains]
         repays = backend.is_cpu(self.devices[0]) and (end - self.done) * self.recipe.batch_size >= RETRACE_IMAGES
         if sides != self._sides or (sum(trains) < len(self._active) and repays):
             self._sides = sides
@@ -137,7 +166,14 @@ class Step:
             if not self.hooks.optimizers:
                 contract(self.model).train_only(trains)
             parts: list[Any] = [self._whole] if self.world.size == 1 else [self._flat_sums, self._flat_update]
-            self._jits = [jit(part, contract(self.model).stateless and not self.hooks.traced) for part in parts]
+            stateless = contract(self.model).stateless and not self.hooks.traced
+            self._jits = [jit(part, stateless) for part in parts]
+            if self.recipe.accumulate > 1:
+                self._add = jit(self._accumulate, stateless)
+                self._totals = [
+                    like.zeros_like(dtype=dtypes.float32).clone() for like in (self.log[0], *self._params())
+                ]
+                Tensor.realize(*self._totals)
             internals.release_cached_buffers(self.devices[0])
 
     def __call__(self, *arguments: Tensor, stop: int = 0) -> int:
@@ -145,7 +181,10 @@ class Step:
         self._trace_if_due()
         self._rates.prepare(self.done)
         with Context(TRAINING=1), tensor_cores(self.precision), self._random.in_use(), accelerate():
-            flat = self._jits[0](*arguments)
+            if self._add:
+                for _ in range(self.recipe.accumulate):
+                    self._add(*arguments)
+            flat = self._jits[0](*() if self._add else arguments)
             if self.world.size > 1:
                 mine = flat.numpy()
                 mine[-2:] = stop, stop > 0
@@ -157,7 +196,7 @@ class Step:
 
     def read(self) -> Array:
         """A row of mean loss and metric for each step since the last call. This waits for the device."""
-        rows: Array = self.log.numpy()[np.arange(self._read, self.done) % LOG_LENGTH]
+        rows: Array = self.log.numpy()[np.arange(self._read, self.done) % LOG_LENGTH, : self._columns]
         self._read = self.done
         return rows
 
@@ -170,15 +209,30 @@ class Step:
 
     def _sums(self, *arguments: Tensor) -> list[Tensor]:
         """Over this rank's images: the loss and the metric, and then each weight's gradient."""
-        (x, y, rows), task = self.feed.batch(self.count, *arguments), self.plan.inputs.task
+        return self._totals or self._sums_of(*self.feed.batch(self.count, *arguments))
+
+    def _accumulate(self, *arguments: Tensor) -> Tensor:
+        """Adds the sums of the step's next batch to the totals."""
+        columns = self.feed.batch(self.count, *arguments)
+        size = int(columns[0].shape[0]) // self.recipe.accumulate
+        positions = (self._turn * size + Tensor.arange(size)).contiguous()
+        for total, part in zip(self._totals, self._sums_of(*(c[positions].contiguous() for c in columns)), strict=True):
+            total.assign((self._turn > 0).reshape(()).to(total.device).where(total, 0) + part)
+        Tensor.realize(*self._totals, *self.weights.values(), *self._random.counters.values())
+        return self._turn.assign((self._turn + 1) % self.recipe.accumulate).realize()
+
+    def _sums_of(self, x: Tensor, y: Tensor, rows: Tensor) -> list[Tensor]:
+        task, aspects = self.plan.inputs.task, None if self._aspects is None else self._aspects[rows].contiguous()
         draws, epoch = augment.Draws(rows, self.count, self._sizes[2:3]), self.count // self._sizes[1:2]
-        x, targets = _augmented(x, y, draws, epoch, self.plan)
+        x, targets = _augmented(x, y, draws, epoch, aspects, self.plan)
         x = x if self._sides == self.plan.preparation.shape[1:] else resized(x, *self._sides)
         x, y, targets = (tensor.shard(self.devices, 0) for tensor in (x.half() if self.half else x, y, targets))
         with accelerate("bfloat16" if self.precision == "bfloat16" else "float32"):
             outputs = task.outputs(self.model(x), x)
         loss = self.hooks.summed_loss(outputs, targets) if self.hooks.loss else task.loss(outputs, targets, self.recipe)
-        scores = Tensor.stack(loss, task.merit(outputs, y).sum().float()).to(self.devices[0])
+        loss, merit = loss.sum().float(), task.merit(outputs, y)
+        self._columns = 1 if merit is None else 2
+        scores = Tensor.stack(loss, loss if merit is None else merit.sum().float()).to(self.devices[0])
         objective = loss if self._sums_loss else loss / self.recipe.batch_size
         if not self.half:
             return [scores.contiguous(), *objective.gradient(*self._params())]
@@ -186,9 +240,17 @@ class Step:
         grads = (objective * scale).gradient(*self._params())
         return [scores.contiguous(), *(grad.clip(-LARGEST_HALF, LARGEST_HALF) / scale for grad in grads)]
 
+    def _clipped(self, grads: Sequence[Tensor]) -> Sequence[Tensor]:
+        if not self.recipe.clip_norm:
+            return grads
+        grads, most = [grad.contiguous() for grad in grads], self.recipe.clip_norm
+        norm = Tensor.stack(*(grad.float().square().sum().contiguous() for grad in grads)).sum().sqrt()
+        factor = (most / (norm / (self.recipe.batch_size if self._sums_loss else 1) + 1e-6)).minimum(1).contiguous()
+        return [grad * factor for grad in grads]
+
     def _update(self, scores: Tensor, *grads: Tensor) -> Tensor:
-        for param, grad in zip(self._params(), grads, strict=True):
-            param.grad = grad
+        for param, grad in zip(self._params(), self._clipped(grads), strict=True):
+            param.grad = grad.cast(param.dtype)
         slot = Tensor.arange(LOG_LENGTH).reshape(-1, 1) == self.count % LOG_LENGTH
         changed = [self.log.assign(slot.where(scores / self.recipe.batch_size, self.log))]
         for group in self._active:
@@ -196,6 +258,7 @@ class Step:
             changed += group.optimizer.schedule_step()
             group.optimizer.zero_grad()
         Tensor.realize(*changed, *self.weights.values(), *self._random.counters.values())
+        self.average.update(self.count + 1)
         return self.count.assign(self.count + 1).realize()
 
     def _whole(self, *arguments: Tensor) -> Tensor:

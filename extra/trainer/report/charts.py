@@ -1,13 +1,14 @@
-"""The report's drawings, as inline SVG."""
+"""The report's drawings, as inline SVG, and its tables."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from extra.data.dataset import Array
 from extra.errors import html_text
+from extra.trainer.runs.history import Metric
 
 # For elements of the class "tinyfeed", so that a notebook's own page is left alone.
 STYLE = """
@@ -18,9 +19,12 @@ STYLE = """
 .tinyfeed .bar { fill: #2a6fb8 } .tinyfeed .wrong { fill: #c8402e } .tinyfeed .dot { fill: #d9822b }
 .tinyfeed .line { fill: none; stroke: #2a6fb8; stroke-width: 1.6; stroke-linejoin: round; stroke-linecap: round }
 .tinyfeed .validation { stroke: #d9822b; stroke-width: 2 } .tinyfeed .mark { stroke: #c8402e; stroke-dasharray: 5 4 }
+.tinyfeed .point { fill: #2a6fb8; opacity: .4 }
 .tinyfeed .light { fill: #fff } .tinyfeed .count { pointer-events: none }
 """
 _POINTS = 400  # of a curve; longer runs are averaged down to this
+_DOTS = 2000  # of a scatter plot
+MOST_ROWS = 1000  # of a table
 
 
 def _short(name: str, length: int = 22) -> str:
@@ -54,7 +58,8 @@ def _chart(title: str, lines: dict[str, tuple[Array, Array]], mark: tuple[str, f
     """Each of `lines` is steps and values. `mark` is a named level. The names stand in a legend above the plot."""
     drawn = {name: _averaged(*line) for name, line in lines.items() if len(line[0])}
     levels = [y for _, ys in drawn.values() for y in ys] + ([mark[1]] if mark else [])
-    ticks, steps, left, top, width, height = _ticks(min(levels), max(levels)), lines["train"][0][-1], 46, 46, 420, 200
+    steps = max(line[0][-1] for line in lines.values() if len(line[0]))
+    ticks, left, top, width, height = _ticks(min(levels), max(levels)), 46, 46, 420, 200
 
     def at(x: float, y: float) -> tuple[str, str]:
         return f"{left + width * x / steps:.1f}", f"{top + height * (ticks[-1] - y) / (ticks[-1] - ticks[0]):.1f}"
@@ -81,8 +86,8 @@ def _chart(title: str, lines: dict[str, tuple[Array, Array]], mark: tuple[str, f
     return _svg(left + width + 18, top + height + 38, title, parts + ([level(mark[1], "mark")] if mark else []))
 
 
-def curves(rows: Sequence[dict[str, Any]], metric: str, final: tuple[str, float] | None = None) -> str:
-    """The loss and the metric against the step, from the rows of metrics.jsonl. `final` is a named percentage."""
+def curves(rows: Sequence[dict[str, Any]], metric: Metric, final: tuple[str, float] | None = None) -> str:
+    """The loss and the metric against the step, from the rows of metrics.jsonl. `final` is a named score."""
 
     def line(key: str, scale: int = 1) -> tuple[Array, Array]:
         steps, values = np.reshape([(row["step"], scale * row[key]) for row in rows if key in row], (-1, 2)).T
@@ -90,11 +95,57 @@ def curves(rows: Sequence[dict[str, Any]], metric: str, final: tuple[str, float]
 
     if not rows:
         return ""
-    return _chart("Loss", {"train": line("loss"), "validation": line("val_loss")}, None) + _chart(
-        f"{metric.capitalize()}, %",
-        {"train": line(f"train_{metric}", 100), "validation": line(f"val_{metric}", 100)},
-        final,
+    loss, scale = (
+        _chart("Loss", {"train": line("loss"), "validation": line("val_loss")}, None),
+        100 if metric.in_percent else 1,
     )
+    lines = {"train": line(f"train_{metric.key}", scale), "validation": line(f"val_{metric.key}", scale)}
+    if metric.key == "loss" or not any(len(steps) for steps, _ in lines.values()):
+        return loss
+    title = metric.title.capitalize() + ", %" * metric.in_percent
+    return loss + _chart(title, lines, final and (final[0], scale * final[1]))
+
+
+def scatter(name: str, true: Array, predicted: Array) -> str:
+    """Predicted values run up, and true ones across, on one scale."""
+    every, left, top, side = -(-len(true) // _DOTS), 76, 26, 360
+    ticks = _ticks(float(min(true.min(), predicted.min())), float(max(true.max(), predicted.max())))
+
+    def at(value: float) -> float:
+        return float(side * (value - ticks[0]) / (ticks[-1] - ticks[0]))
+
+    parts = [f'<text class="title" x="{left}" y="14">{_short(name, 50)}</text>']
+    for tick in ticks:
+        x, y = f"{left + at(tick):.1f}", f"{top + side - at(tick):.1f}"
+        parts.append(f'<path class="grid" d="M{left} {y}h{side}M{x} {top}v{side}"/>')
+        parts.append(f'<text class="end" x="{left - 6}" y="{y}" dy="4">{tick:.7g}</text>')
+        parts.append(f'<text class="middle" x="{x}" y="{top + side + 16}">{tick:.7g}</text>')
+    parts.append(f'<text class="middle" x="{left + side / 2}" y="{top + side + 32}">true</text>')
+    parts.append(f'<text class="middle" transform="translate(12 {top + side / 2}) rotate(-90)">predicted</text>')
+    parts.append(f'<path class="mark" d="M{left} {top + side}l{side} -{side}"/>')
+    for across, up in zip(true[::every], predicted[::every], strict=True):
+        parts.append(f'<circle class="point" cx="{left + at(across):.1f}" cy="{top + side - at(up):.1f}" r="2.6"/>')
+    return _svg(left + side + 30, top + side + 40, f"{name}, predicted against true", parts)
+
+
+def table(rows: Sequence[Sequence[str]], bars: int | None = None) -> str:
+    """The first row is the header. The shares in the column `bars` are drawn too."""
+
+    def cell(text: str, place: int) -> str:
+        bar = f' <meter value="{text}"></meter>' if place == bars and text else ""
+        return f"<td>{html_text(text)}{bar}"
+
+    body = "".join("<tr>" + "".join(map(cell, row, range(len(row)))) for row in rows[1 : MOST_ROWS + 1])
+    more = f"<p>result.json has the other {len(rows) - 1 - MOST_ROWS:,}.</p>" * (len(rows) > MOST_ROWS + 1)
+    header = "".join(f"<th>{html_text(text)}" for text in rows[0])
+    return f'<div class="wide"><table><tr>{header}{body}</table></div>{more}'
+
+
+def text_table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """For a terminal. Each row's name goes last, since it may be of any length."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for name, *cells in rows:
+        yield "".join(f"{text:>{width + 2}}" for text, width in zip(cells, widths[1:], strict=True)) + f"  {name}"
 
 
 def class_bars(names: Sequence[str], right: Array, counts: Array) -> str:

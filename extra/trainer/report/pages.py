@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,12 @@ from extra.data.dataset import Array, Dataset
 from extra.data.images import to_picture
 from extra.errors import html_text
 from extra.trainer.report import charts
+from extra.trainer.runs.history import Metric
 
-MOST_FINDINGS = 2000  # findings of one kind that get pictures
+MOST_FINDINGS = 300  # in one part of the audit's page, so that a browser opens it quickly
 _KINDS = {
-    "label": ("Likely wrong labels", "Under each picture stand its label and, in red, the class that it looks like."),
+    "label": ("Likely wrong labels", "Under each picture stand its label and, in red, what it looks like."),
+    "unsure": ("Unsure", "The model would answer otherwise here, but most of these labels are right."),
     "leak": ("Leaks between splits", "A copy in another split makes the score look better than it is."),
     "duplicate": ("Near duplicates", "These are copies within one split."),
 }
@@ -27,6 +30,7 @@ figure { display: inline-block; width: 112px; margin: 0 10px 12px 0; vertical-al
 img { width: 112px; display: block } .small { image-rendering: pixelated }
 figure b { color: #c8402e } figure small { color: #55616e; font-size: 11px }
 td, th { text-align: left; padding: 2px 18px 2px 0; overflow-wrap: anywhere }
+hr { margin: 24px 0 0; border: 0; border-top: 2px solid #1c2530 } meter { width: 110px }
 .wide { overflow-x: auto } .tinyfeed .wide svg { max-width: none }
 .pair { display: inline-block; margin: 0 10px 12px 0; padding: 8px 0 0 10px; border: 1px solid #dde2e8;
         vertical-align: top }
@@ -57,38 +61,46 @@ def figure(image: Array, caption: str, where: str) -> str:
 
 
 def run_report(
-    result: dict[str, Any], history: list[dict[str, Any]], metric: str, score: str, warning: str, parts: str
+    result: dict[str, Any], history: list[dict[str, Any]], metric: Metric, score: str, warning: str, parts: str
 ) -> str:
     """`score` is the result in words, and `parts` is the task's HTML."""
     origin = f" from {result['model']['name']}" if result.get("model") else ""
     about = (
-        f"The {score.replace(metric, f'{metric} is', 1)}. "
+        f"The {score.replace(metric.title, f'{metric.title} is', 1)}. "
         f"Preset {result['preset']}{origin}, seed {result['seed']}: {result['steps']:,} steps "
         f"in {result['train_seconds']:.0f} s on {result['backend']}, "
         f"{result['images_per_second']:,.0f} images a second."
     )
-    final = f"{result['scored_on']}, at the end: {result[metric]:.1%}", 100 * result[metric]
+    final = f"{result['scored_on']}, at the end: {metric.text(result[metric.key])}", result[metric.key]
     warning = f"<p><b>{html_text(warning)}</b></p>" if warning else ""
     body = f"<p>{html_text(about)}</p>{warning}{charts.curves(history, metric, final)}\n{parts}"
-    return document(f"{result[metric]:.2%} on {Path(result['dataset']).name}", body)
+    title = f"{metric.title[:1].upper()}{metric.title[1:]} " * (not metric.in_percent)
+    return document(f"{title}{metric.text(result[metric.key], 2)} on {Path(result['dataset']).name}", body)
 
 
-def run_summary(score: str, lines: Sequence[str], history: list[dict[str, Any]], metric: str) -> str:
+def run_summary(score: str, lines: Sequence[str], history: list[dict[str, Any]], metric: Metric) -> str:
     return (
         f'<div class="tinyfeed"><style>{charts.STYLE}</style><p><b>Run: {html_text(score)}</b><br>'
         f"{'<br>'.join(map(html_text, lines))}</p>{charts.curves(history, metric)}</div>"
     )
 
 
+def _part_of(finding: dict[str, Any]) -> str:
+    return str(finding["issue"]) if finding["likely"] else "unsure"
+
+
 def count_in_words(findings: list[dict[str, Any]]) -> str:
-    counts = {issue: sum(finding["issue"] == issue for finding in findings) for issue in _KINDS}
-    return f"{counts['label']:,} likely wrong labels, {counts['leak']:,} leaks, {counts['duplicate']:,} near duplicates"
+    counts = Counter(map(_part_of, findings))
+    return (
+        f"{counts['label']:,} likely wrong labels and {counts['unsure']:,} unsure ones, {counts['leak']:,} leaks, "
+        f"{counts['duplicate']:,} near duplicates"
+    )
 
 
 def _shown(finding: dict[str, Any], data: Dataset) -> str:
-    image, label = data.splits[finding["split"]].x[finding["row"]], html_text(finding["label"])
+    image, label = data.splits[finding["split"]].x[finding["row"]], html_text(finding["label"] or "no tags")
     if finding["issue"] == "label":
-        return figure(image, f"{label}<br><b>{html_text(finding['suggested'])}</b>", finding["path"])
+        return figure(image, f"{label}<br><b>{html_text(finding['suggested'] or 'no tags')}</b>", finding["path"])
     twin = data.splits[finding["other_split"]].x[finding["other_row"]]
     other = figure(twin, html_text(finding["other_label"]), finding["other"])
     return f'<div class="pair">{figure(image, label, finding["path"])}{other}</div>'
@@ -97,9 +109,9 @@ def _shown(finding: dict[str, Any], data: Dataset) -> str:
 def audit_page(findings: list[dict[str, Any]], data: Dataset) -> str:
     parts = [f"<p>{count_in_words(findings)}. The most suspect of each kind come first.</p>"]
     for issue, (title, about) in _KINDS.items():
-        listed = [finding for finding in findings if finding["issue"] == issue]
+        listed = [finding for finding in findings if _part_of(finding) == issue]
         hidden = len(listed) - MOST_FINDINGS
         more = f"<p>and {hidden:,} more, which the command lists.</p>" if hidden > 0 else ""
-        parts.append(f"<h2>{title}</h2><p>{about if listed else 'There are none.'}</p>")
+        parts.append("<hr>" * (issue == "unsure") + f"<h2>{title}</h2><p>{about if listed else 'There are none.'}</p>")
         parts += [*(_shown(finding, data) for finding in listed[:MOST_FINDINGS]), more]
     return document(f"Audit of {Path(data.name).name}", "".join(parts))

@@ -1,17 +1,32 @@
 """A run's record of its steps, which becomes metrics.jsonl."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from extra.data.dataset import Array
 
 
-class History:
-    """`values` has a row for each step: its loss and `metric`, and then validation's, which are NaN within an epoch."""
+class Metric(NamedTuple):
+    """The score that is followed beside the loss."""
 
-    def __init__(self, steps: int, steps_per_epoch: int, metric: str) -> None:
+    key: str
+    title: str
+    in_percent: bool = False
+
+    def text(self, value: float, decimals: int = 1) -> str:
+        """`decimals` are those of a percentage."""
+        return f"{value:.{decimals}%}" if self.in_percent else f"{value:.4g}" if self.key == "loss" else f"{value:.3f}"
+
+
+class History:
+    """`values` has a row for each step: its loss and `metric`, and then validation's, which are NaN within an epoch.
+
+    A step's own metric is NaN too, where the task has none for a batch.
+    """
+
+    def __init__(self, steps: int, steps_per_epoch: int, metric: Metric) -> None:
         self._metric = metric
         self.values, self._steps_per_epoch, self._length = np.empty((steps, 4), np.float32), steps_per_epoch, 0
 
@@ -34,7 +49,8 @@ class History:
     def best_step(self) -> int:
         """The first step with the best validation score, or 0."""
         steps = self.validated
-        return int(steps[self.values[steps - 1, 3].argmax()]) if len(steps) else 0
+        sign = -1 if self._metric.key == "loss" else 1
+        return int(steps[(sign * self.values[steps - 1, 3]).argmax()]) if len(steps) else 0
 
     @property
     def epochs_since_best(self) -> int:
@@ -44,14 +60,21 @@ class History:
         """For the progress bar."""
         scores = self.values[max(0, len(self) - self._steps_per_epoch) : len(self), 3]
         score = next(iter(scores[~np.isnan(scores)][::-1]), math.nan)
-        return f"loss {self.values[len(self) - 1, 0]:.3f}" + f", val {score:.1%}" * (not math.isnan(score))
+        return f"loss {self.values[len(self) - 1, 0]:.3f}" + f", val {self._metric.text(score)}" * (
+            not math.isnan(score)
+        )
 
     def rows(self, first: int = 0) -> list[dict[str, Any]]:
         """The rows of metrics.jsonl, without those of the `first` steps."""
-        train, val = f"train_{self._metric}", f"val_{self._metric}"
+        train, val = f"train_{self._metric.key}", f"val_{self._metric.key}"
         return [
-            {"step": at + 1, "epoch": at // self._steps_per_epoch, "loss": loss, train: round(score, 6)}
-            | ({} if math.isnan(val_score) else {"val_loss": val_loss, val: round(val_score, 6)})
+            {"step": at + 1, "epoch": at // self._steps_per_epoch, "loss": loss}
+            | ({} if math.isnan(score) else {train: round(score, 6)})
+            | (
+                {}
+                if math.isnan(val_score)
+                else {"val_loss": val_loss, val: round(val_score, 6)} | {"val_loss": val_loss}
+            )
             for at, (loss, score, val_loss, val_score) in enumerate(self.values[first : len(self)].tolist(), first)
         ]
 

@@ -19,8 +19,9 @@ from extra.trainer.hooks import Hooks
 from extra.trainer.inputs import Inputs
 from extra.trainer.recipe import Recipe
 from extra.trainer.runs.files import FORMAT
+from extra.trainer.tasks import is_own
 
-MODEL_CODE = "model code"
+MODEL_CODE, WHOLE_PICTURES = "model code", "crops of whole pictures"
 # The fields of format 1, which every identity has. Later ones are named only where they are not at their defaults.
 _ALWAYS = (
     "widths batch_size muon_lr bias_lr head_lr whiten_share adam_lr weight_decay label_smoothing flip shift tta half"
@@ -35,6 +36,9 @@ _WORDS = {
     MODEL_CODE: "the model (its code or settings)",
     "groups": "the groups of the data",
     "val": "the validation split",
+    "task code": "the task (its code or settings)",
+    "earlier run": "the run that it goes on from",
+    WHOLE_PICTURES: "whether the pictures' files can be read again for the random crops",
     "head input": "`mean`, `std` or the validation split",
 } | {name: f"`{name.split()[0]}`" for name in ("schedule", "loss", "augment", *_PROBES)}
 
@@ -125,6 +129,13 @@ def model_code(model: Model) -> str | None:
     return _digest(parts)[:16] if parts else None
 
 
+def _task_code(task: object) -> str:
+    """Its own methods that decide the weights, and its plain attributes."""
+    methods = [_code(method) for name in ("targets", "loss") if _is_users(method := getattr(type(task), name))]
+    plain = {name: value for name in dir(task) if isinstance(value := getattr(task, name, None), int | float)}
+    return _digest([methods, plain])[:16]
+
+
 def _optimizer(optimizer: Optimizer, model: Model) -> str:
     numbers = {key: value for key, value in vars(optimizer).items() if isinstance(value, int | float)}
     held = set(optimizer.params)
@@ -136,6 +147,10 @@ def _optimizer(optimizer: Optimizer, model: Model) -> str:
 def _as_json(inputs: Inputs, recipe: Recipe, seed: int, fields: dict[str, Any], optional: dict[str, Any]) -> Any:
     common = {"data": inputs.fingerprint, "task": inputs.task.name, "preset": recipe.name, "seed": seed}
     common["format"] = FORMAT  # in which the run began
+    optional |= {
+        "task code": is_own(inputs.task) and _task_code(inputs.task),
+        "earlier run": inputs.earlier and inputs.earlier.digest,
+    }
     if (groups := inputs.whole.groups) is not None:
         common["groups"] = hashlib.sha256(groups.tobytes()).hexdigest()[:16]
     return json.loads(json.dumps(common | fields | {key: value for key, value in optional.items() if value}))
@@ -149,7 +164,13 @@ def identity_of_head(inputs: Inputs, recipe: Recipe, model: Model, seed: int) ->
 
 
 def identity_of(
-    inputs: Inputs, recipe: Recipe, model: Model, seed: int, hooks: Hooks, probes: dict[str, float]
+    inputs: Inputs,
+    recipe: Recipe,
+    model: Model,
+    seed: int,
+    hooks: Hooks,
+    probes: dict[str, float],
+    whole_pictures: bool,
 ) -> dict[str, Any]:
     """As JSON gives it back. The length of the run counts, however it was stated."""
     usual = asdict(Recipe())
@@ -158,6 +179,7 @@ def identity_of(
         for key, value in asdict(recipe).items()
         if key in _ALWAYS.split() or (key not in _NEVER and value != usual[key])
     }
+    fields["batch_size"] //= recipe.accumulate
     fields[_LENGTH] = f"{recipe.total_steps(len(inputs.train))} steps"
     fields["model"] = _digest([(name, tensor.shape) for name, tensor in get_state_dict(model).items()])
     optional = {
@@ -168,6 +190,7 @@ def identity_of(
         "loss": hooks.loss and _digest(_code(hooks.loss)),
         "augment": hooks.augment and _digest(_code(hooks.augment)),
         "patience": hooks.patience,
+        WHOLE_PICTURES: whole_pictures,
         "val": hooks.patience and inputs.val and inputs.val.digest(),
     }
     identity: dict[str, Any] = _as_json(inputs, recipe, seed, fields | probes, optional)

@@ -1,4 +1,4 @@
-"""The accuracy of several seeds in three numbers."""
+"""The score of several seeds in three numbers."""
 
 import math
 import statistics
@@ -15,10 +15,10 @@ def t_value(freedom: int) -> float:
     return _T[freedom - 1] if freedom <= len(_T) else z + sum(term / freedom**n for n, term in enumerate(terms, 1))
 
 
-def summarize(results: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def summarize(results: Sequence[dict[str, Any]], metric: str = "accuracy") -> dict[str, Any]:
     """Of two or more runs. The interval is for the mean over seeds, and says nothing of another test set."""
-    accuracies = [result["accuracy"] for result in results]
-    mean, deviation = statistics.mean(accuracies), statistics.stdev(accuracies)
+    scores = [result[metric] for result in results]
+    mean, deviation = statistics.mean(scores), statistics.stdev(scores)
     half = t_value(len(results) - 1) * deviation / math.sqrt(len(results))
-    found = {"seeds": [result["seed"] for result in results], "accuracies": accuracies}
+    found = {"seeds": [result["seed"] for result in results], "accuracies" if metric == "accuracy" else metric: scores}
     return {"format": 1, **found, "mean": mean, "deviation": deviation, "interval_95": [mean - half, mean + half]}

@@ -1,7 +1,30 @@
 """What a model is asked to learn. Each task is a file here, and a row in `TASKS`."""
 
+import inspect
+
+from extra.errors import UsageError
+from extra.system.options import option
 from extra.trainer.tasks.classes import Classes
+from extra.trainer.tasks.numbers import Numbers
+from extra.trainer.tasks.tags import Tags
 from extra.trainer.tasks.task import Task
 
 DEFAULT_TASK = Classes.name
-TASKS: dict[str, type[Task]] = {task.name: task for task in (Classes,)}
+TASKS: dict[str, type[Task]] = {"classes": Classes, "tags": Tags, "numbers": Numbers}
+
+
+def task_named(task: object) -> Task:
+    """From what a user gave as `task`: a name, a `Task`, or its class."""
+    kind = TASKS.get(task, task) if isinstance(task, str) else task
+    if isinstance(kind, Task):
+        return kind
+    if isinstance(kind, type) and issubclass(kind, Task) and not inspect.isabstract(kind):
+        return kind()
+    raise UsageError(
+        f"{option('task')} is {task!r}. Give {', '.join(TASKS)}, or a `Task` of your own that has a `loss`."
+    )
+
+
+def is_own(task: Task) -> bool:
+    """Whether a user wrote it."""
+    return type(task) not in TASKS.values()

@@ -3,25 +3,27 @@
 import math
 import statistics
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from tinygrad import Tensor
 
-from extra import augment
 from extra.data.dataset import Array
 from extra.data.labels import class_numbers, count_classes
 from extra.errors import DatasetError, UsageError, html_text
 from extra.trainer.recipe import Recipe
 from extra.trainer.report import charts
-from extra.trainer.tasks.task import Scores, Task
+from extra.trainer.runs.history import Metric
+from extra.trainer.tasks.base import Figure, Scores
+from extra.trainer.tasks.calibration import temperature_where
+from extra.trainer.tasks.labelled import MISTAKES, Doubts, Labelled, listed, places_of, precision_recall_f1
 
 UNEVEN = 1.5  # classes count as uneven where the largest has over so many times the images of the smallest
-MISTAKES = 24  # that the report shows
+LARGEST_SCORED_MATRIX = 1000  # classes, up to which a score has the confusion matrix
+LARGEST_PRINTED_MATRIX = 30
 LARGEST_MATRIX = 200  # classes; beyond that the report lists only the commonest confusions
 _PLAINLY_WRONG = 0.05  # a label with less than this share of the best class's probability is not plausible
-_COLDEST, _HOTTEST = 0.05, 20.0
 
 
 class Prediction(NamedTuple):
@@ -36,7 +38,7 @@ def probabilities(logits: Array, temperature: float = 1) -> Array:
 
 
 def fit_temperature(logits: Array, labels: Array) -> float:
-    """The temperature under which held-out `labels` are likeliest (Guo and others, 2017).
+    """The temperature under which held-out `labels` are likeliest.
 
     As in Platt's method, one more image in `len(labels) + 2` counts as wrong, with its runner-up as the true class.
     Without that, a small set with no mistake would make every answer certain.
@@ -44,12 +46,7 @@ def fit_temperature(logits: Array, labels: Array) -> float:
     centred, rows = (logits - logits.max(1, keepdims=True)).astype(np.float32), np.arange(len(labels))
     doubt, runner_up = 1 / (len(labels) + 2), np.partition(centred, -2, 1)[:, -2]
     wanted = np.mean((1 - doubt) * centred[rows, labels] + doubt * runner_up)
-    low, high = np.log([_COLDEST, _HOTTEST])
-    for _ in range(20):  # the expected logit falls as the temperature rises, and equals `wanted` at the best one
-        middle = (low + high) / 2
-        expected = np.einsum("nk,nk->n", probabilities(centred, float(np.exp(middle))), centred).mean()
-        low, high = (middle, high) if expected > wanted else (low, middle)
-    return round(float(np.exp((low + high) / 2)), 4)
+    return temperature_where(lambda at: np.einsum("nk,nk->n", probabilities(centred, at), centred).mean(), wanted)
 
 
 def interval(right: int, count: int) -> list[float]:
@@ -60,15 +57,14 @@ def interval(right: int, count: int) -> list[float]:
     return [min(max(0.0, low), right / count), max(min(1.0, high), right / count)]
 
 
-class Classes(Task):
+class Classes(Labelled):
     name, metric, exported, noun = "classes", "accuracy", "probabilities", "classes"
+    sees_all = False
 
-    @classmethod
-    def targets(cls, y: Array, origin: str) -> Array:
+    def targets(self, y: Array, origin: str) -> Array:
         return class_numbers(y, origin, error=UsageError)
 
-    @classmethod
-    def of(cls, targets: Mapping[str, Array], names: Sequence[str] | None, source: str) -> Self:
+    def of(self, targets: Mapping[str, Array], names: Sequence[str] | None, source: str) -> Self:
         train = targets["train"]
         classes = [*map(str, range(count_classes({"`train`": train}, error=UsageError)) if names is None else names)]
         for split, labels in targets.items():
@@ -84,7 +80,7 @@ class Classes(Task):
                 )
         if len(classes) < 2:
             raise DatasetError(f"{source} has only the class {classes[0]!r}. Give two classes or more.")
-        return cls(classes)
+        return type(self)(classes)
 
     def matched(self, y: Array, names: Sequence[str] | None, source: str) -> Array:
         if names is None and y.max() >= len(self.names):
@@ -94,15 +90,11 @@ class Classes(Task):
             )
         if names is None or tuple(names) == self.names:  # in which two classes may have one name
             return y
-        folded = [name.casefold() for name in self.names]
-        numbers = {name: label for label, name in enumerate(folded)} if len(set(folded)) == len(folded) else {}
-        numbers |= {name: label for label, name in enumerate(self.names)}
-        table = np.array([numbers.get(name, numbers.get(name.casefold(), -1)) for name in names])
+        table = places_of(names, self.names)
         if unknown := [names[label] for label in np.unique(y) if table[label] < 0]:
             raise DatasetError(
                 f"{source} has {len(unknown)} classes that the run does not know, such as "
-                f"{', '.join(map(repr, unknown[:5]))}. The run's are {', '.join(map(repr, self.names[:5]))}"
-                f"{' and others' * (len(self.names) > 5)}.",
+                f"{listed(unknown[:5])}. The run's are {listed(self.names)}.",
                 "Name the classes as in training, or leave those images out.",
             )
         labels: Array = table[y]
@@ -114,18 +106,15 @@ class Classes(Task):
     def for_device(self, y: Array) -> Array:
         return y.astype(np.int32)
 
-    def outputs(self, returned: Any, x: Tensor) -> Tensor:
-        shape, classes = list(returned.shape) if isinstance(returned, type(x)) else [], len(self.names)
-        if len(shape) != 2 or shape[0] != x.shape[0] or shape[1] < classes:
-            what = getattr(returned, "shape", f"a {type(returned).__name__}")
-            raise UsageError(f"The model gives {what} for images of {x.shape}. Have it give {classes} logits an image.")
-        return returned[:, :classes].float()
+    def taught(self, y: Array) -> Array:
+        return np.unique(y)
 
-    def mixed(self, x: Tensor, y: Tensor, draws: Any, recipe: Recipe) -> tuple[Tensor, Tensor]:
-        for wanted, mix in ((recipe.cutmix, augment.cutmix), (recipe.mixup, augment.mixup)):
-            if wanted:
-                x, y = mix(x, y, draws, len(self.names))
-        return x, y
+    def suited(self, recipe: Recipe) -> dict[str, Any]:
+        return {}
+
+    @property
+    def curvature(self) -> float:
+        return 0.1 / len(self.names)
 
     def loss(self, outputs: Tensor, y: Tensor, recipe: Recipe) -> Tensor:
         if y.ndim == 2:  # each class's share of a mixed image
@@ -155,11 +144,12 @@ class Classes(Task):
         self.temperature = fit_temperature(outputs, y)
         return outputs / self.temperature
 
-    def doubts(self, outputs: Array, y: Array) -> tuple[Array, Iterator[tuple[int, Scores]]]:
+    def doubts(self, outputs: Array, y: Array) -> Doubts:
         shares = self.values(outputs)
         own, best = shares[np.arange(len(y)), y], shares.argmax(1)
-        return own >= _PLAINLY_WRONG * shares.max(1), (
-            (row, {"suggested": self.names[best[row]], "score": 1 - float(own[row])})
+        plausible = own >= _PLAINLY_WRONG * shares.max(1)
+        return plausible, (
+            (row, {"suggested": self.names[best[row]], "score": 1 - float(own[row]), "likely": not plausible[row]})
             for row in np.flatnonzero(best != y).tolist()
         )
 
@@ -180,6 +170,11 @@ class Classes(Task):
         rows = zip(self.values(outputs), likeliest, strict=True)
         return [[Prediction(self.names[label], float(shares[label])) for label in labels] for shares, labels in rows]
 
+    def printed(self, prediction: list[Prediction], top: int) -> tuple[list[str], Scores]:
+        rows: Any = [{"class": name, "probability": round(probability, 6)} for name, probability in prediction]
+        columns = [text for name, probability in prediction for text in (name, f"{probability:.1%}")]
+        return columns, rows[0] | ({"top": rows} if top > 1 else {})
+
     def answers(self, outputs: Array, plain: Array) -> Array:
         columns = outputs.argmax(1), plain.argmax(1), self.values(outputs).max(1)
         return np.rec.fromarrays(columns, names="said,said_plain,probability")  # type: ignore[call-overload]
@@ -188,23 +183,39 @@ class Classes(Task):
         """How many images of each class were answered rightly, and how many it has."""
         return [np.bincount(labels, minlength=len(self.names)) for labels in (y[answers["said"] == y], y)]
 
+    @property
+    def followed(self) -> Metric:
+        return Metric(self.metric, "accuracy", in_percent=True)
+
+    def follow(self, answers: Array, y: Array) -> float:
+        return float(np.mean(answers["said"] == y))
+
+    def _matrix(self, answers: Array, y: Array) -> Array:
+        count = len(self.names)
+        return np.bincount(y * count + answers["said"], minlength=count * count).reshape(count, count)
+
     def score(self, answers: Array, y: Array) -> Scores:
-        """The balanced accuracy is the mean over the classes that have images."""
-        right, counts = self._counts(answers, y)
-        present = np.flatnonzero(counts)
+        """The balanced accuracy is the mean over the classes that have images.
+
+        Precision, recall and F1 are means over those and any others that were answered.
+        """
+        (right, counts), said = self._counts(answers, y), np.bincount(answers["said"], minlength=len(self.names))
+        present, means = np.flatnonzero(counts), precision_recall_f1(right, said, counts)[:, said + counts > 0].mean(1)
         return {
             "accuracy": float(right.sum() / len(y)),
             "interval": interval(int(right.sum()), len(y)),
             "balanced_accuracy": float(np.mean(right[present] / counts[present])),
             "uneven_classes": bool(counts.max() > UNEVEN * counts[present].min()),
+            **dict(zip(("precision", "recall", "f1"), means.tolist(), strict=True)),
             "per_class": {self.names[label]: float(right[label] / counts[label]) for label in present.tolist()},
+            **({"confusion": self._matrix(answers, y).tolist()} if len(self.names) <= LARGEST_SCORED_MATRIX else {}),
         }
 
-    def result(self, answers: Array, y: Array) -> Scores:
+    def result(self, answers: Array, y: Array, calibrated: bool) -> Scores:
         scores = {key: value for key, value in self.score(answers, y).items() if key != "per_class"}
         return scores | {"accuracy_no_tta": float(np.mean(answers["said_plain"] == y))}
 
-    def in_words(self, scores: Scores, images: int, split: str) -> str:
+    def remarks(self, scores: Scores, images: int) -> list[str]:
         """Results of format 1 have only the accuracy."""
         low, high = interval(round(scores["accuracy"] * images), images)
         remarks = [f"95% interval {low:.2%} to {high:.2%}"]
@@ -212,7 +223,17 @@ class Classes(Task):
             remarks.append(f"balanced accuracy {scores['balanced_accuracy']:.2%}")
         if scores.get("accuracy_no_tta", scores["accuracy"]) != scores["accuracy"]:
             remarks.append(f"{scores['accuracy_no_tta']:.2%} without test-time views")
-        return f"accuracy {scores['accuracy']:.2%} on {images:,} {split} images ({'; '.join(remarks)})"
+        return remarks
+
+    def lines(self, scores: Scores) -> Iterator[str]:
+        for name, accuracy in sorted(scores["per_class"].items(), key=lambda item: item[1]):
+            yield f"{accuracy:8.1%}  {name}"
+        yield "Means over the classes: precision {precision:.1%}, recall {recall:.1%}, F1 {f1:.1%}".format_map(scores)
+        if len(self.names) <= LARGEST_PRINTED_MATRIX:
+            yield "Confusion matrix. True classes run down, and predicted ones across in the same order:"
+            yield from charts.text_table(
+                [[name, *map(str, row)] for name, row in zip(self.names, scores["confusion"], strict=True)]
+            )
 
     def near_chance(self, answers: Array, y: Array) -> str | None:
         """It goes by the balanced accuracy, since always naming the largest class can score high."""
@@ -225,20 +246,19 @@ class Classes(Task):
         shown = balanced if scores["uneven_classes"] else scores["accuracy"]
         return f"its {kind} of {shown:.1%} is near chance, which is {chance:.1%}"
 
-    def _confusions(self, pairs: Counter[tuple[int, int]]) -> str:
-        names = self.names
+    def _confusions(self, answers: Array, y: Array) -> str:
+        names, pairs = self.names, Counter(zip(y.tolist(), answers["said"].tolist(), strict=True))
         worst = [(pair, count) for pair, count in pairs.most_common() if pair[0] != pair[1]][:10]
         rows = "".join(f"<tr><td>{html_text(names[a])}<td>{html_text(names[b])}<td>{count}" for (a, b), count in worst)
         table = f"<table><tr><th>Class<th>Taken for<th>Images{rows}</table>" if worst else ""
         if len(names) > LARGEST_MATRIX:
             return table
-        matrix = np.zeros((len(names), len(names)), np.int64)
-        for pair, count in pairs.items():
-            matrix[pair] = count
         about = "<p>True classes run down, predicted ones across. Mistakes are red, on a scale of their own.</p>"
-        return f'{about}<div class="wide">{charts.confusion(names, matrix)}</div>' + table * (len(names) > 20)
+        return f'{about}<div class="wide">{charts.confusion(names, self._matrix(answers, y))}</div>' + table * (
+            len(names) > 20
+        )
 
-    def report(self, answers: Array, y: Array, figure: Callable[[int, str], str]) -> str:
+    def report(self, answers: Array, y: Array, figure: Figure) -> str:
         said, sure, names = answers["said"], answers["probability"], [*map(html_text, self.names)]
         wrong = np.flatnonzero(said != y)
         mistakes = "".join(
@@ -246,5 +266,5 @@ class Classes(Task):
             for row in wrong[np.argsort(-sure[wrong], kind="stable")][:MISTAKES]
         )
         return f"""<h2>Accuracy of each class</h2>{charts.class_bars(self.names, *self._counts(answers, y))}
-<h2>Confusion matrix</h2>{self._confusions(Counter(zip(y.tolist(), said.tolist(), strict=True)))}
+<h2>Confusion matrix</h2>{self._confusions(answers, y)}
 <h2>The most confident mistakes</h2>{mistakes or "<p>There were none.</p>"}"""

@@ -1,21 +1,22 @@
 """The heads that published models come with. Some give each class a probability of its own, through a sigmoid."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from extra.data.dataset import Array
 from extra.errors import DatasetError
+from extra.trainer.tasks.base import Scores
 from extra.trainer.tasks.classes import Classes
-from extra.trainer.tasks.task import Scores
+from extra.trainer.tasks.tags import sigmoid
 
 
 class Sigmoids(Classes):
     """An image is scored by its likeliest class."""
 
     def values(self, outputs: Any) -> Any:
-        return np.exp(-np.logaddexp(0, -outputs)) if isinstance(outputs, np.ndarray) else outputs.sigmoid()
+        return sigmoid(outputs)
 
 
 class OneLogit(Sigmoids):
@@ -41,6 +42,9 @@ class OneLogit(Sigmoids):
 
     def score(self, answers: Array, y: Array) -> Scores:
         return self._pair.score(answers, y)
+
+    def lines(self, scores: Scores) -> Iterator[str]:
+        return self._pair.lines(scores)
 
 
 def task_of_head(names: Sequence[str], problem: str | None) -> Classes:

@@ -18,7 +18,8 @@ from extra.trainer.inputs import Images, choose_preparation, gather_inputs
 from extra.trainer.plan import choose_precision
 from extra.trainer.presets import DEFAULT_MODEL
 from extra.trainer.recipe import Recipe
-from extra.trainer.tasks import Task
+from extra.trainer.run import Run
+from extra.trainer.tasks.labelled import Labelled
 from extra.trainer.transfer import backbones, duplicates, head
 from extra.trainer.transfer.features import features_of
 
@@ -26,7 +27,7 @@ Finding = dict[str, Any]
 
 
 def _doubted(
-    task: Task, features: Array, y: Array, copies: list[tuple[int, int, float]], groups: Array | None
+    task: Labelled, features: Array, y: Array, copies: list[tuple[int, int, float]], groups: Array | None
 ) -> Iterator[tuple[int, Finding]]:
     """The rows whose target a head that never saw them does not give."""
     pairs = [(row, twin) for row, twin, _ in copies]  # which share a fold, or one would vouch for the other's target
@@ -45,14 +46,15 @@ def _doubted(
     return ((row, finding) for row, finding in doubts if judged[row])
 
 
-def audit(data: Dataset, model: StrPath | Backbone = DEFAULT_MODEL, *, size: int | None = None) -> list[Finding]:
+def audit(data: Dataset, model: StrPath | Backbone | Run = DEFAULT_MODEL, *, size: int | None = None) -> list[Finding]:
     """Finds the likely mistakes in a set, the most suspect first. It changes no file, and not the model.
 
         for finding in audit(load("photos", size=224))[:10]:
             print(finding["issue"], finding["path"])
 
-    Each has `issue` ("label", "duplicate" or "leak"), `path`, `split`, `row`, `label` and a `score` up to 1. A wrong
-    label has the `suggested` class, and a copy has its twin as `other`, `other_split`, `other_row` and `other_label`.
+    Each has `issue` ("label", "duplicate" or "leak"), `path`, `split`, `row`, `label`, a `score` up to 1, and `likely`,
+    which is False where the model is merely unsure. A wrong label has the `suggested` class, tags or numbers, and a
+    copy has its twin as `other`, `other_split`, `other_row` and `other_label`.
     """
     parts.require_for_models("The audit")
     if not isinstance(data, Dataset):
@@ -65,7 +67,10 @@ def audit(data: Dataset, model: StrPath | Backbone = DEFAULT_MODEL, *, size: int
         inputs = gather_inputs(first, None, None, None, hold_out=False)
         backbones.suit(net, inputs.shape, size is not None)
         task, preparation = inputs.task, choose_preparation(inputs, Recipe(), net)
-        splits = {name: Images.of(split, name, task, data.paths.get(name)) for name, split in data.splits.items()}
+        assert isinstance(task, Labelled)
+        if task.is_local:
+            net.pool_patches()
+        splits = {name: Images.of_split(data, name, task) for name in data.splits}
         precision = choose_precision(Recipe(half=True), net, backend.default_device())
         features = np.concatenate(features_of(net, preparation, list(splits.values()), precision))
     places = [(name, row) for name, images in splits.items() for row in range(len(images))]
@@ -85,6 +90,12 @@ def audit(data: Dataset, model: StrPath | Backbone = DEFAULT_MODEL, *, size: int
     for at, twin, alike in copies:
         other = {"other" if key == "path" else f"other_{key}": value for key, value in about(twin).items()}
         findings.append(
-            {"issue": "duplicate" if sides[at] == sides[twin] else "leak", **about(at), **other, "score": alike}
+            {
+                "issue": "duplicate" if sides[at] == sides[twin] else "leak",
+                **about(at),
+                **other,
+                "score": alike,
+                "likely": True,
+            }
         )
-    return sorted(findings, key=lambda finding: -finding["score"])
+    return sorted(findings, key=lambda finding: (not finding["likely"], -finding["score"]))

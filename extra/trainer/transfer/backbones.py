@@ -4,30 +4,45 @@ from pathlib import Path
 from typing import Any
 
 from extra.data.dataset import Dataset
-from extra.data.images import DEFAULT_RULE
+from extra.data.images import DEFAULT_RULE, RESIZES
 from extra.errors import UsageError
 from extra.nets import pretrained
 from extra.nets.backbone import Backbone
 from extra.nets.hub.repository import CONFIG, is_hub_name
+from extra.runtime.turns import turn
 from extra.system.files import StrPath
 from extra.system.options import check_whole, option
 from extra.system.progress import note
 from extra.trainer.preparation import Preparation, read_again
 from extra.trainer.run import Run, load_run
+from extra.trainer.runs import files
+from extra.trainer.tasks import Task
+from extra.trainer.tasks.labelled import Labelled
 from extra.trainer.tasks.published import task_of_head
+from extra.trainer.transfer.continuing import backbone_of
 from extra.trainer.views import PLAIN
 
 SMALLEST_SIDE = 96  # images below this, and below the model's own size, are enlarged inside the model
 
 
-def open_backbone(model: StrPath | Backbone, size: int | None = None) -> tuple[Backbone, int]:
+def _is_run(name: StrPath) -> bool:
+    """An unfinished one counts, so that the error says what it lacks."""
+    folder = Path(name).expanduser()
+    return not (folder / CONFIG).exists() and any((folder / file).exists() for file in (files.RESULT, files.METRICS))
+
+
+def open_backbone(model: StrPath | Backbone | Run, size: int | None = None) -> tuple[Backbone, int]:
     """The model, and the side at which it is to work: `size`, or else its own."""
-    if not isinstance(model, Backbone | str | Path):
+    if not isinstance(model, Backbone | Run | str | Path):
         raise UsageError(
-            f"`model` is {model!r}. Give a name, a folder, or what `pretrained` returns; `fit` takes others."
+            f"`model` is {model!r}. Give a name, a folder, a run, or what `pretrained` returns; `fit` takes others."
         )
     size = None if size is None else check_whole("size", size, 1)
-    net = model if isinstance(model, Backbone) else pretrained(model)
+    opened = load_run(model) if isinstance(model, str | Path) and _is_run(model) else model
+    if isinstance(opened, Run):
+        with turn():
+            opened = backbone_of(opened)
+    net = opened if isinstance(opened, Backbone) else pretrained(opened)
     return net, size or net.size
 
 
@@ -41,9 +56,12 @@ def at_models_size(data: Any, net: Backbone, size_given: bool) -> Any:
         return data
     channels, *sides = shape = next(iter(data.splits.values())).x.shape[1:]
     was_resized = not data.files or data.files.resized
-    if sides == [net.size] * 2 or not (was_resized if _too_small(shape, net) else size_given):
+    if net.earlier and not size_given and shape[1:] == net.earlier.preparation.shape[1:]:
         return data
-    again = read_again(data, (channels, net.size, net.size), net.rule if data.rule == DEFAULT_RULE else data.rule)
+    if sides == [net.size] * 2 or not (was_resized if _too_small(shape, net) else size_given or net.earlier):
+        return data
+    rules = {DEFAULT_RULE.by(word): net.rule.by(word) for word in RESIZES} | {DEFAULT_RULE: net.rule}
+    again = read_again(data, (channels, net.size, net.size), rules.get(data.rule, data.rule))
     outcome = (
         "so its files are read again" if again else "but its files are gone or have changed, so its pixels are used"
     )
@@ -60,6 +78,17 @@ def suit(net: Backbone, shape: tuple[int, ...], size_given: bool) -> None:
         note(f"{sides}, and are enlarged to {net.size} pixels for the model.")
     elif size_given and shape[1:] != (net.size, net.size):
         note(f"{sides}, and the model takes them so. To work at {option('size', net.size)}, load them with that.")
+
+
+def give_head(net: Backbone, task: Task) -> int:
+    """Gives it a head for the task, and returns how many of its rows are kept. A new one may get more features."""
+    if net.earlier:
+        net.earlier.hand_over(net, task)
+    head, kept = net.head, net.keep_or_renew_head(task.names)
+    if not kept and net.head is not head and isinstance(task, Labelled) and task.is_local:
+        net.pool_patches()
+        net.new_head(len(task.names))
+    return kept
 
 
 def open_classifier(name: str) -> Run:

@@ -72,11 +72,6 @@ def _ahead(read: Callable[[int], Array], starts: range) -> Generator[Array, None
             yield ready.result()
 
 
-def forward_of(net: Backbone, preparation: Preparation, precision: str) -> Forward:
-    side = net.size if net.resizes else None
-    return Forward(net, lambda x: net.features(x).float(), net.width, preparation, side, precision)
-
-
 def features_of(net: Backbone, preparation: Preparation, splits: list[Images], precision: str) -> list[Array]:
     """A row for each image of each split. The ranks share the work, and all get the whole result."""
     sources: dict[bytes, tuple[Images, int]] = {}
@@ -90,7 +85,7 @@ def features_of(net: Backbone, preparation: Preparation, splits: list[Images], p
     missing = np.flatnonzero(~ranks.first(known))
     if known.any():
         note(f"The features of {known.sum():,} of {len(keys):,} images are in the cache.")
-    mine, forward = np.array_split(missing, ranks.size)[ranks.rank], forward_of(net, preparation, precision)
+    mine, forward = np.array_split(missing, ranks.size)[ranks.rank], Forward.of_features(net, preparation, precision)
     saved, due, size = 0, time.monotonic() + SAVE_SECONDS, forward.batch_size
 
     def read(start: int) -> Array:

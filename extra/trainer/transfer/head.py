@@ -1,6 +1,7 @@
 """The solver for a head: a linear layer on frozen features, whose penalty is chosen on images that it did not see."""
 
 import copy
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -12,17 +13,17 @@ import numpy as np
 from extra.data.dataset import Array
 from extra.data.groups import folds_of_groups
 from extra.nets.backbone import Backbone
+from extra.nets.weights import values_of
 from extra.system.options import option
 from extra.system.progress import note
 from extra.trainer.inputs import Images, by_stratum, too_few_images
 from extra.trainer.plan import Plan, Solution
 from extra.trainer.runs.folder import Folder
 from extra.trainer.runs.history import History
-from extra.trainer.tasks import Task
+from extra.trainer.tasks.labelled import Labelled
 from extra.trainer.transfer.features import features_of
 
 ENOUGH_VAL = 200  # images; with fewer, cross-validation chooses the penalty more surely
-PENALTIES = (100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03)  # on the squared weights, against the summed loss
 FOLDS = 5
 _MOST_STEPS, _TOLERANCE = 200, 1e-5
 
@@ -63,10 +64,16 @@ def _minimize(objective: Callable[[Array], tuple[float, Array]], at: Array, step
 
 
 class Problem:
-    """The features are centred, given a mean square of 10 in each row, and turned to their principal axes."""
+    """The features are centred, given a mean square of 10 in each row, and turned to their principal axes.
 
-    def __init__(self, task: Task, features: Array, y: Array, balance: bool = False) -> None:
-        self._task, self._mean, self._y = task, features.mean(0), y
+    The penalty pulls the head towards `start`, or else towards zero.
+    """
+
+    def __init__(
+        self, task: Labelled, features: Array, y: Array, balance: bool = False, start: Head | None = None
+    ) -> None:
+        self._task, self._mean, self._y, self._start = task, features.mean(0), task.for_device(y), start
+        self._offsets = start.outputs(features) if start else np.float32(0)
         centred = features - self._mean
         spread, axes = np.linalg.eigh((centred.T @ centred).astype(np.float64))
         kept, scale = spread > 1e-9 * spread.max(), np.sqrt(10 * len(y) / (spread.sum() or 1))
@@ -80,7 +87,8 @@ class Problem:
 
     def _head(self, solution: Array) -> Head:
         weight = (self._axes @ solution[:-1]).T
-        return Head(weight, solution[-1] - weight @ self._mean)
+        bias = solution[-1] - weight @ self._mean
+        return Head(weight + self._start.weight, bias + self._start.bias) if self._start else Head(weight, bias)
 
     def solve(self, penalty: float, watch: Callable[[Head, float, float], None] | None = None) -> Head:
         """Starts from the last solution, so a path of falling penalties costs little more than one.
@@ -89,11 +97,12 @@ class Problem:
         """
         latest = [(0.0, 0.0)]
         penalties = np.r_[np.full(len(self._spread) - 1, penalty), 0.01].astype(np.float32)[:, None]
-        unit = (1 / np.sqrt(0.1 * self._spread[:, None] / self._solution.shape[1] + penalties)).astype(np.float32)
+        unit = (1 / np.sqrt(self._task.curvature * self._spread[:, None] + penalties)).astype(np.float32)
 
         def objective(scaled: Array) -> tuple[float, Array]:
-            outputs = self._x @ (weights := scaled * unit)
-            merit = float(np.mean(self._task.merit(outputs, self._y)))
+            outputs = self._x @ (weights := scaled * unit) + self._offsets
+            merits = self._task.merit(outputs, self._y)
+            merit = math.nan if merits is None else float(np.mean(merits))
             losses, slopes = self._task.slopes(outputs, self._y, self._shares)
             value = float(losses @ self._shares + np.sum(penalties * weights**2, dtype=np.float64) / 2)
             latest[0] = value / len(self._y), merit
@@ -117,12 +126,15 @@ def folds_of(strata: Array, seed: int, groups: Array | None = None) -> Array:
 
 
 def out_of_fold(
-    task: Task, features: Array, y: Array, folds: Array, *, balance: bool = False, trusted: Array | bool = True
+    task: Labelled, features: Array, y: Array, folds: Array, *, trusted: Array | bool = True, **options: Any
 ) -> Iterator[Array]:
-    """For each of `PENALTIES`, every row's outputs from a head that never saw it. Only `trusted` rows are fitted to."""
+    """For each of the penalties, every row's outputs from a head that never saw it. Only `trusted` rows are fitted to.
+
+    `options` are those of `Problem`.
+    """
     present = np.unique(folds[folds >= 0])
-    problems = [Problem(task, features[rows], y[rows], balance) for rows in ((folds != f) & trusted for f in present)]
-    for penalty in PENALTIES:
+    problems = [Problem(task, features[rows], y[rows], **options) for rows in ((folds != f) & trusted for f in present)]
+    for penalty in task.penalties:
         outputs = np.zeros((len(y), len(task.names)), np.float32)
         for fold, problem in zip(present, problems, strict=True):
             outputs[folds == fold] = problem.solve(penalty).outputs(features[folds == fold])
@@ -135,10 +147,10 @@ class Choice(NamedTuple):
     outputs: Array
 
 
-def choose(task: Task, path: Iterator[Array], y: Array, judged: Array | slice) -> Choice:
+def choose(task: Labelled, path: Iterator[Array], y: Array, judged: Array | slice) -> Choice:
     """The penalty whose held-out outputs, once calibrated, have the lowest loss in the `judged` rows."""
     best, worse = None, 0
-    for penalty, outputs in zip(PENALTIES, path, strict=True):
+    for penalty, outputs in zip(task.penalties, path, strict=True):
         loss = float(task.losses(copy.copy(task).calibrate(outputs[judged], y[judged]), y[judged]).mean())
         best, worse = (Choice(loss, penalty, outputs), 0) if best is None or loss < best.loss else (best, worse + 1)
         if worse == 2:
@@ -147,20 +159,24 @@ def choose(task: Task, path: Iterator[Array], y: Array, judged: Array | slice) -
     return best
 
 
-def _choose(plan: Plan, features: dict[str, Array]) -> tuple[float, tuple[Array, Array] | None, Array | None]:
+def _choose(
+    plan: Plan, task: Labelled, features: dict[str, Array], options: dict[str, Any]
+) -> tuple[float, tuple[Array, Array] | None, Array | None]:
     """The penalty, the held-out outputs and targets that chose it, and their training rows if they are out of fold."""
-    inputs, task, y, balance = plan.inputs, plan.inputs.task, plan.inputs.train.targets, plan.recipe.balance
-    folds = folds_of(task.strata(y), plan.seed, inputs.train.groups)
+    inputs, y, groups, unseen = plan.inputs, plan.inputs.train.targets, plan.inputs.train.groups, plan.inputs.unseen
+    folds = np.full(len(y), -1)
+    if len(unseen):
+        folds[unseen] = folds_of(task.strata(y)[unseen], plan.seed, None if groups is None else groups[unseen])
     if inputs.val and (len(inputs.val) >= ENOUGH_VAL or np.sum(folds >= 0) < len(y) / 2):
-        problem = Problem(task, features["train"], y, balance)
-        path = (problem.solve(penalty).outputs(features["val"]) for penalty in PENALTIES)
+        problem = Problem(task, features["train"], y, **options)
+        path = (problem.solve(penalty).outputs(features["val"]) for penalty in task.penalties)
         _, penalty, outputs = choose(task, path, inputs.val.targets, slice(None))
         return penalty, (outputs, inputs.val.targets), None
     if (rows := np.flatnonzero(folds >= 0)).size:
-        _, penalty, outputs = choose(task, out_of_fold(task, features["train"], y, folds, balance=balance), y, rows)
+        _, penalty, outputs = choose(task, out_of_fold(task, features["train"], y, folds, **options), y, rows)
         return penalty, (outputs[rows], y[rows]), rows
     if inputs.scored_on != "test":
-        raise too_few_images(inputs.name, inputs.train)
+        raise too_few_images(inputs.name, inputs.train, unseen)
     return 1, None, None
 
 
@@ -176,20 +192,22 @@ def _features(plan: Plan, net: Backbone, splits: dict[str, Images]) -> dict[str,
 
 def solve_head(plan: Plan, folder: Folder) -> Solution:
     started, inputs, task, ranks, net = time.perf_counter(), plan.inputs, plan.inputs.task, plan.world, plan.model
-    assert isinstance(net, Backbone)
+    assert isinstance(net, Backbone) and isinstance(task, Labelled)
+    goes_on = inputs.earlier and inputs.earlier.task.name == task.name
+    options: Any = {"balance": plan.recipe.balance, "start": Head(**values_of(net.head)) if goes_on else None}
     splits = {"train": inputs.train, "val": inputs.val, "test": inputs.scored if inputs.scored_on == "test" else None}
     features = _features(plan, net, {name: images for name, images in splits.items() if images})
-    chosen: Any = _choose(plan, features) if ranks.rank == 0 else None
+    chosen: Any = _choose(plan, task, features, options) if ranks.rank == 0 else None
     penalty, held_out, rows = ranks.first(chosen)
-    history = History(_MOST_STEPS, 1, task.metric)
+    history = History(_MOST_STEPS, 1, task.followed)
 
     def record(head: Head, *scores: float) -> None:
         if inputs.val:
             outputs, y = head.outputs(features["val"]), inputs.val.targets
-            scores += task.losses(outputs, y).mean(), task.merit(outputs, y).mean()
+            scores += task.losses(outputs, y).mean(), task.follow(task.answers(outputs, outputs), y)
         history.extend(np.array([scores]))
 
-    head = Problem(task, features["train"], inputs.train.targets, plan.recipe.balance).solve(penalty, record)
+    head = Problem(task, features["train"], inputs.train.targets, **options).solve(penalty, record)
     head, history = ranks.first((head, history))
     net.set_head(head.weight, head.bias)
     folder.write_metrics(history.rows(), anew=True)
@@ -197,7 +215,8 @@ def solve_head(plan: Plan, folder: Folder) -> Solution:
     if inputs.scored_on in features:
         scored = head.outputs(features[inputs.scored_on])
     else:
-        note("There is no test or val split, so each training image is scored by a head that was fitted without it.")
+        new = " that is new to this run" * (len(inputs.unseen) < len(inputs.train))
+        note(f"There is no test or val split, so each training image{new} is scored by a head fitted without it.")
         inputs, scored = replace(inputs, scored=inputs.train.take(rows), scored_on="cross-validation"), held_out[0]
     seconds = time.perf_counter() - started
     facts = {"penalty": penalty, "resumed_from_step": 0, "train_seconds": seconds}

@@ -12,7 +12,7 @@ from extra.runtime import backend, cards
 from extra.system.progress import note
 from extra.system.world import world
 from extra.trainer.inputs import Inputs
-from extra.trainer.presets import FINETUNING, STEPS_PER_EPOCH
+from extra.trainer.presets import FINETUNING, GOING_ON, STEPS_PER_EPOCH
 from extra.trainer.recipe import Recipe
 from extra.trainer.runs.identity import as_it_began
 
@@ -45,8 +45,9 @@ def tuning_recipe(
     net: Backbone, inputs: Inputs, given: Collection[str], devices: int, began: dict[str, Any] | None
 ) -> Recipe:
     """`given` names the user's keywords. A run that `began` on another card keeps its batch and its rate."""
-    recipe = FINETUNING[net.family or ""]
-    rows = len(inputs.train if inputs.scored_on == "hold-out" else inputs.whole)
+    goes_on = net.earlier and net.earlier.tuned and net.earlier.task.name == inputs.task.name
+    recipe = (GOING_ON if goes_on else FINETUNING)[net.family or ""]
+    rows = len(inputs.train if inputs.scored_on == "hold-out" or inputs.task.calibrates else inputs.whole)
     recipe = replace(recipe, batch_size=min(recipe.batch_size, rows * 3 // 4 // 2 * 2 or 1))
     if "batch_size" in given:
         return recipe
