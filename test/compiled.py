@@ -1,4 +1,4 @@
-"""Compiles a net's steps for the GPU that DEV names, with no card: python -m test.compiled NET STEP...
+"""Compiles a net's steps for the GPU that DEV names, with no card: python -m test.compiled NET[:TASK] STEP...
 
 A step is "train", "features", or a precision in which to predict.
 It prints, for each step, how many kernels and copies it has, and what share of its arithmetic is on tensor cores.
@@ -19,7 +19,6 @@ from extra.nets.resnet import ResNet
 from extra.nets.vit import ViT
 from extra.trainer import forward, inputs, plan, presets, step
 from extra.trainer.hooks import Hooks
-from extra.trainer.transfer import features
 
 COMMON = {"classes": 10, "size": 32, "mean": (0.5,) * 3, "std": (0.25,) * 3, "rule": {}, "origin": {"name": "tiny"}}
 
@@ -79,18 +78,26 @@ def measured(call):
 def main(name, *steps):
     sys.modules["tinygrad.runtime.ops_metal"] = type("", (), {"MetalCompiler": Compiler})
     x, y = np.random.default_rng(0).integers(0, 256, (4000, 3, 32, 32), np.uint8), np.arange(4000) % 10
-    data = inputs.gather_inputs((x, y), (x[:9], y[:9]), None, None)
+    name, _, task = name.partition(":")
+    y = np.eye(10)[y] if task else y
+    data = inputs.gather_inputs((x, y), (x[:9], y[:9]), None, None, task=task or None)
+    net = None if name in presets.PRESETS else tiny(name, grid=11)
+    if net and task:
+        net.pool_patches()
+        net.new_head(10)
     recipe = presets.PRESETS.get(name) or presets.FINETUNING[name]
     with mock.patch.object(plan.weights, "digest"), mock.patch.object(airbench, "_is_new"):  # NULL holds no values
-        planned = plan.plan_steps(data, recipe, model=None if name in presets.PRESETS else tiny(name, grid=11))
+        planned = plan.plan_steps(data, recipe, model=net)
     found = {}
     for kind in steps:
         if kind == "train":
             call = step.Step(planned)
             assert call.half and next(call.feed.arguments(0)) == ()  # a step takes nothing from the host
         elif kind == "features":
-            head = plan.plan_head(data, {}, planned.model, Hooks(), 0)
-            call = functools.partial(features.forward_of(head.model, head.preparation, head.precision)._batch, x[:64])
+            head = plan.plan_head(data, {}, planned.model, Hooks(), 0, data.task.solver)
+            call = functools.partial(
+                forward.Forward.of_features(head.model, head.preparation, head.precision)._batch, x[:64]
+            )
         else:
             call = functools.partial(
                 forward.Forward.of(planned.model, data.task, planned.preparation, kind)._batch, x[:64]

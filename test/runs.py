@@ -53,6 +53,6 @@ def interrupted(*arguments, call=fit, **options):
         call(*arguments, **options)
 
 
-def assert_same_run(a, b):
+def assert_same_run(a, b, metric="accuracy"):
     np.testing.assert_equal(weights(a), weights(b))
-    assert metrics(a) == metrics(b) and result(a)["accuracy"] == result(b)["accuracy"]
+    assert metrics(a) == metrics(b) and result(a)[metric] == result(b)[metric]

@@ -147,12 +147,7 @@ def plan_pictures(source: Source) -> Plan:
     by_folders = plan.has_class_folders and not plan.label_sources
     lacks_classes = not plan.labels or (by_folders and not folders.are_classes)
     leftovers.judge(files, kinds, leftovers.Lacks(lacks_classes, lacks_labels, lacks_splits), folders, plan)
-    if source.choices.has_columns and not plan.labels:
-        plan.doubt(
-            f"No table in {source.where} gives its pictures {source.choices.task}. Give a file that has a column of "
-            f"their names and one of {source.choices.task} as {option('labels')}."
-        )
-    elif all(picture in plan.left_out for picture in pictures):
+    if all(picture in plan.left_out for picture in pictures):
         plan.doubt(
             f"{source.where} has images but no class folders. Lay them out as CLASS/image.jpg or "
             f"train/CLASS/image.jpg, or give a file of their names and labels as {option('labels')}.",

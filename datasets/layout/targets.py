@@ -76,6 +76,11 @@ def assign_targets(files: Files, folders: ByFolders, plan: Plan) -> None:
             plan.notes += folders.notes
             plan.doubts += filter(None, [folders.doubt])
         else:
+            if not plan.doubts:
+                plan.doubt(
+                    f"No table in {plan.source.where} gives its pictures {task}. Give a file that has a column of "
+                    f"their names and one of {task} as {option('labels')}, or give {option('label_column')}."
+                )
             return
         plan.labels = dict.fromkeys((picture for picture, _ in rows), task)
         by_semicolons = any(each.table.separator == ";" for each in tables)

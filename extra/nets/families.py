@@ -1,16 +1,18 @@
 """The nets that a saved run can rebuild by itself, and the check that it would rebuild the one that was trained."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from tinygrad import Tensor
 from tinygrad.nn.state import get_state_dict
 
 from extra.nets.airbench import Net
 from extra.nets.airbench_backbone import AirbenchBackbone
+from extra.nets.backbone import Backbone
 from extra.nets.contract import Model, Trainable, contract
 from extra.nets.resnet import ResNet
 from extra.nets.vit import ViT
+from extra.nets.weights import set_values, values_of
 from extra.runtime.randomness import RandomStream
 
 RECIPES_FAMILY = "airbench"  # the net that a recipe's `widths` describe
@@ -27,6 +29,17 @@ def build(family: str, architecture: dict[str, Any], seed: int = 0) -> Model:
     """A new net. It draws nothing from the user's random numbers."""
     with RandomStream(seed).in_use():
         return FAMILIES[family](**architecture)
+
+
+def as_backbone(model: Any, name: str, size: int, **expects: Any) -> Backbone | None:
+    """A copy of a trained model of ours, which expects this size, `mean`, `std` and `rule`. None for any other."""
+    if (architecture := exact_architecture(model)) is None:
+        return None
+    if model.family == RECIPES_FAMILY:
+        return AirbenchBackbone.of(model, size=size, origin={"name": name}, **expects)
+    net = build(model.family, architecture | expects | ({} if architecture["resizes"] else {"size": size}))
+    set_values(net, values_of(model))
+    return cast(Backbone, net)
 
 
 def _alike(part: Any, plain: Any) -> bool:

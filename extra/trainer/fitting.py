@@ -33,7 +33,7 @@ from extra.trainer.runs.files import FORMAT
 from extra.trainer.runs.folder import Folder
 from extra.trainer.runs.identity import predates_0_3, predates_format_3, takes_groups
 from extra.trainer.seen import Seen
-from extra.trainer.tasks import Task, task_named
+from extra.trainer.tasks import DEFAULT_TASK, Task, task_named
 from extra.trainer.tasks.labelled import Labelled
 from extra.trainer.transfer import backbones
 from extra.trainer.transfer.head import solve_head
@@ -254,7 +254,10 @@ def finetune(
         backbones.suit(net, inputs.shape, size is not None)
         kept, task = backbones.give_head(net, inputs.task), inputs.task
         if isinstance(task, Labelled) and mode == "head":
-            return plan_head(inputs, fields, net, hooks, seed, task.solver)
+            evenly = (
+                {"balance": True} if first and task.name == DEFAULT_TASK else {}
+            )  # or a few old photos would be outweighed
+            return plan_head(inputs, evenly | fields, net, hooks, seed, task.solver)
         if kept and not first:
             note(f"The head keeps its weights for {kept} of the {len(task.names)} {task.noun}.")
         recipe = given.get("recipe") or tuning_recipe(net, inputs, fields, devices, earlier.get("identity"))

@@ -1,5 +1,6 @@
 """The one way from a file, an array or a Dataset to a model's input. Training and every answer go through it."""
 
+import functools
 import itertools
 import os
 from collections.abc import Iterable, Iterator
@@ -13,7 +14,7 @@ from tinygrad import Tensor
 
 from extra.data import images as pictures
 from extra.data.collate import to_numpy
-from extra.data.dataset import Array, Dataset, Split, rows_per_chunk, with_groups
+from extra.data.dataset import Array, Dataset, Files, Split, rows_per_chunk, with_groups
 from extra.data.images import DEFAULT_RULE, Rule, Shape
 from extra.data.normalization import Normalization
 from extra.errors import DatasetError, UsageError
@@ -58,9 +59,12 @@ def read_again(data: Dataset, shape: Shape | None, rule: Rule) -> Dataset | None
         name: with_groups(Split(new.splits[origins[name]].x, y), data.groups.get(name))
         for name, (_, y) in data.splits.items()
     }
-    changed = {field: getattr(new, field) for field in ("rule", "files", "mean", "std", "fingerprint")}
+    changed = {field: getattr(new, field) for field in ("rule", "mean", "std", "fingerprint")}
+    files = Files(
+        {name: split.x for name, split in splits.items()}, shape is not None, functools.partial(read_again, data)
+    )
     aspects = {name: new.aspects[origin] for name, origin in origins.items() if origin in new.aspects}
-    return replace(data, **splits, **changed, aspects=aspects)
+    return replace(data, **splits, **changed, aspects=aspects, files=files)
 
 
 @dataclass(frozen=True)

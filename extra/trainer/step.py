@@ -86,7 +86,7 @@ class Step:
             recipe.average or 0,
         )
         data = plan.whole_pictures and plan.whole_pictures.dataset
-        self._aspects = Tensor(data.aspects["train"].astype(np.float32), device).realize() if data else None
+        self._aspects = Tensor(np.array(data.aspects["train"], np.float32), device).realize() if data else None
         self._turn = Tensor([0], device, dtypes.int32)  # which of a step's batches is next
         self._totals: list[Tensor] = []  # of those so far
         self._add: Callable[..., Tensor] | None = None

@@ -92,7 +92,8 @@ class Numbers(Columns):
         return scaled
 
     def rate_factors(self, recipe: Recipe) -> dict[str, float]:
-        return {}
+        """The head steps by a batch's summed loss. A squared error does not level off, so a large batch overshoots."""
+        return {"head_lr": min(1, 16 / recipe.batch_size)}
 
     def loss(self, outputs: Tensor, y: Tensor, recipe: Recipe) -> Tensor:
         return (outputs - y).square().sum() / 2

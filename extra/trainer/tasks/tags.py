@@ -207,10 +207,11 @@ class Tags(Columns):
         return charts.text_table(self._table(scores))
 
     def near_chance(self, answers: Array, y: Array) -> str | None:
-        """Few images give even a random ranking more than the guess, so one is measured."""
-        shuffled = (np.random.default_rng(seed).permutation(answers) for seed in range(3))
-        own, chance = self.follow(answers, y), float(np.mean([self.follow(each, y) for each in shuffled]))
-        if own >= chance + 0.05 * (1 - chance):
+        """Few images give even a random ranking more than the guess, so some are measured."""
+        answers, y = answers[:: len(y) // 1000 + 1], y[:: len(y) // 1000 + 1]
+        guesses = [self.follow(np.random.default_rng(seed).permutation(answers), y) for seed in range(10)]
+        own, chance = self.follow(answers, y), float(np.mean(guesses))
+        if own >= chance + np.clip(3 * np.std(guesses), 0.05 * (1 - chance), (1 - chance) / 3):
             return None
         return f"its mean average precision of {own:.3f} is near chance, which is {chance:.3f}"
 

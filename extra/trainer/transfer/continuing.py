@@ -3,17 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from extra.data.dataset import Array
 from extra.errors import UsageError
 from extra.nets import families, weights
-from extra.nets.airbench import Net
-from extra.nets.airbench_backbone import AirbenchBackbone
 from extra.nets.backbone import Backbone
-from extra.nets.contract import contract
 from extra.system.files import StrPath
 from extra.system.options import option
 from extra.system.progress import note
@@ -94,19 +90,11 @@ class Earlier:
 def backbone_of(run: Run) -> Backbone:
     """A net of its own with the run's weights, so that the run stays as it is."""
     model, preparation = run.model, run._preparation
-    if (architecture := families.exact_architecture(model)) is None:
+    (channels, *sides), rule = preparation.shape, preparation.to_json()["rule"]
+    mean, std = preparation.mean or (0,) * channels, preparation.std or (1,) * channels
+    if not (net := families.as_backbone(model, run.path.resolve().name, min(sides), mean=mean, std=std, rule=rule)):
         raise UsageError(f"{run.path} holds a model of your own. Train it on with fit(data, model=run.model).")
-    channels, *sides = preparation.shape
-    expects: Any = {"mean": preparation.mean or (0,) * channels, "std": preparation.std or (1,) * channels}
-    expects["rule"] = preparation.to_json()["rule"]
-    if isinstance(model, Net):
-        net: Any = AirbenchBackbone.of(model, size=min(sides), origin={"name": run.path.resolve().name}, **expects)
-    else:
-        expects["size"] = architecture["size"] if architecture["resizes"] else min(sides)
-        net = families.build(contract(model).family or "", architecture | expects)
-        weights.set_values(net, weights.values_of(model))
     net.trained_for(run.classes)
     tuned = run.result.get("preset") != "head"
     net.earlier = Earlier(run.path, run._task, preparation, run._seen, weights.digest(model), tuned)
-    assert isinstance(net, Backbone)
     return net

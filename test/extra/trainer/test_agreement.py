@@ -3,6 +3,7 @@
 The images are noise, so that an answer changes with any pixel that is prepared otherwise.
 """
 
+import csv
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnxruntime
 import pytest
+import sklearn.metrics
 from tinygrad import nn
 
 import tinyfeed as library
@@ -21,6 +23,7 @@ from extra.nets import Block, Head, Net, Whiten, pretrained
 from extra.nets.weights import values_of
 from extra.trainer import audit, finetune, fit, load_run
 from extra.trainer.tasks import TASKS
+from test.drawn import as_folder
 from test.processes import refusal, tinyfeed
 from test.runs import RECIPE, interrupted, predicted, result
 from test.sources import arrays, image_folder, npz, snapshot
@@ -36,6 +39,7 @@ class Source(NamedTuple):
     path: Any  # what the command is given, and `load` with none of its options
     images: list  # what `predict` is given: the test images, as files where there are any
     options: dict
+    loading: dict = {}  # noqa: RUF012  (what `load` needs to read its labels)
 
 
 def in_memory(dtype):
@@ -54,6 +58,25 @@ def pictures(shape=(3, 90, 70), loaded=True, **options):
     return Source(load("set", **options) if loaded else "set", "set", files, {})
 
 
+def with_columns(task, shape):
+    rng = np.random.default_rng(1)
+    draw = {
+        "tags": lambda n: rng.integers(0, 2, (n, 3), np.uint8),
+        "numbers": lambda n: rng.normal((5, 0, -3), 1, (n, 3)),
+    }
+    return {name: (x, draw[task](len(x))) for name, (x, _) in arrays(shape, ROWS, 3).items()}
+
+
+def columns_in_memory(task):
+    train, test = (splits := with_columns(task, (3, 32, 32))).values()
+    return Source(train, npz("set.npz", splits), list(test[0]), {"test": test, "task": task}, {"task": task})
+
+
+def pictures_with_columns(task, loaded=True, **options):
+    files = sorted(as_folder("set", with_columns(task, (3, 90, 70)), task, NAMES).glob("*.png"))[ROWS[0] :]
+    return Source(load("set", task=task, **options) if loaded else "set", "set", files, {"task": task}, {"task": task})
+
+
 SOURCES = {
     "arrays": lambda: in_memory(np.uint8),
     "int64 arrays": lambda: in_memory(np.int64),
@@ -64,6 +87,10 @@ SOURCES = {
     "pictures, squashed": lambda: pictures(size=32, resize=Rule(squash=True)),
     "grey pictures": lambda: pictures((1, 70, 90), size=32),
     "a path": lambda: pictures(loaded=False),
+    "tags in arrays": lambda: columns_in_memory("tags"),
+    "tags by a path": lambda: pictures_with_columns("tags", loaded=False),
+    "numbers in arrays": lambda: columns_in_memory("numbers"),
+    "numbers of padded pictures": lambda: pictures_with_columns("numbers", size=32, resize="pad"),
 }
 
 
@@ -85,13 +112,13 @@ def with_own_block(channels):
 
 
 def from_scratch(source, **options):
-    data = load(source.data, size=32) if isinstance(source.data, str) else source.data
-    return fit(data, out="run", **{"recipe": SHORT} | source.options | options)
+    data = load(source.data, size=32, **source.loading) if isinstance(source.data, str) else source.data
+    return fit(data, **{"recipe": SHORT, "out": "run"} | source.options | options)
 
 
-def resumed(source):
-    interrupted(source, call=from_scratch, checkpoint_every=1)
-    return from_scratch(source, resume=True)
+def resumed(source, **options):
+    interrupted(source, call=from_scratch, checkpoint_every=1, **options)
+    return from_scratch(source, resume=True, **options)
 
 
 def tuned(source, model, out="run", **options):
@@ -106,6 +133,8 @@ OWN_MODELS = {"a user's model": Own, "a Net with a user's blocks": with_own_bloc
 WAYS = {
     "the presets' net": lambda source, _: from_scratch(source),
     "the presets' net, resumed": lambda source, _: resumed(source),
+    "the presets' net, averaged": lambda source, _: resumed(source, average=0.5, accumulate=2, clip_norm=1),
+    "the presets' net, gone on from": lambda source, _: tuned(source, from_scratch(source, out="first").path),
     **{name: lambda source, model: from_scratch(source, model=model) for name in OWN_MODELS},
     "ResNet, fit": lambda source, models: from_scratch(source, model=pretrained(models["resnet"], classes=3)),
     "ResNet, head": lambda source, models: tuned(source, models["resnet"]),
@@ -113,6 +142,9 @@ WAYS = {
     "ResNet, trained on": lambda source, models: trained_on(source, models["resnet"]),
     "ViT, head": lambda source, models: tuned(source, models["dinov2"]),
     "ViT, full": lambda source, models: tuned(source, models["dinov2"], mode="full", **STEPS),
+    "ViT, gone on from": lambda source, models: tuned(
+        source, tuned(source, models["dinov2"], "first"), mode="full", **STEPS
+    ),
 }
 # Every way and every source has a quick case. All the other pairs are slow.
 QUICK = {
@@ -129,6 +161,10 @@ QUICK = {
     ("ViT, head", "a path"),
     ("ViT, head", "arrays"),
     ("ViT, full", "pictures, squashed"),
+    ("ViT, head", "tags by a path"),
+    ("ViT, gone on from", "numbers of padded pictures"),
+    ("the presets' net, averaged", "numbers in arrays"),
+    ("the presets' net, gone on from", "tags in arrays"),
 }
 CASES = [pytest.param(w, s, marks=[] if (w, s) in QUICK else pytest.mark.slow) for w in WAYS for s in SOURCES]
 
@@ -151,6 +187,25 @@ def scored(monkeypatch):
     return lambda: np.concatenate([seen.pop(0) for _ in range(len(seen))])[-ROWS[1] :]
 
 
+def answered(run, images):
+    """What `predict` gives, by name. It leaves out the tags below their thresholds, so those are from the logits."""
+    if run.task != "tags":
+        return predicted(run, images)
+    values = 1 / (1 + np.exp(-run.logits(np.stack([*map(run.prepare, images)]), tta=True) / run.temperature))
+    thresholds = [run.result["per_tag"][name]["threshold"] for name in NAMES]
+    for row, tags in zip(values, run.predict(images), strict=True):
+        over = {name: value for name, value, bar in zip(NAMES, row, thresholds, strict=True) if value >= bar}
+        assert dict(tags) == pytest.approx(over, abs=1e-5)
+    return values
+
+
+REFERENCES = {
+    "classes": ("accuracy", lambda y, values: np.mean(values.argmax(1) == y)),
+    "tags": ("mean_average_precision", sklearn.metrics.average_precision_score),
+    "numbers": ("r2", sklearn.metrics.r2_score),
+}
+
+
 @pytest.mark.parametrize(("way", "kind"), CASES)
 def test_all_ways_to_an_answer_agree(way, kind, models, scored):
     source, own = SOURCES[kind](), OWN_MODELS.get(way)
@@ -159,11 +214,12 @@ def test_all_ways_to_an_answer_agree(way, kind, models, scored):
     answers, before = {"result.json": scored()}, (snapshot("run"), values_of(run.model))
     opened, scores = load_run("run", own and own(channels)), {"result.json": result("run")}
     assert list(run.classes) == list(opened.classes) == NAMES
-    expected = predicted(run, source.images)
-    answers["load_run"] = predicted(opened, source.images)
-    answers["one at a time"] = np.concatenate([predicted(opened, [image]) for image in source.images])
-    datasets = {"as loaded by default": load(source.path), "smaller": load(source.path, size=16)}
-    datasets["by another rule"] = load(source.path, size=32, resize=Rule(crop=0.7))
+    expected = answered(run, source.images)
+    answers["load_run"] = answered(opened, source.images)
+    answers["one at a time"] = np.concatenate([answered(opened, [image]) for image in source.images])
+    loadings = {"as loaded by default": {}, "smaller": {"size": 16}}
+    loadings["by another rule"] = {"size": 32, "resize": Rule(crop=0.7)}
+    datasets = {name: load(source.path, **source.loading, **options) for name, options in loadings.items()}
     for name, data in datasets.items():
         scores[f"evaluate, {name}"], answers[f"evaluate, {name}"] = opened.evaluate(data), scored()
     if own:
@@ -172,18 +228,23 @@ def test_all_ways_to_an_answer_agree(way, kind, models, scored):
         scores["the command"] = json.loads(tinyfeed("evaluate", "run", source.path, "--json").stdout)
         answers["the command"] = scored()
     if not own and isinstance(source.images[0], Path):
-        rows = map(json.loads, tinyfeed("predict", "run", *source.images, "--json", "--top", 3).stdout.splitlines())
-        answers["predict"] = [[{p["class"]: p["probability"] for p in r["top"]}[name] for name in NAMES] for r in rows]
+        said = tinyfeed("predict", "run", *source.images, "--json", "--top", 3, "--csv", "answers.csv").stdout
+        header, *rows = csv.reader(Path("answers.csv").read_text().splitlines())
+        assert header == ["path", *NAMES] and [row[0] for row in rows] == list(map(str, source.images))
+        answers["predict --csv"], rows = np.array(rows)[:, 1:].astype(float), map(json.loads, said.splitlines())
+        for row, pairs in zip(rows, opened.predict(source.images, 3), strict=True):
+            listed = row.get("values") or dict(own.values() for own in row.get("top") or row["tags"])
+            assert listed == pytest.approx(dict(pairs), abs=1e-4)
     session = onnxruntime.InferenceSession(opened.export("model.onnx"))
-    [answers["ONNX"]] = session.run(["probabilities"], {"images": np.stack([*map(opened.prepare, source.images)])})
+    output = "values" if run.task == "numbers" else "probabilities"
+    [answers["ONNX"]] = session.run([output], {"images": np.stack([*map(opened.prepare, source.images)])})
 
     assert np.ptp(expected, axis=0).max() > 1e-3, "the images must matter"
     for name, values in answers.items():
         np.testing.assert_allclose(values, expected, atol=1e-4, err_msg=name)
-    right = np.mean(expected.argmax(1) == load(source.path).test.y)
-    assert {name: (s["accuracy"], s["seen_in_training"]) for name, s in scores.items()} == dict.fromkeys(
-        scores, (right, 0)
-    )
+    metric, reference = REFERENCES[run.task]
+    right = pytest.approx(reference(datasets["smaller"].test.y, expected), abs=1e-4)
+    assert {name: (s[metric], s["seen_in_training"]) for name, s in scores.items()} == dict.fromkeys(scores, (right, 0))
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == NAMES
     assert opened.result == run.result == result("run")
     np.testing.assert_equal((snapshot("run"), values_of(run.model), values_of(opened.model)), (*before, before[1]))

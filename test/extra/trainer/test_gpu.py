@@ -33,6 +33,8 @@ FEWEST_KERNELS = 100, 5  # likewise. With fewer, a part of the step was not comp
     [
         *(("94", "CUDA:sm_90"), ("quick", "CUDA:sm_80"), ("resnet", "CUDA:sm_75"), ("vit", "CUDA:sm_120")),
         ("94-cpu", "CUDA:sm_86"),
+        *(("quick:tags", "CUDA:sm_80"), ("vit:numbers", "CUDA:sm_90")),
+        *(("quick:numbers", "METAL:Apple7"), ("vit:tags", "METAL:Apple7")),
         *((net, "METAL:Apple7") for net in MOST_KERNELS),
     ],
 )
@@ -41,11 +43,12 @@ def test_the_steps_compile_to_few_kernels_on_tensor_cores(net, target):
         pytest.skip("NVRTC is for Linux")
     env = NO_CHOICE | dict.fromkeys(("NVRTC_PATH", "LD_LIBRARY_PATH")) | {"CUDA_PATH": "/nowhere", "PYTHONPATH": ROOT}
     env |= {"DEV": f"NULL:{target}", "JIT": 2, "PARALLEL": 0}  # a compile worker would lack the stand-in for Metal
-    steps = ["train", "half", "float32", *["features"] * (net in ("resnet", "vit"))]
+    family = net.partition(":")[0]
+    steps = ["train", "half", "float32", *["features"] * (family in ("resnet", "vit"))]
     found = json.loads(run(sys.executable, "-m", "test.compiled", net, *steps, env=env).stdout)
     assert list(found) == steps
     for name, step in found.items():
-        assert FEWEST_KERNELS[name != "train"] < step["kernels"] <= MOST_KERNELS[net][name != "train"], name
+        assert FEWEST_KERNELS[name != "train"] < step["kernels"] <= MOST_KERNELS[family][name != "train"], name
         assert step["half sums"] == 0, name
         assert step["copies"] <= (name != "train"), name  # only the images, where they are not on the card already
         assert name == "float32" or step["on tensor cores"] > (0.85 if name == "train" else 0.75), name

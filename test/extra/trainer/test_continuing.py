@@ -1,0 +1,112 @@
+"""`finetune` from a run, with more photos and another class."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import tinyfeed as library
+from datasets import load
+from extra.errors import DatasetError, UsageError
+from extra.trainer import finetune, fit, load_run
+from test.drawn import bars
+from test.processes import refusal, tinyfeed
+from test.runs import RECIPE, assert_same_run, interrupted, result, weights
+from test.sources import snapshot
+
+pytestmark = [pytest.mark.xdist_group("transfer"), pytest.mark.usefixtures("plain_kernels")]
+STILL = {"mode": "full", "steps": 1, "lr": 1e-9}
+
+
+def add(name, colour, count=10):
+    Path("photos/train", name).mkdir(exist_ok=True)
+    for number, noise in enumerate(np.random.default_rng(1).integers(-50, 50, (count, 5, 6, 1))):
+        Image.fromarray((noise + colour).astype(np.uint8)).resize((120, 100)).save(
+            f"photos/train/{name}/new{number}.png"
+        )
+
+
+@pytest.fixture
+def first(models, photos):
+    shutil.rmtree("photos/test")
+    run = library.finetune(shutil.copytree(photos, "old"), models["resnet"], size=32, out="first")
+    add("amber", (190, 190, 60))
+    return run
+
+
+def test_the_head_keeps_its_rows_by_name_and_the_first_run_stays_as_it_is(first):
+    Path("photos/train/red").rename("photos/train/RED")
+    before = snapshot("first"), first.logits(load("old", size=32).train.x)
+    flags = "finetune", "photos", "--model", "first", "--mode", "full", "--steps", 1, "--lr", 1e-9
+    said = tinyfeed(*flags, "--out", "second").stderr
+    assert "Kept: '<blue>', 'RED', 'green'. New: 'amber'." in said and result("second")["goes_on_from"] == "first"
+    for name in ("head.weight", "head.bias"):
+        np.testing.assert_allclose(weights("second")[name][[0, 3, 1]], weights("first")[name], atol=1e-6)
+    assert library.finetune("photos", first, **STILL | {"lr": 1}).model is not first.model
+    for out in (["first", "--overwrite"], ["first", "--resume"], ["first/second"]):
+        assert "never changed" in refusal(*flags, "--out", *out)
+    np.testing.assert_equal((snapshot("first"), first.logits(load("old", size=32).train.x)), before)
+
+
+@pytest.mark.parametrize("options", [{}, STILL, {"size": 40, "resize": "pad"}], ids=["head", "full", "other pixels"])
+def test_earlier_pictures_count_as_seen_and_are_never_held_out(first, options):
+    for path in sorted(Path("photos/train/red").iterdir())[:5]:
+        path.unlink()
+    second = library.finetune("photos", "first", out="second", **options)
+    assert (second.result["test_images"], second.result["seen_in_training"]) == (1 if "mode" in options else 10, 0)
+    assert load_run("second").evaluate(load("old"))["seen_in_training"] == 36
+    add("green", (60, 190, 60), 5)
+    third = library.finetune("photos", "second")
+    assert third.result["test_images"] == 5 + ("mode" in options)
+    assert load_run(third.path).evaluate(load("old"))["seen_in_training"] == 36
+
+
+def test_a_head_goes_on_from_its_rows_and_learns_the_new_class(first):
+    for name in first.classes:
+        for path in sorted(Path("photos/train", name).iterdir())[2:]:
+            path.unlink()
+    second = library.finetune("photos", first)
+    assert second.result["accuracy"] >= 0.9 and second.evaluate(load("old"))["accuracy"] >= 0.9
+    with pytest.raises(DatasetError, match="trained on 36 of the 36 images"):
+        library.finetune("old", first)
+
+
+def test_only_the_new_photos_are_refused_and_a_class_can_be_dropped(first):
+    said = refusal("finetune", "photos", "--model", "first", "--drop-class", "rde")
+    assert "--drop-class rde is none of the classes" in said
+    assert "still has 'red'" in refusal("finetune", "photos", "--model", "first", "--drop-class", "red")
+    shutil.copytree("photos/train/amber", "new/amber")
+    said = refusal("finetune", "new", "--model", "first", "--out", "second")
+    assert "Add the old photos" in said and "--drop-class '<blue>' --drop-class green --drop-class red" in said
+    shutil.rmtree("photos/train/red")
+    said = tinyfeed("finetune", "photos", "--model", "first", "--drop-class", "Red", "--out", "second").stderr
+    assert "Dropped: 'red'" in said and load_run("second").classes == ("<blue>", "amber", "green")
+
+
+@pytest.mark.slow
+def test_it_resumes_exactly_in_half_the_epochs_and_only_from_the_same_run(first):
+    tuned = library.finetune("photos", first, mode="full", batch_size=4, out="tuned")
+    add("green", (60, 190, 60), 5)
+    options = {"mode": "full", "batch_size": 4, "checkpoint_every": 7}
+    whole = library.finetune("photos", tuned, out="whole", **options)
+    assert (tuned.history[-1]["epoch"], whole.history[-1]["epoch"]) == (4, 2)
+    interrupted("photos", tuned, call=library.finetune, out="broken", **options)
+    with pytest.raises(UsageError, match="the run that it goes on from"):
+        library.finetune("photos", whole.path, out="broken", resume=True, val=load("old", size=32).train, **options)
+    library.finetune("photos", "tuned", out="broken", resume=True, **options)
+    assert_same_run("whole", "broken")
+
+
+def test_numbers_keep_their_units_from_a_run_that_was_trained_from_scratch():
+    (x, y), more = bars(64), bars(64, seed=1)
+    first = fit((x, y), task="numbers", classes=["left"], recipe=RECIPE, widths=(16,), steps=3, batch_size=16)
+    second = finetune((more[0], np.c_[more[1] * 3, more[1] + 50]), first, classes=["new", "left"], **STILL)
+    kept = weights(second.path)["head.weight"][1]
+    np.testing.assert_allclose(kept, weights(first.path)["head.linear.weight"][0] / 16, atol=1e-6)
+    units = []
+    for run, column in ((first, 0), (second, 1)):
+        np.testing.assert_allclose(run.features(x) @ kept, run.logits(x)[:, column], 1e-4, 1e-4)
+        units.append(np.polyfit(run.logits(x)[:, column], [row[column].value for row in run.predict(x)], 1))
+    np.testing.assert_allclose(*units, 1e-3)
