@@ -101,10 +101,15 @@ def everything(flags):
 
 def full(flags):
     folder, model = few(flags), "timm/resnet18.a1_in1k"
-    out, ours = finetuned(flags, folder, "--mode", "full", "--model", model)
-    theirs = run_measured(sys.executable, "-m", "test.speed.photos_pytorch", "full", folder, env=KEEP_MEMORY)
-    verdict("full", 100 * result(out)["accuracy"], 100 * float(theirs.output) - 1, unit="%")
-    verdict(f"ours {ours.seconds:.0f} s, timm {theirs.seconds:.0f} s; ratio", theirs.seconds / ours.seconds, 1.7)
+    rows = []
+    for seed in range(flags.seeds):
+        out, ours = finetuned(flags, folder, "--mode", "full", "--model", model, "--seed", seed)
+        theirs = run_measured(sys.executable, "-m", "test.speed.photos_pytorch", "full", folder, seed, env=KEEP_MEMORY)
+        rows.append((100 * result(out)["accuracy"], 100 * float(theirs.output), ours.seconds, theirs.seconds))
+        print("seed {}: ours {:.2f}%, timm {:.2f}%; {:.0f} s and {:.0f} s".format(seed, *rows[-1]), flush=True)
+    accuracy, timms, ours, theirs = np.mean(rows, 0)
+    verdict(f"full, where timm scores {timms:.2f}%", accuracy, round(timms - 1, 2), unit="%")
+    verdict(f"ours {ours:.0f} s, timm {theirs:.0f} s; ratio", theirs / ours, 1.7)
 
 
 def audit(flags):
@@ -135,6 +140,14 @@ def audit(flags):
             target,
             unit="%",
         )
+    likely = {finding["path"] for finding in found if finding["issue"] == "label" and finding["likely"]}
+    verdict(
+        f"of {len(likely)} findings above the line, changed labels",
+        100 * len(likely & changed) / len(likely),
+        80,
+        unit="%",
+    )
+    verdict("changed labels above the line", 100 * len(likely & changed) / count, 80, unit="%")
     pairs = {frozenset((finding["path"], finding["other"])) for finding in found if "other" in finding}
     verdict("copies found", len(pairs & copies), 95, unit="%")
     verdict("other pairs, of which some may be true", 100 * len(pairs - copies) / max(1, len(pairs)), 10, True, "%")
@@ -144,5 +157,6 @@ if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("--photos")
     options.add_argument("--models", nargs="+", default=MODELS.split())
+    options.add_argument("--seeds", type=int, default=3, help="of the part `full`")
     options.add_argument("--page", help="where to keep the audit's page")
     run_parts(options, features, head, everything, full, audit)

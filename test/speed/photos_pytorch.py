@@ -1,4 +1,4 @@
-"""What a PyTorch user would write: python -m test.speed.photos_pytorch head|full FOLDER. Prints the test accuracy."""
+"""What a PyTorch user would write: python -m test.speed.photos_pytorch head|full FOLDER [SEED]. Prints the accuracy."""
 
 import math
 import random
@@ -38,21 +38,17 @@ def head(folder):
     return LogisticRegression(max_iter=1000).fit(features(train), y).score(features(test), y_test)
 
 
-def full(folder):
-    """The recipe of `finetune` for a ResNet, on pictures that are decoded once, as ours are."""
+def full(folder, seed=0):
+    """The recipe of `finetune` for a ResNet. Pictures are decoded once, as ours are, and cropped from their full size."""
     from extra.data.images import Rule, to_pixels
     from extra.trainer.presets import FINETUNING
     from test.hub import import_timm
 
-    torch.manual_seed(0), random.seed(0)
+    torch.manual_seed(int(seed)), random.seed(int(seed))
     recipe, rule = FINETUNING["resnet"], Rule(crop=0.95, filter="bicubic", centre="round")
-    (x, y), (x_test, y_test) = (
-        (
-            torch.tensor(np.stack([to_pixels(Image.open(path), (3, 224, 224), rule=rule) for path in paths])),
-            torch.tensor(y),
-        )
-        for paths, y in (listed(folder, "train"), listed(folder, "test"))
-    )
+    (paths, y), (test, y_test) = listed(folder, "train"), listed(folder, "test")
+    x, y, y_test = [*map(opened, paths)], torch.tensor(y), torch.tensor(y_test)
+    x_test = torch.tensor(np.stack([to_pixels(Image.open(path), (3, 224, 224), rule=rule) for path in test]))
     model = import_timm().create_model("hf-hub:timm/resnet18.a1_in1k", pretrained=True, num_classes=int(y.max()) + 1)
     mean, std = (255 * torch.tensor(model.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
     body = [
@@ -73,17 +69,17 @@ def full(folder):
 
     def cropped(image):
         side, skew = random.uniform(recipe.crop_scale, 1) ** 0.5, (4 / 3) ** random.uniform(-0.5, 0.5)
-        height, width = (min(224, round(224 * share)) for share in (side / skew, side * skew))
-        top, left = random.randint(0, 224 - height), random.randint(0, 224 - width)
-        image = torch.nn.functional.interpolate(
-            image[None, :, top : top + height, left : left + width].float(), 224, mode="bilinear"
-        )
+        height = min(image.height, min(image.size) * side / skew)
+        width = min(image.width, min(image.size) * side * skew)
+        top, left = random.uniform(0, image.height - height), random.uniform(0, image.width - width)
+        image = image.resize((224, 224), Image.Resampling.BILINEAR, (left, top, left + width, top + height))
+        image = torch.tensor(np.array(image)).permute(2, 0, 1)[None].float()
         return image.flip(3) if random.random() < 0.5 else image
 
     for _ in range(int(recipe.epochs)):
         for rows in torch.randperm(len(y)).split(recipe.batch_size)[: len(y) // recipe.batch_size]:
             optimizer.zero_grad()
-            found = logits(torch.cat([cropped(image) for image in x[rows]]))
+            found = logits(torch.cat([cropped(x[row]) for row in rows]))
             torch.nn.functional.cross_entropy(found, y[rows], label_smoothing=recipe.label_smoothing).backward()
             optimizer.step(), schedule.step()
     model.eval()
@@ -92,4 +88,4 @@ def full(folder):
 
 
 if __name__ == "__main__":
-    print({"head": head, "full": full}[sys.argv[1]](sys.argv[2]))
+    print({"head": head, "full": full}[sys.argv[1]](*sys.argv[2:]))
