@@ -33,6 +33,12 @@ def accelerate(precision: str = "float32") -> contextlib.AbstractContextManager[
     return reroute.Rerouting(Operations(bfloat16=precision == "bfloat16" or (precision == "auto" and bfloat16_pays())))
 
 
+def for_run(precision: str) -> contextlib.AbstractContextManager[object]:
+    """`accelerate` for any precision that a run may have."""
+    installed()
+    return reroute.Rerouting(Operations(bfloat16=precision == "bfloat16", int16=precision == "int16"))
+
+
 def _arguments(layer: nn.Conv2d) -> tuple[object, ...]:
     return layer.weight, layer.bias, layer.groups, layer.stride, layer.dilation, layer.padding
 

@@ -23,6 +23,7 @@ from extra.kernels.norms.layers import batch_norm, group_norm
 from extra.kernels.pointwise import kinds
 from extra.kernels.pointwise.activate import activate
 from extra.kernels.pooling.max_pool import max_pool
+from extra.kernels.products import linear_int16
 from extra.kernels.products.matmul import product
 from extra.kernels.random.uniform import reserve, uniform
 from extra.kernels.window import Sizes, paddings
@@ -62,9 +63,13 @@ def _check_loss(x: Tensor, labels: Tensor, smoothing: float, reduction: str) -> 
 
 @dataclass(frozen=True)
 class Operations:
-    """With `bfloat16`, the operands of products are rounded to that, in their gradients too."""
+    """With `bfloat16`, the operands of products are rounded to that, in their gradients too.
+
+    With `int16`, those of linear layers are rounded to integers, and there are no gradients.
+    """
 
     bfloat16: bool
+    int16: bool = False
 
     def conv2d(
         self,
@@ -110,6 +115,8 @@ class Operations:
             raise Declined  # it is a scale and a shift
         require(x := _promoted(x), weight, bias)
         _in_float32(dtype)
+        if self.int16 and linear_int16.fits(x, weight, bias):
+            return linear_int16.linear_int16(x, weight, bias)
         return product(x, weight, bias, bfloat16=self.bfloat16)
 
     def max_pool2d(

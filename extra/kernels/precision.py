@@ -1,4 +1,4 @@
-"""Whether it pays on this CPU to round the operands of products to bfloat16."""
+"""Whether it pays on this CPU to round the operands of products to bfloat16, or to 16-bit integers."""
 
 import ctypes
 import functools
@@ -13,8 +13,8 @@ from extra.runtime import backend, keeping, program
 WORTH_IT = 1.3  # times float32's peak. Rounding the operands costs some of the gain
 
 
-def _measure() -> float:
-    data, builds = np.zeros(64 * 64, np.float32), [load_function("peak", bfloat16) for bfloat16 in (False, True)]
+def _measure(bfloat16: bool, definitions: str) -> float:
+    data, builds = np.zeros(64 * 64, np.float32), [load_function("peak"), load_function("peak", bfloat16, definitions)]
 
     def seconds(peak: Callable[..., None]) -> float:
         started = time.perf_counter()
@@ -22,19 +22,28 @@ def _measure() -> float:
         return time.perf_counter() - started
 
     # The best of many turns of a millisecond, since other programs can only slow one down.
-    float32, bfloat16 = np.min([[seconds(build) for build in builds] for _ in range(25)], axis=0)
-    return float(float32 / bfloat16)
+    float32, rounded = np.min([[seconds(build) for build in builds] for _ in range(25)], axis=0)
+    return float(float32 / rounded)
 
 
 @functools.cache
-def bfloat16_gain() -> float:
-    """How many times as fast as float32 this CPU multiplies in bfloat16. It is measured once, and kept on disk.
+def _gain(kind: str) -> float:
+    """How many times as fast as float32 this CPU multiplies in that type. It is measured once, and kept on disk.
 
     The CPU's flag cannot decide: on some of Intel's cores these instructions are the slower ones.
     """
     if not program.available():
         return 0.0
-    return keeping.remembered(f"bfloat16 on {backend.describe('CPU')} as {program.target()}", _measure)
+    measure = functools.partial(_measure, kind == "bfloat16", "#define INT16\n" * (kind == "int16"))
+    return keeping.remembered(f"{kind} on {backend.describe('CPU')} as {program.target()}", measure)
+
+
+def bfloat16_gain() -> float:
+    return _gain("bfloat16")
+
+
+def int16_pays() -> bool:
+    return _gain("int16") >= WORTH_IT
 
 
 def bfloat16_pays() -> bool:

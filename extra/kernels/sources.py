@@ -31,6 +31,6 @@ def source(name: str, bfloat16: bool = False, definitions: str = "") -> str:
     return "#define BFLOAT16\n" * (bfloat16 and name in WITH_BFLOAT16) + definitions + expand(f"{name}.c")
 
 
-def load_function(name: str, bfloat16: bool = False) -> Callable[..., None]:
+def load_function(name: str, bfloat16: bool = False, definitions: str = "") -> Callable[..., None]:
     """The entry point of `name`.c as a plain function of ctypes values. It releases the GIL while it runs."""
-    return program.load_function(name, source(name, bfloat16))
+    return program.load_function(name, source(name, bfloat16, definitions))

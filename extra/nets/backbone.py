@@ -65,6 +65,11 @@ class Backbone(Trainable):
         expects = {"size": self.size, "mean": self.mean, "std": self.std, "rule": asdict(self.rule)}
         return self._shape | expects | {"classes": self.outputs, "origin": self.origin, "resizes": self.resizes}
 
+    @property
+    def has_wide_layers(self) -> bool:
+        """Whether most of its work is in linear layers, which are wide enough to repay rounding their operands."""
+        return False
+
     def describe(self) -> str:
         return str(self.origin["name"])
 

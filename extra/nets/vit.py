@@ -69,6 +69,10 @@ class ViT(Backbone):
         self.layers = [Layer(**layer) for _ in range(depth)]
         self.norm = nn.LayerNorm(width, layer["eps"])
 
+    @property
+    def has_wide_layers(self) -> bool:
+        return int(self.bias.shape[0]) >= 192
+
     def pool_patches(self) -> None:
         if not self.with_max:
             self._shape, self.with_mean, self.with_max = self._shape | {"with_mean": True, "with_max": True}, True, True

@@ -12,7 +12,7 @@ from extra.data import collate
 from extra.data.dataset import Array
 from extra.nets.backbone import Backbone
 from extra.nets.contract import Model, contract
-from extra.nn import accelerate
+from extra.nn import for_run
 from extra.runtime import backend, cards, internals, keeping
 from extra.runtime.turns import turn
 from extra.trainer.preparation import Preparation
@@ -82,7 +82,7 @@ class Forward:
         return (device,) if isinstance(device, str) else device
 
     def _traced(self, x: Tensor) -> Tensor:
-        with Context(TRAINING=0), accelerate("bfloat16" if self._precision == "bfloat16" else "float32"):
+        with Context(TRAINING=0), for_run(self._precision):
             images = self._preparation(x).shard(self._devices(), 0)
             return self.call(images.half() if self._precision == "half" else images).to(x.device).contiguous().realize()
 

@@ -12,8 +12,9 @@ from tinygrad.nn.state import get_parameters
 
 from extra.data.dataset import Array, rows_per_chunk
 from extra.errors import TrainingError, UsageError
-from extra.kernels.precision import bfloat16_gain, bfloat16_pays
+from extra.kernels.precision import bfloat16_gain, bfloat16_pays, int16_pays
 from extra.nets import families, weights
+from extra.nets.backbone import Backbone
 from extra.nets.contract import Model, contract
 from extra.runtime import backend, cards, fallbacks, internals
 from extra.system.limits import usable_memory
@@ -126,6 +127,13 @@ def choose_precision(recipe: Recipe, model: Model, device: str, earlier: str | N
     if wanted == "bfloat16" and bfloat16_gain() < 1:
         note(f"This CPU is slower in bfloat16 than with {option('precision', 'float32')}.")
     return wanted
+
+
+def frozen_precision(recipe: Recipe, net: Backbone, device: str) -> str:
+    """For a pass that only takes features. Where bfloat16 does not pay, "auto" may still round to integers."""
+    chosen = choose_precision(recipe, net, device)
+    may_round = (recipe.precision, chosen) == ("auto", "float32") and backend.is_cpu(device) and net.has_wide_layers
+    return "int16" if may_round and all(world().gather(int16_pays())) else chosen
 
 
 def _check_batch(recipe: Recipe, inputs: Inputs, parts: int) -> None:
@@ -312,7 +320,7 @@ def plan_steps(
     return plan
 
 
-def plan_head(inputs: Inputs, keywords: dict[str, Any], model: Model, hooks: Hooks, seed: int, solver: str) -> Plan:
+def plan_head(inputs: Inputs, keywords: dict[str, Any], model: Backbone, hooks: Hooks, seed: int, solver: str) -> Plan:
     """A run that fits a linear head on a frozen model's features."""
     recipe, device = Recipe(name="head", batch_size=1, half=True, **keywords), backend.default_device()
     plan = Plan(
@@ -324,7 +332,7 @@ def plan_head(inputs: Inputs, keywords: dict[str, Any], model: Model, hooks: Hoo
         hooks=hooks,
         seed=seed,
         devices=(device,),
-        precision=choose_precision(recipe, model, device),
+        precision=frozen_precision(recipe, model, device),
         identity=identity_of_head(inputs, recipe, model, seed),
     )
     settings = ["a penalty that is chosen on held-out images", *["balance True"] * bool(recipe.balance)]

@@ -17,7 +17,7 @@ from extra.data.dataset import Array
 from extra.nets.contract import Group, contract
 from extra.nets.layers import resized
 from extra.nets.weights import place, set_values
-from extra.nn import accelerate
+from extra.nn import accelerate, for_run
 from extra.runtime import backend, internals
 from extra.runtime.randomness import RandomStream
 from extra.trainer.averaging import Average
@@ -227,7 +227,7 @@ class Step:
         x, targets = _augmented(x, y, draws, epoch, aspects, self.plan)
         x = x if self._sides == self.plan.preparation.shape[1:] else resized(x, *self._sides)
         x, y, targets = (tensor.shard(self.devices, 0) for tensor in (x.half() if self.half else x, y, targets))
-        with accelerate("bfloat16" if self.precision == "bfloat16" else "float32"):
+        with for_run(self.precision):
             outputs = task.outputs(self.model(x), x)
         loss = self.hooks.summed_loss(outputs, targets) if self.hooks.loss else task.loss(outputs, targets, self.recipe)
         loss, merit = loss.sum().float(), task.merit(outputs, y)

@@ -39,7 +39,7 @@ def head(folder):
 
 
 def full(folder, seed=0):
-    """The recipe of `finetune` for a ResNet. Pictures are decoded once, as ours are, and cropped from their full size."""
+    """The recipe of `finetune` for a ResNet. Pictures are decoded once, as ours are, and cropped from the whole."""
     from extra.data.images import Rule, to_pixels
     from extra.trainer.presets import FINETUNING
     from test.hub import import_timm

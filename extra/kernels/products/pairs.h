@@ -2,10 +2,27 @@
 //
 // A pair holds two neighbours along the sum in the room of one float. So a product of pairs has the same tiles and
 // panels as one of floats, and half the steps. Sums are float32 in both builds. A CPU that lacks the instructions for
-// pairs rounds in the same way and multiplies in float32.
+// pairs rounds in the same way and multiplies in float32. A build with INT16 has pairs of integers, and its sums
+// hold 32-bit integers.
 #include "vector.h"
 
-#ifndef BFLOAT16
+#if defined(INT16)
+enum { PER_STEP = 2 };
+typedef int pair __attribute__((may_alias));
+typedef unsigned words __attribute__((vector_size(LANES * 4)));
+
+INLINE vec multiply_add(vec sum, const float *a, vec b) {
+  const mask left = (mask){0} + *(const pair *)a, right = (mask)b;
+#if (defined(__AVX512BW__) && LANES == 16) || (defined(__AVX2__) && LANES == 8)
+  mask products;  // one block, or the compiler would make all the products first, and run out of registers
+  asm("vpmaddwd %3, %2, %1\n vpaddd %1, %0, %0" : "+v"(sum), "=&v"(products) : "v"(left), "v"(right));
+  return sum;
+#else
+  const mask lows = ((mask)((words)left << 16) >> 16) * ((mask)((words)right << 16) >> 16);
+  return (vec)((words)sum + (words)lows + (words)((left >> 16) * (right >> 16)));
+#endif
+}
+#elif !defined(BFLOAT16)
 enum { PER_STEP = 1 };
 INLINE vec multiply_add(vec sum, const float *a, vec b) { return sum + *a * b; }
 #else

@@ -15,7 +15,7 @@ from extra.runtime import backend, keeping, parts
 from extra.runtime.turns import turn
 from extra.system.files import StrPath
 from extra.trainer.inputs import Images, choose_preparation, gather_inputs
-from extra.trainer.plan import choose_precision
+from extra.trainer.plan import frozen_precision
 from extra.trainer.presets import DEFAULT_MODEL
 from extra.trainer.recipe import Recipe
 from extra.trainer.run import Run
@@ -71,7 +71,7 @@ def audit(data: Dataset, model: StrPath | Backbone | Run = DEFAULT_MODEL, *, siz
         if task.is_local:
             net.pool_patches()
         splits = {name: Images.of_split(data, name, task) for name in data.splits}
-        precision = choose_precision(Recipe(half=True), net, backend.default_device())
+        precision = frozen_precision(Recipe(half=True), net, backend.default_device())
         features = np.concatenate(features_of(net, preparation, list(splits.values()), precision))
     places = [(name, row) for name, images in splits.items() for row in range(len(images))]
     y = np.concatenate([images.targets for images in splits.values()])

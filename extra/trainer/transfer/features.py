@@ -32,10 +32,12 @@ VERSION = 1
 SAVE_SECONDS = 5
 
 
-def _folder_name(net: Backbone, preparation: Preparation, precision: str) -> str:
+def _folder_names(net: Backbone, preparation: Preparation, precision: str) -> list[str]:
+    """Its own is the last. Features in float32 serve for int16 too, so those of an earlier version are still used."""
     shape = {key: value for key, value in net.architecture.items() if key not in ("classes", "origin", "rule")}
-    about = VERSION, weights.digest(net.body_weights()), shape, preparation.shape, preparation.normalization, precision
-    return hashlib.sha256(ascii(about).encode()).hexdigest()[:16]
+    about = VERSION, weights.digest(net.body_weights()), shape, preparation.shape, preparation.normalization
+    kinds = ["float32"] * (precision == "int16") + [precision]
+    return [hashlib.sha256(ascii((*about, kind)).encode()).hexdigest()[:16] for kind in kinds]
 
 
 def _block_name(content: bytes) -> str:
@@ -79,9 +81,10 @@ def features_of(net: Backbone, preparation: Preparation, splits: list[Images], p
     for images in splits:
         keyed.append(image_hashes(images.pieces(), 16))
         sources |= {key: (images, position) for position, key in enumerate(keyed[-1])}
-    keys, name = list(sources), _folder_name(net, preparation, precision)
+    keys, names = list(sources), _folder_names(net, preparation, precision)
     places, features = {key: row for row, key in enumerate(keys)}, np.zeros((len(keys), net.width), np.float32)
-    known = _read([root / FEATURES / name for root in cache_roots(None)] * (ranks.rank == 0), places, features)
+    folders = [root / FEATURES / name for name in names for root in cache_roots(None)]
+    known = _read(folders * (ranks.rank == 0), places, features)
     missing = np.flatnonzero(~ranks.first(known))
     if known.any():
         note(f"The features of {known.sum():,} of {len(keys):,} images are in the cache.")
@@ -101,7 +104,7 @@ def features_of(net: Backbone, preparation: Preparation, splits: list[Images], p
                 other = f", or try {option('precision', 'float32')}" * (precision == "half")
                 raise TrainingError(f"{net.describe()} gives NaN features. Check the images for huge values{other}.")
             if time.monotonic() >= due or end == len(mine):
-                _write(name, [keys[row] for row in mine[saved:end]], features[mine[saved:end]])
+                _write(names[-1], [keys[row] for row in mine[saved:end]], features[mine[saved:end]])
                 saved, due = end, time.monotonic() + SAVE_SECONDS
             bar.update(len(rows))
     features = ranks.total(features)  # each row is zero on all ranks but one

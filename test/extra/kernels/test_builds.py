@@ -30,6 +30,7 @@ def check_layers(env, *options, among=""):
         "-q",
         ROOT / "test/extra/kernels/test_cases.py",
         ROOT / "test/extra/kernels/test_winograd.py",
+        ROOT / "test/extra/kernels/test_int16.py",
         ROOT / "test/extra/test_nn.py",
         ROOT / "test/extra/test_bfloat16.py",
         "-k",

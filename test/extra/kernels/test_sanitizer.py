@@ -12,8 +12,9 @@ from tinygrad import Context, Tensor
 from extra import nn
 from extra.kernels import sources
 from extra.kernels.convolution import winograd
+from extra.kernels.products.linear_int16 import linear_int16
 from extra.runtime import compiler, program
-from test.extra.kernels import test_winograd
+from test.extra.kernels import test_int16, test_winograd
 from test.extra.kernels.cases import CASES
 from test.extra.kernels.test_cases import traced
 
@@ -80,6 +81,8 @@ def odd_launches(monkeypatch, precision):
             for shape, filters, padding, pool in test_winograd.layers(m):
                 inputs = Tensor.empty(*shape), Tensor.empty(filters, shape[1], 3, 3), Tensor.empty(filters)
                 lower(test_winograd.coarse(*inputs, padding, pool), *inputs)
+        for rows, depth, columns in test_int16.SHAPES:
+            Tensor.callify(linear_int16(Tensor.empty(rows, depth), Tensor.empty(depth, columns), Tensor.empty(columns)))
         for case in CASES.values():
             Tensor.callify(*traced(case, precision)[0])
     return found

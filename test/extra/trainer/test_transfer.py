@@ -78,6 +78,23 @@ def test_a_head_in_bfloat16_is_scored_in_float32_and_has_features_of_its_own(mod
     assert 0 < np.abs(runs[0].logits(data.test.x) - runs[1].logits(data.test.x)).max() < 0.3
 
 
+def test_auto_rounds_a_wide_models_features_to_integers_unless_float32_ones_are_kept(
+    models, photos, monkeypatch, capsys
+):
+    for name, value in (("bfloat16_pays", lambda: False), ("int16_pays", lambda: True)):
+        monkeypatch.setattr(f"extra.trainer.plan.{name}", value)
+    data = load(photos, size=32)
+    exact = finetune(data, models["dinov2"])
+    monkeypatch.setattr("extra.nets.vit.ViT.has_wide_layers", True)
+    kept = finetune(data, models["dinov2"])
+    assert "36 of 36 images are in the cache" in capsys.readouterr().err
+    monkeypatch.setenv("TINYFEED_CACHE", "other")
+    rounded = finetune(data, models["dinov2"])
+    assert [run.result["precision"] for run in (exact, kept, rounded)] == ["float32", "int16", "int16"]
+    errors = [np.abs(run.logits(data.test.x) - exact.logits(data.test.x)).max() for run in (kept, rounded)]
+    assert errors[0] == 0 < errors[1] < 0.05
+
+
 def test_the_commands_with_two_ranks(models, photos):
     arguments = "finetune", photos, "--model", models["dinov2"], "--epochs", 2, "--precision", "float32", "--out"
     said = command(MPIEXEC, "-n", 2, sys.executable, CLI, *arguments, "two", env=NO_CHOICE | {"CPU": 1}).stderr
