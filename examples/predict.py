@@ -60,6 +60,7 @@ def predict() -> int:
         if not found:
             note(f"error: {given} holds no images. Give image files, or folders of them.")
             failed = True
+    task: Any = run._task
     for start in range(0, len(paths), AT_A_TIME):
         read = []
         for path in paths[start : start + AT_A_TIME]:
@@ -71,11 +72,9 @@ def predict() -> int:
         outputs = (row[None] for piece in run._blended([pixels for _, pixels in read]) for row in piece)
         for (path, _), own in zip(read, outputs, strict=True):
             if table:
-                rows.append([as_cell(str(path)), *(f"{value:.6g}" for value in run._task.values(own)[0])])
+                rows.append([as_cell(str(path)), *(f"{value:.6g}" for value in task.values(own)[0])])
             if flags.json or not table:
-                say_prediction(
-                    path, *run._task.printed(run._task.predictions(own, flags.top)[0], flags.top), flags.json
-                )
+                say_prediction(path, *task.printed(task.predictions(own, flags.top)[0], flags.top), flags.json)
     if table:
         said = write_table(table, as_csv(["path", *map(as_cell, run.classes)], rows))
         note(" ".join([*said, f"Wrote {table}, with {len(rows):,} images."]))

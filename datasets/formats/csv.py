@@ -161,7 +161,8 @@ def read(members: list[Member], sink: Sink) -> Sequence[str] | None:
         raise DatasetError(
             f"{files.get(split, first)} has the label {odd!r} among class numbers. Mend or remove that row."
         )
-    spelling = merged_cases(names, sink.note) if len(numbers) < len(names) else {}
+    are_names = len(numbers) < len(names) or (sink.options.task and any(value % 1 for value in numbers.values()))
+    spelling = merged_cases(names, sink.note) if are_names else {}
     classes = list(sorted_classes(spelling.values())) or None
     index = numbers if classes is None else {label: float(classes.index(name)) for label, name in spelling.items()}
     for split, found in labels.items():

@@ -7,14 +7,18 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from extra.errors import DatasetError
+from extra.system.options import option
 
 from . import columns
 from .cells import unguarded
 from .naming import words
+from .number_cells import are_numbers
 from .source import Choices
 from .table import Table, at
+from .tag_cells import are_marks
 from .target_columns import TargetColumns, target_columns
 
+_KINDS = ("tags", are_marks), ("numbers", are_numbers)
 _NUMBERS = re.compile(r"[-\d.\s]*")
 _SMALL = re.compile(r"-?[12]?\d(\.\d*)?")  # a grade or a class's number, and no size in pixels
 
@@ -77,7 +81,9 @@ class LabelColumns:
         is_binary = all(set(table.column(place)) <= {"0", "1", "0.0", "1.0"} for place in places)
         self.places = places if len(places) <= 1 or (is_binary and not named) else self._one_of(places)
         if places and not self.places:
-            self.fault = columns.which_column(table.file, list(map(table.title, places)))
+            fits = (task for task, holds in _KINDS if all(holds(table.column(place)) for place in places))
+            advice = [f"Or give {option('task', task)} to learn them all." for task in fits][:1]
+            self.fault = DatasetError(*columns.which_column(table.file, [*map(table.title, places)]).args, *advice)
 
     def _choose_targets(self, chosen: list[int], classes: int) -> None:
         table = self._table

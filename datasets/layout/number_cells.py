@@ -59,16 +59,16 @@ def are_numbers(cells: Iterable[Any]) -> bool:
 def _decimal_mark(cells: dict[Any, _Cell], by_semicolons: bool) -> str | None:
     """What marks the decimals in cells such as 1,234, if a column's other cells or its file show that.
 
-    Spreadsheets separate by semicolons where the comma is decimal. Elsewhere, whole numbers beside cells that all have
+    Spreadsheets separate by semicolons where the comma is decimal. Elsewhere, hundreds beside cells that all have
     three digits after a comma show thousands.
     """
     if shown := {min(cell.values) for cell in cells.values() if len(cell.values) == 1}:
         return min(shown) if len(shown) == 1 else None
     used = {mark for text, cell in cells.items() if cell.is_ambiguous for mark in _DIGITS if mark in text}
-    has_whole = not all(cell.is_ambiguous for cell in cells.values())
+    has_hundreds = any(abs(min(cell.values.values())) >= 100 for cell in cells.values() if not cell.is_ambiguous)
     if "," not in used:
-        return None if by_semicolons and has_whole else "."
-    return "," if by_semicolons else "." if has_whole and used == {","} else None
+        return None if by_semicolons and has_hundreds else "."
+    return "," if by_semicolons else "." if has_hundreds and used == {","} else None
 
 
 def _column(name: str, rows: Sequence[Row], cells: list[Any], by_semicolons: bool) -> tuple[list[float], str]:

@@ -264,7 +264,9 @@ class Net(Trainable):
             return [tensor for tensor in dict.fromkeys(chosen) if tensor.is_param and tensor.is_floating_point()]
 
         def sgd(params: list[Tensor], rate: float, share: float = 1) -> list[Group]:
-            decay = recipe.weight_decay * recipe.batch_size / rate  # so that the pull to zero is the same in each group
+            decay = (
+                recipe.weight_decay * recipe.images_per_step / rate
+            )  # so that the pull to zero is the same in each group
             return [Group(SGD(params, rate, 0.85, decay, nesterov=True), rate, share)] if params else []
 
         filters = [p for p in weights(self.blocks) + weights(self.blocks, ours=False) if p.ndim == 4]

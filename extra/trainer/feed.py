@@ -23,7 +23,7 @@ class Streamed:
 
     def __init__(self, plan: Plan) -> None:
         self._plan, self._images, self._device = plan, plan.whole_pictures or plan.inputs.train, plan.devices[0]
-        self.steps_per_epoch = len(self._images) // plan.recipe.batch_size
+        self.steps_per_epoch = len(self._images) // plan.recipe.images_per_step
 
     def _on_host(self, x: Array, y: Array, rows: Array) -> tuple[Array, ...]:
         return self._plan.preparation.cast(x), self._plan.inputs.task.for_device(y), rows.astype(np.int32)
@@ -31,7 +31,7 @@ class Streamed:
     def _loader(self, data: object, epoch: int, start: int) -> Batches:
         return batches(
             data,
-            self._plan.recipe.batch_size,
+            self._plan.recipe.images_per_step,
             shuffle=True,
             seed=self._plan.seed,
             epoch=epoch,
@@ -65,7 +65,7 @@ class Resident(Streamed):
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
-        images, rows, share = self._images, np.arange(len(self._images)), plan.recipe.batch_size // plan.world.size
+        images, rows, share = self._images, np.arange(len(self._images)), plan.recipe.images_per_step // plan.world.size
         columns = self._on_host(images.images(rows), images.targets, images.source_rows(rows))
         self._columns = [Tensor(column, self._device).realize() for column in columns]
         self._order = Tensor.empty(self.steps_per_epoch, share, dtype=dtypes.int32, device=self._device)

@@ -103,14 +103,15 @@ def _conclude(run: Run, plan: Plan, solution: Solution, answers: Array, folder: 
     inputs, task, scored, history = solution.inputs, plan.inputs.task, solution.inputs.scored, solution.history
     before: Any = inputs.earlier
     run._history, val = history.rows(), f"val_{task.metric}"
+    scores = task.result(answers, scored.targets, inputs.scored_on != "test")  # a result's `precision` is the run's
     run.result = plan.world.first(
         {
             "format": FORMAT,
             "dataset": inputs.name,
             "scored_on": inputs.scored_on,
             "test_images": len(scored),
-            **task.result(answers, scored.targets, inputs.scored_on != "test"),
-            "seen_in_training": 0 if inputs.scored_on == "cross-validation" else run._count_seen(scored),
+            **{"macro_precision" if key == "precision" else key: value for key, value in scores.items()},
+            "seen_in_training": 0 if inputs.scored_on == "cross-validation" and run._seen else run._count_seen(scored),
             "temperature": task.temperature,
             "model": contract(plan.model).origin,
             **({"goes_on_from": str(before.path)} if before else {}),
@@ -130,6 +131,9 @@ def _conclude(run: Run, plan: Plan, solution: Solution, answers: Array, folder: 
             | {name: metadata.version(name) for name in ("tinygrad", "numpy")},
         }
     )
+    if before and isinstance(task, Labelled) and (count := len(task.taught(scored.targets))) < len(task.names):
+        share = f"{count} of the {len(task.names)} {task.noun}"
+        note(f"This score is on only {share}. Give the set a val split that has them all.")
     signs = task.near_chance(answers, scored.targets), None if history.loss_fell() else "its loss never fell"
     if warning := ", and ".join(filter(None, signs)):
         remedy = f"Check that the labels belong to the images, and try {solution.remedy}."

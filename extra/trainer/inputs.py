@@ -254,7 +254,7 @@ def gather_inputs(
         if images.x.shape[1:] != whole.x.shape[1:] or (one_is_uint8 and not in_bytes):
             ours, theirs = (f"{x.dtype}{list(x.shape[1:])}" for x in (whole.x, images.x))
             raise UsageError(f"The train images are {ours} and the {split} ones {theirs}. Make them alike.")
-    names = dataset.classes if dataset and names is None else names
+    names = tuple(map(str, names)) if names is not None else dataset.classes if dataset else None
     if earlier:
         earlier.check_names(kind, whole.targets, names, name)
     posed = kind.of({split: images.targets for split, images in splits.items()}, names, name)

@@ -146,7 +146,7 @@ class Loop:
         if step.done == first:
             return None
         self.seconds += ended - started
-        return (step.done - steady[0]) * step.recipe.batch_size / (ended - steady[1])
+        return (step.done - steady[0]) * step.recipe.images_per_step / (ended - steady[1])
 
 
 def solve_by_steps(plan: Plan, folder: Folder, checkpoint_every: int | None) -> Solution:
@@ -160,7 +160,7 @@ def solve_by_steps(plan: Plan, folder: Folder, checkpoint_every: int | None) -> 
         note(early * (step.done < step.steps) + f"The weights of step {kept} are kept, which scored best on val.")
     facts = {
         "kept_step": kept,
-        "images_per_second": rate or step.done * plan.recipe.batch_size / loop.seconds,
+        "images_per_second": rate or step.done * plan.recipe.images_per_step / loop.seconds,
         "train_seconds": loop.seconds,
         "checkpoint_seconds": loop.checkpoint_seconds,
         "validation_seconds": loop.validation_seconds,

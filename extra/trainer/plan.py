@@ -73,7 +73,7 @@ class Plan:
         except (MemoryError, OSError, RuntimeError) as error:
             if not cards.is_out_of_memory(error):
                 raise
-            size = self.recipe.batch_size // self.recipe.accumulate
+            size = self.recipe.batch_size
             half = size // parts // 2 * parts
             remedy = f"Try {option('batch_size', half)}." if half else "Use smaller images, or a smaller model."
             raise TrainingError(f"{device} ran out of memory at a batch of {size} images. {remedy}") from error
@@ -137,11 +137,8 @@ def frozen_precision(recipe: Recipe, net: Backbone, device: str) -> str:
 
 
 def _check_batch(recipe: Recipe, inputs: Inputs, parts: int) -> None:
-    size, times = (
-        recipe.batch_size // recipe.accumulate,
-        f", accumulated {recipe.accumulate} times," * (recipe.accumulate > 1),
-    )
-    if recipe.batch_size > len(inputs.train):
+    size, times = recipe.batch_size, f", accumulated {recipe.accumulate} times," * (recipe.accumulate > 1)
+    if recipe.images_per_step > len(inputs.train):
         raise UsageError(
             f"A batch of {size}{times} is larger than the {len(inputs.train)} training images of {inputs.name}. "
             f"Give a smaller {option('batch_size')}."
@@ -226,7 +223,7 @@ def _say(plan: Plan, what: str, settings: Sequence[str]) -> None:
 
 def _say_steps(plan: Plan, given: frozenset[str], own_model: bool) -> None:
     recipe, hooks, unused = plan.recipe, plan.hooks, _unused(plan, own_model)
-    steps, per_epoch = recipe.total_steps(len(plan.inputs.train)), len(plan.inputs.train) // recipe.batch_size
+    steps, per_epoch = recipe.total_steps(len(plan.inputs.train)), len(plan.inputs.train) // recipe.images_per_step
     said = {*_SAID_IN_WORDS.split(), *(name for names, _ in unused for name in names)}
     said |= {name for name in _SAID_IF_ON if getattr(recipe, name) == getattr(Recipe, name)}
     settings = [f"{name} {_listed(getattr(recipe, name))}" for name in FIELDS if name not in said]
@@ -235,8 +232,7 @@ def _say_steps(plan: Plan, given: frozenset[str], own_model: bool) -> None:
     settings += [f"your {name}" for name, hook in own.items() if hook]
     settings += [f"patience {hooks.patience}"] if hooks.patience else []
     settings += ["crops of the whole pictures"] if plan.whole_pictures else []
-    times = f" x {recipe.accumulate}" * (recipe.accumulate > 1)
-    length = f"batch {recipe.batch_size // recipe.accumulate}{times}; {steps} steps ({steps / per_epoch:.3g} epochs)"
+    length = f"batch {recipe.batch_size}; {steps} steps ({steps / per_epoch:.3g} epochs)"
     _say(plan, f"{contract(plan.model).describe()}; {length}", settings)
     for names, reason in unused:
         idle = [name for name in (*FIELDS, "lr") if name in names and name in given and getattr(recipe, name, True)]

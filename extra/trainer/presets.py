@@ -152,10 +152,7 @@ def widths_for(widths: tuple[int, ...], side: int) -> tuple[int, ...]:
 
 
 def adapted(recipe: Recipe, rows: int, shape: tuple[int, ...], flips: bool, size: int | None = None) -> Recipe:
-    """Fits the fields in `recipe.adapt` to a set. `size` is the side at which the model works, if it has its own.
-
-    The batch that it gives is that of a whole step, with all those that are accumulated.
-    """
+    """Fits the fields in `recipe.adapt` to a set. `size` is the side at which the model works, if it has its own."""
     _, height, width = shape
     if "widths" in recipe.adapt:
         recipe = replace(recipe, widths=widths_for(recipe.widths, min(height, width)))
@@ -165,9 +162,10 @@ def adapted(recipe: Recipe, rows: int, shape: tuple[int, ...], flips: bool, size
         most = min(max(SMALLEST_BATCH, rows // STEPS_PER_EPOCH), max(8, fits), max(1, rows // recipe.accumulate))
         if most < recipe.batch_size:
             recipe = with_batch_size(recipe, most // 8 * 8 or most)
-    recipe = with_batch_size(recipe, recipe.batch_size * recipe.accumulate)
-    if "epochs" in recipe.adapt and recipe.steps is None and rows >= recipe.batch_size:
-        enough = math.ceil(FEWEST_STEPS / (rows // recipe.batch_size))
+    if "muon_lr" in recipe.adapt:
+        recipe = replace(recipe, muon_lr=recipe.muon_lr * math.sqrt(recipe.accumulate))
+    if "epochs" in recipe.adapt and recipe.steps is None and rows >= recipe.images_per_step:
+        enough = math.ceil(FEWEST_STEPS / (rows // recipe.images_per_step))
         recipe = replace(recipe, epochs=enough) if recipe.total_steps(rows) < FEWEST_STEPS else recipe
     if "flip" in recipe.adapt:
         recipe = replace(recipe, flip=recipe.flip and flips)

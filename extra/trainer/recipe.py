@@ -58,7 +58,7 @@ class Recipe:
     precision: str = "auto"  # one of `PRECISIONS`. Weights, statistics and optimizers are always float32
     # The run is cut into equal parts, and each trains on images that are shrunk to this share of their sides.
     scales: tuple[float, ...] = (1,)
-    accumulate: int = 1  # batches whose gradients make one step. In a plan, `batch_size` counts them all
+    accumulate: int = 1  # batches whose gradients make one step
     clip_norm: float | None = None  # the most that the norm of all the gradients of a step's mean loss may be
     average: float | None = None  # the decay of a moving average of the weights, which the run validates and keeps
 
@@ -72,9 +72,13 @@ class Recipe:
                 raise UsageError(f"{name} is {value!r}. Give {wanted}.")
             object.__setattr__(self, field.name, value)
 
+    @property
+    def images_per_step(self) -> int:
+        return self.batch_size * self.accumulate
+
     def total_steps(self, rows: int) -> int:
-        """How many steps a run on so many images has. An epoch leaves out the rows that do not fill a batch."""
-        return self.steps or math.ceil(round(self.epochs * (rows // self.batch_size), 6))
+        """How many steps a run on so many images has. An epoch leaves out the rows that do not fill a step."""
+        return self.steps or math.ceil(round(self.epochs * (rows // self.images_per_step), 6))
 
 
 FIELDS = tuple(field.name for field in fields(Recipe))

@@ -192,9 +192,9 @@ class Run:
 
             run.evaluate(load("more-pets"))["accuracy"]
 
-        Returns `split`, `images`, `seen_in_training` and the task's scores, which docs/training.md lists. A Dataset's
-        classes, tags or numbers are matched to the run's by name, and its files are read again if
-        it was not loaded as the run's images were.
+        Returns `split`, `images`, `seen_in_training` and the task's scores, which the manual lists. A Dataset's
+        classes, tags or numbers are matched to the run's by name, and its files are read again if it was not loaded as
+        the run's images were.
         """
         task, unprepared = self._task, False
         if isinstance(data, Dataset):

@@ -79,12 +79,8 @@ class Step:
         self.count, self.log = Tensor([0], device, dtypes.int32), Tensor(np.zeros((LOG_LENGTH, 2), np.float32), device)
         self._sizes = Tensor([self.steps, self.feed.steps_per_epoch, seed % 2**31], device, dtypes.int32)
         self._random = RandomStream((seed + 1_000_003 * world.rank) % 2**32, devices)
-        self.average = Average(
-            {name: t for name, t in self.weights.items() if t in {*self._trained(), *self._statistics()}}
-            if recipe.average
-            else {},
-            recipe.average or 0,
-        )
+        changing = {*self._trained(), *self._statistics()}
+        self.average = Average({name: t for name, t in self.weights.items() if t in changing}, recipe.average or 0)
         data = plan.whole_pictures and plan.whole_pictures.dataset
         self._aspects = Tensor(np.array(data.aspects["train"], np.float32), device).realize() if data else None
         self._turn = Tensor([0], device, dtypes.int32)  # which of a step's batches is next
@@ -159,7 +155,7 @@ class Step:
         """
         trains, (sides, end) = [self.done < group.share * self.steps + 1 for group in self.groups], self._part()
         trains = [active or bool(self.recipe.clip_norm) for active in trains]
-        repays = backend.is_cpu(self.devices[0]) and (end - self.done) * self.recipe.batch_size >= RETRACE_IMAGES
+        repays = backend.is_cpu(self.devices[0]) and (end - self.done) * self.recipe.images_per_step >= RETRACE_IMAGES
         if sides != self._sides or (sum(trains) < len(self._active) and repays):
             self._sides = sides
             self._active = list(itertools.compress(self.groups, trains))
@@ -233,7 +229,7 @@ class Step:
         loss, merit = loss.sum().float(), task.merit(outputs, y)
         self._columns = 1 if merit is None else 2
         scores = Tensor.stack(loss, loss if merit is None else merit.sum().float()).to(self.devices[0])
-        objective = loss if self._sums_loss else loss / self.recipe.batch_size
+        objective = loss if self._sums_loss else loss / self.recipe.images_per_step
         if not self.half:
             return [scores.contiguous(), *objective.gradient(*self._params())]
         scale = 1 if self._sums_loss else LOSS_SCALE
@@ -245,14 +241,16 @@ class Step:
             return grads
         grads, most = [grad.contiguous() for grad in grads], self.recipe.clip_norm
         norm = Tensor.stack(*(grad.float().square().sum().contiguous() for grad in grads)).sum().sqrt()
-        factor = (most / (norm / (self.recipe.batch_size if self._sums_loss else 1) + 1e-6)).minimum(1).contiguous()
+        factor = (
+            (most / (norm / (self.recipe.images_per_step if self._sums_loss else 1) + 1e-6)).minimum(1).contiguous()
+        )
         return [grad * factor for grad in grads]
 
     def _update(self, scores: Tensor, *grads: Tensor) -> Tensor:
         for param, grad in zip(self._params(), self._clipped(grads), strict=True):
             param.grad = grad.cast(param.dtype)
         slot = Tensor.arange(LOG_LENGTH).reshape(-1, 1) == self.count % LOG_LENGTH
-        changed = [self.log.assign(slot.where(scores / self.recipe.batch_size, self.log))]
+        changed = [self.log.assign(slot.where(scores / self.recipe.images_per_step, self.log))]
         for group in self._active:
             group.optimizer.lr.assign(self._rates.of(group, self.count, self._sizes[0:1], self.devices))
             changed += group.optimizer.schedule_step()

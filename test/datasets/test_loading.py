@@ -35,7 +35,15 @@ def test_a_line_break_in_a_name_is_shown_as_an_escape(capsys):
         load("set")
     Path("set/y").rename(Path("set", name))
     data = load("set", skip_unreadable=True)
-    finding = {"issue": "label", "split": "train", "row": 0, "path": name, "label": name, "suggested": name}
+    finding = {
+        "likely": True,
+        "issue": "label",
+        "split": "train",
+        "row": 0,
+        "path": name,
+        "label": name,
+        "suggested": name,
+    }
     for text in (str(caught.value), capsys.readouterr().err, data._repr_html_(), audit_page([finding], data)):
         assert shown in text and "\nerror" not in text and "\x1b" not in text
 
@@ -114,7 +122,7 @@ def test_changes_to_a_source_are_noticed_and_replace_its_store(cache):
     os.utime(a, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
     np.testing.assert_array_equal(load("set").train.x[0], pixels[1])
     b.unlink()
-    assert len(load("set").train.y) == 6 and len(list(cache.rglob("*.bin"))) == 3  # with the paths
+    assert len(load("set").train.y) == 6 and len(list(cache.rglob("*.bin"))) == 4  # with the paths and the aspects
     np.testing.assert_array_equal(old.train.x, pixels)
 
 

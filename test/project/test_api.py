@@ -10,7 +10,7 @@ from pathlib import Path
 
 import datasets
 from extra.trainer import run
-from extra.trainer.tasks import classes
+from extra.trainer.tasks import classes, numbers
 from test.processes import tinyfeed
 
 MODULES = "datasets", *(f"extra.{name}" for name in ("augment", "errors", "nets", "nn", "optim", "trainer", "utils"))
@@ -41,6 +41,7 @@ def members(name, kind):
 
 def surface():
     returned = datasets.module.Loaders, datasets.module.Batches, datasets.module.Split, classes.Prediction
+    returned += (numbers.Value,)
     for module in map(importlib.import_module, MODULES):
         for name in module.__all__:
             value, full = getattr(module, name), f"{module.__name__}.{name}"
@@ -81,5 +82,5 @@ def test_each_public_call_shows_its_use():
     assert not shows_use("load", "Loads.\n\nIt reads a set (of any kind), as fetch() does. Call load() to get it.")
     public = [(name, getattr(m, name)) for m in map(importlib.import_module, MODULES) for name in m.__all__]
     calls = [(name, value) for name, value in public if callable(value) and not is_error(value)]
-    made_by = {"Dataset": "load", "Run": "load_run"}
+    made_by = {"Dataset": "load", "Run": "load_run", "Task": "fit"}
     assert [name for name, value in calls if not shows_use(made_by.get(name, name), value.__doc__)] == []

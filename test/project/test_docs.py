@@ -5,6 +5,7 @@ Where a page names a set that needs a download, the bundled sample or a small ma
 
 import re
 import shlex
+import shutil
 from dataclasses import asdict
 from pathlib import Path
 
@@ -13,7 +14,8 @@ import pytest
 from PIL import Image
 
 from datasets import load
-from extra.trainer import Recipe
+from extra.trainer import Recipe, load_run
+from test.drawn import COLOURS, as_folder, bars, squares
 from test.hub import write_model
 from test.processes import ROOT, python, run, tinyfeed
 from test.sources import arrays, coco, image_folder
@@ -59,18 +61,26 @@ def test_the_walkthrough_runs_and_its_onnx_script_agrees_with_predict(hub):
     rng = np.random.default_rng(0)
     for name, shape in (("pet.png", (50, 71, 4)), ("tall.jpg", (333, 201, 3)), ("grey.png", (20, 25))):
         Image.fromarray(rng.integers(0, 256, shape, np.uint8)).save(name, exif=b"Exif\0\0" + TURNED)
+    as_folder("street", {"train": squares(40)}, "tags", list(COLOURS))
+    as_folder("cells", {"train": bars(40)}, "numbers", ["defect"])
     said = {}
     for line in "".join(blocks(WALKTHROUGH, "sh")).splitlines():
         command, *words = shlex.split(line)[1:]
-        said[command] = tinyfeed(command, *words, **{"env": env} if command in ("audit", "finetune") else {}).stdout
-    assert "accuracy" in said["evaluate"] and "trained on" not in said["evaluate"]
+        if "--model" in words:  # a month later
+            image_folder("photos", {"train": (x[y == 2][:20], y[y == 2][:20])}, ["", "", "rabbit"])
+        downloads = command in ("audit", "finetune") and "--model" not in words
+        said[command, words[0]] = tinyfeed(command, *words, **{"env": env} if downloads else {}).stdout
+    assert "accuracy" in said["evaluate", "pets"] and "trained on" not in said["evaluate", "pets"]
+    assert "mean average precision" in said["finetune", "street"] and "R²" in said["finetune", "cells"]
+    assert load_run("more-pets").classes == ("cat", "dog", "rabbit") and Path("tags.csv").exists()
+    shutil.rmtree("photos/train/rabbit")
     assert all(Path(name).stat().st_size for name in ("audit.html", "pets/report.html"))
     check = """
 from extra.data.images import Rule, to_pixels
 assert np.allclose(sorted(probabilities)[::-1], [p for _, p in run.predict("pet.png", 2)[0]], atol=1e-4)
 for name in ("pet.png", "tall.jpg", "grey.png"):
     assert np.array_equal(prepare(name), run.prepare(name))
-    for rule in (Rule(), Rule(squash=True), Rule(crop=0.9, centre="round")):
+    for rule in (Rule(), Rule(squash=True), Rule(pad=True), Rule(crop=0.9, centre="round")):
         theirs = prepare(name, vars(rule) | {"shape": (3, 16, 16)})
         assert np.array_equal(theirs, to_pixels(Image.open(name), (3, 16, 16), rule=rule))
 """

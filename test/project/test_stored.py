@@ -133,6 +133,30 @@ def test_model_and_checkpoint_3():
         assert 0 < np.isclose(run.logits(X, tta=True), run.logits(X), atol=1e-5).all(1).sum() < len(X)
 
 
+COLUMNS = {
+    "tags": np.stack([Y == 0, X[:, 0, 0, 0] > 128], 1),
+    "numbers": np.stack([Y * 1000.0, X[:, 0, 0, 0] / 7], 1),
+}
+
+
+def with_columns(task, **more):
+    fields = {"batch_size": 4, "accumulate": 2, "average": 0.5, "clip_norm": 1, "precision": "float32"}
+    return fit((X, COLUMNS[task]), task=task, recipe=RECIPE, **fields, **more)
+
+
+@pytest.mark.parametrize("task", COLUMNS)
+def test_tags_and_numbers_in_format_3(task):
+    """The checkpoint has a moving average. The cache is of version 1, with a task and the pictures' aspects."""
+    shutil.copytree(STORED / "v3-tasks" / task, ".", dirs_exist_ok=True)
+    resumed, expected = with_columns(task, out="unfinished", resume=True), json.loads(Path("answers.json").read_text())
+    assert resumed.result["resumed_from_step"] == 3
+    for run in (load_run("finished"), resumed):
+        assert [dict(row) for row in run.predict(X)] == [pytest.approx(row, 1e-3, 1e-3) for row in expected]
+    data = store.open_set(Path("set"), store.read_manifest(Path("set")))
+    assert (data.task, data.aspects["train"].tolist()) == (task, [1] * 4)
+    np.testing.assert_allclose(data.train.y, COLUMNS[task][:4], 1e-6)
+
+
 def test_checkpoint_1(data):
     assert fit(data, recipe=RECIPE, out="unfinished", resume=True).result["resumed_from_step"] == 3
     np.testing.assert_allclose(losses("unfinished"), losses("finished"), 1e-5)

@@ -73,17 +73,14 @@ def going_on(flags):
     whole = few(flags) if flags.few else Path(flags.photos)
     later = sorted(path.name for path in Path(whole, "train").iterdir())[-2:]
     eight = shutil.copytree(whole, Path(flags.scratch, "eight"), ignore=shutil.ignore_patterns(*later))
-    scores = []
+    scores, start = [], shlex.split(flags.start)
     for seed in range(flags.seeds):
-        first, at_once = (finetuned(flags, data, *RESNET, "--seed", seed)[0] for data in (eight, whole))
+        first, at_once = (finetuned(flags, data, *start, "--seed", seed)[0] for data in (eight, whole))
         second, _ = finetuned(flags, whole, "--mode", "full", "--model", first, "--seed", seed)
-        scores.append([100 * result(out)["accuracy"] for out in (second, at_once)])
-        print(
-            f"seed {seed}: going on and at once",
-            scores[-1],
-            "in steps:",
-            [result(out)["steps"] for out in (second, at_once)],
-        )
+        results = result(second), result(at_once)
+        scores.append([100 * each["accuracy"] for each in results])
+        for key in ("steps", "val_accuracy", "accuracy"):
+            print(f"seed {seed}, {key}: going on {results[0][key]}, at once {results[1][key]}", flush=True)
     going, at_once = map(statistics.mean, zip(*scores, strict=True))
     verdict("eight classes and then ten", going, round(at_once, 2), unit="%")
 
@@ -93,6 +90,7 @@ if __name__ == "__main__":
     for task in TARGETS:
         options.add_argument(f"--{task}", nargs=2, metavar=("FOLDER", "LABELS"))
     options.add_argument("--photos")
+    options.add_argument("--start", default=shlex.join(RESNET), help="the flags of the runs that go on from no other")
     options.add_argument("--few", action="store_true")
     options.add_argument("--seeds", type=int, default=3)
     options.add_argument("--variants", nargs="+", default=["--size 336", shlex.join(RESNET)])

@@ -1,7 +1,7 @@
 // y = x w^T + bias, with the operands rounded to 16-bit integers. x86 multiplies twice as many of those as of floats.
 //
 // Each row of x and of w is scaled to the length NORM. By the Cauchy-Schwarz inequality no partial sum can then leave
-// 32 bits, however long the rows are, and the sums are exact. So the bits depend neither on the threads nor on the batch.
+// 32 bits, however long the rows are, and the sums are exact. So no bit depends on the threads or on the batch.
 #define INT16
 #include "threads.h"
 #include "tile.h"

@@ -179,7 +179,6 @@ def identity_of(
         for key, value in asdict(recipe).items()
         if key in _ALWAYS.split() or (key not in _NEVER and value != usual[key])
     }
-    fields["batch_size"] //= recipe.accumulate
     fields[_LENGTH] = f"{recipe.total_steps(len(inputs.train))} steps"
     fields["model"] = _digest([(name, tensor.shape) for name, tensor in get_state_dict(model).items()])
     optional = {

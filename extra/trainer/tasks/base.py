@@ -106,10 +106,6 @@ class TaskBase(ABC):
         """What `Run.predict` gives."""
         return list(self.values(outputs))
 
-    def printed(self, prediction: Any, top: int) -> tuple[list[str], Scores]:
-        """One of those as the columns of a line, and as the fields of JSON."""
-        raise NotImplementedError
-
     def answers(self, outputs: Array, plain: Array) -> Array:
         """What `score` and `report` need of each row. `plain` is the outputs without test-time views."""
         return outputs
@@ -118,15 +114,18 @@ class TaskBase(ABC):
     def followed(self) -> Metric:
         return Metric(self.metric, self.metric.replace("_", " "))
 
+    def _with_metric(self, scores: Scores) -> Scores:
+        if self.metric not in scores:
+            raise UsageError(f"The task's metric is {self.metric!r}, and its `score` gives no such key. Add it there.")
+        return scores
+
     def follow(self, answers: Array, y: Array) -> float:
         """The metric alone, for validation."""
-        if self.metric not in (scores := self.score(answers, y)):
-            raise UsageError(f"The task's metric is {self.metric!r}, and its `score` gives no such key. Add it there.")
-        return float(scores[self.metric])
+        return float(self._with_metric(self.score(answers, y))[self.metric])
 
     def result(self, answers: Array, y: Array, calibrated: bool) -> Scores:
         """What result.json says of the score. These images may be the ones that `calibrated` it."""
-        return {key: np.asarray(value).tolist() for key, value in self.score(answers, y).items()}
+        return {key: np.asarray(value).tolist() for key, value in self._with_metric(self.score(answers, y)).items()}
 
     def remarks(self, scores: Scores, images: int) -> list[str]:
         """What stands in brackets after the metric."""

@@ -24,7 +24,7 @@ LARGEST_SCORED_MATRIX = 1000  # classes, up to which a score has the confusion m
 LARGEST_PRINTED_MATRIX = 30
 LARGEST_MATRIX = 200  # classes; beyond that the report lists only the commonest confusions
 _PLAINLY_WRONG = 0.05  # a label with less than this share of the best class's probability is not plausible
-_LIKELY_WRONG = 0.02  # and with less than this share, the audit calls it likely wrong
+_LIKELY_WRONG = 0.02  # the audit calls a label likely wrong below this probability
 
 
 class Prediction(NamedTuple):
@@ -148,7 +148,7 @@ class Classes(Labelled):
     def doubts(self, outputs: Array, y: Array) -> Doubts:
         shares = self.values(outputs)
         own, best = shares[np.arange(len(y)), y], shares.argmax(1)
-        likely = (own < _LIKELY_WRONG * shares.max(1)).tolist()
+        likely = (own < _LIKELY_WRONG).tolist()
         return own >= _PLAINLY_WRONG * shares.max(1), (
             (row, {"suggested": self.names[best[row]], "score": 1 - float(own[row]), "likely": likely[row]})
             for row in np.flatnonzero(best != y).tolist()

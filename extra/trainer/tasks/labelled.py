@@ -68,6 +68,10 @@ class Labelled(Task):
         """One row's target in words."""
 
     @abstractmethod
+    def printed(self, prediction: Any, top: int) -> tuple[list[str], Scores]:
+        """One image's prediction as the columns of a line, and as the fields of JSON."""
+
+    @abstractmethod
     def taught(self, y: Array) -> Array:
         """The places of the names that these targets have examples of."""
 

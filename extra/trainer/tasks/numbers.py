@@ -93,7 +93,7 @@ class Numbers(Columns):
 
     def rate_factors(self, recipe: Recipe) -> dict[str, float]:
         """The head steps by a batch's summed loss. A squared error does not level off, so a large batch overshoots."""
-        return {"head_lr": min(1, 16 / recipe.batch_size)}
+        return {"head_lr": min(1, 16 / recipe.images_per_step)}
 
     def loss(self, outputs: Tensor, y: Tensor, recipe: Recipe) -> Tensor:
         return (outputs - y).square().sum() / 2

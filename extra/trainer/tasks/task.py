@@ -22,7 +22,7 @@ class Task(TaskBase):
 
     `outputs` is always what the model returned, flattened to a row for each image. `metric` is the key of `score` that
     validation follows: more is better, unless it is "loss". `stored` names the attributes, as JSON can hold them, that
-    are saved with a run. docs/training.md has an example.
+    are saved with a run. docs/tasks.md has an example.
     """
 
     def __init__(self, names: Sequence[str] = (), temperature: float = 1) -> None:

@@ -98,4 +98,4 @@ def audit(data: Dataset, model: StrPath | Backbone | Run = DEFAULT_MODEL, *, siz
                 "likely": True,
             }
         )
-    return sorted(findings, key=lambda finding: (not finding["likely"], -finding["score"]))
+    return sorted(findings, key=lambda finding: -finding["score"])

@@ -126,7 +126,7 @@ def test_folders_serve_as_tags_or_numbers():
         ),
         ("numbers", "image,price\na.png,1\nb.png,2\nc.png,ask\n", "'ask' in line 4"),
         ("numbers", "image,price\na.png,inf\nb.png,nan\nc.png,1e99\n", "'inf' in line 2.*2 more rows"),
-        ("numbers", 'image,price\na.png,"1,234"\nb.png,"2,500"\n', "line 2.*may be 1234 or 1.234"),
+        ("numbers", 'image,price\na.png,"1,234"\nb.png,2\n', "line 2.*may be 1234 or 1.234"),
         ("numbers", "image;price\na.png;950\nb.png;1.250\n", "line 3.*may be 1.25 or 1250"),
         ("numbers", "image,price\na.png,1,5\nb.png,2\n", "3 values in line 2"),
         ("numbers", "image,price\na.png,$1\nb.png,€2\n", "one unit"),
@@ -172,6 +172,13 @@ def test_plain_tags_and_measurements_are_refused_with_the_task_to_give(task, tex
     said = refusal("info", "set")
     assert f"--task {task}" in said and "--task classes" in said
     assert load("set", task=task).train.y.ndim == 2 and load("set", task="classes").train.y.ndim == 1
+
+
+@pytest.mark.parametrize(("task", "cells"), [("numbers", "1.5,7 2,9.5 4,7"), ("tags", "yes,no no,no yes,yes")])
+def test_several_columns_are_refused_with_the_task_too(task, cells):
+    rows = "".join(f"{name},{own}\n" for name, own in zip(PICTURES.split(), cells.split(), strict=True))
+    with pytest.raises(DatasetError, match=f"several columns.*\n.*task='{task}'"):
+        read("image,left,top\n" + rows, None)
 
 
 @pytest.mark.parametrize(

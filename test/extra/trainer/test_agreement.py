@@ -245,6 +245,8 @@ def test_all_ways_to_an_answer_agree(way, kind, models, scored):
     metric, reference = REFERENCES[run.task]
     right = pytest.approx(reference(datasets["smaller"].test.y, expected), abs=1e-4)
     assert {name: (s[metric], s["seen_in_training"]) for name, s in scores.items()} == dict.fromkeys(scores, (right, 0))
+    if run.task != "numbers":
+        assert scores["evaluate, smaller"]["precision"] == run.result["macro_precision"] != run.result["precision"]
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == NAMES
     assert opened.result == run.result == result("run")
     np.testing.assert_equal((snapshot("run"), values_of(run.model), values_of(opened.model)), (*before, before[1]))

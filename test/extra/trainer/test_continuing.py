@@ -51,15 +51,16 @@ def test_the_head_keeps_its_rows_by_name_and_the_first_run_stays_as_it_is(first)
 
 
 @pytest.mark.parametrize("options", [{}, STILL, {"size": 40, "resize": "pad"}], ids=["head", "full", "other pixels"])
-def test_earlier_pictures_count_as_seen_and_are_never_held_out(first, options):
+def test_earlier_pictures_count_as_seen_and_are_never_held_out(first, options, capsys):
     for path in sorted(Path("photos/train/red").iterdir())[:5]:
         path.unlink()
     second = library.finetune("photos", "first", out="second", **options)
     assert (second.result["test_images"], second.result["seen_in_training"]) == (1 if "mode" in options else 10, 0)
+    assert "only 1 of the 4 classes" in capsys.readouterr().err
     assert load_run("second").evaluate(load("old"))["seen_in_training"] == 36
     add("green", (60, 190, 60), 5)
     third = library.finetune("photos", "second")
-    assert third.result["test_images"] == 5 + ("mode" in options)
+    assert third.result["test_images"] == 5
     assert load_run(third.path).evaluate(load("old"))["seen_in_training"] == 36
 
 

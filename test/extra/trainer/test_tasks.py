@@ -179,6 +179,7 @@ class Narrow:
         return self.up(self.down(x.flatten(1))).reshape(x.shape)
 
 
+@pytest.mark.slow
 def test_a_users_own_task_trains_resumes_opens_and_exports():
     x, test = bars(96, 8)[0], bars(32, 8, 1)[0]
     options = {"val": (test, test), "steps": 60, "lr": 0.02, "checkpoint_every": 25, "patience": 99}
