@@ -133,7 +133,7 @@ OWN_MODELS = {"a user's model": Own, "a Net with a user's blocks": with_own_bloc
 WAYS = {
     "the presets' net": lambda source, _: from_scratch(source),
     "the presets' net, resumed": lambda source, _: resumed(source),
-    "the presets' net, averaged": lambda source, _: resumed(source, average=0.5, accumulate=2, clip_norm=1),
+    "the presets' net, averaged": lambda source, _: resumed(source, average=0.5, accumulate=2, clip_norm=1, steps=12),
     "the presets' net, gone on from": lambda source, _: tuned(source, from_scratch(source, out="first").path),
     **{name: lambda source, model: from_scratch(source, model=model) for name in OWN_MODELS},
     "ResNet, fit": lambda source, models: from_scratch(source, model=pretrained(models["resnet"], classes=3)),
