@@ -77,7 +77,7 @@ def predict() -> int:
                 say_prediction(path, *task.printed(task.predictions(own, flags.top)[0], flags.top), flags.json)
     if table:
         said = write_table(table, as_csv(["path", *map(as_cell, run.classes)], rows))
-        note(" ".join([*said, f"Wrote {table}, with {len(rows):,} images."]))
+        note(" ".join([*said, f"Wrote {table}, with a row for each image."]))
     return int(failed)
 
 

@@ -35,7 +35,7 @@ def _parsed(cell: Any) -> _Cell:
     if isinstance(cell, int | float):
         return _Cell(dict.fromkeys(_DIGITS, float(cell)) if abs(cell) < LARGEST_NUMBER else {})
     text = unicodedata.normalize("NFKC", str(cell)).replace("\u2212", "-").replace("\u2019", "'").strip()
-    if not (match := _CELL.fullmatch(text.removeprefix("'"))):
+    if not (match := _CELL.fullmatch(re.sub(r"^\((.*)\)$", r"-\1", text.removeprefix("'")))):  # an accountant's minus
         return _Cell({})
     sign, before, inner_sign, digits, exponent, after = match.groups("")
     plain = {

@@ -10,7 +10,7 @@ import numpy as np
 from extra.data.dataset import Array
 from extra.errors import DatasetError
 
-from .cells import unguarded
+from .cells import is_number, unguarded
 from .naming import normal, sorted_classes
 from .spelling import merged_cases, says_none
 
@@ -30,7 +30,9 @@ class Row(NamedTuple):
 
 def _mark(cell: Any) -> str:
     text = "" if cell is None else str(cell).strip().casefold()
-    return "" if says_none(text) else re.sub(r"[.,]0+$", "", text)
+    if is_number(number := text.replace(",", ".")):
+        return f"{float(number):zg}"
+    return "" if says_none(text) else text
 
 
 def are_marks(cells: Iterable[Any]) -> bool:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from extra.data.dataset import Array
 from extra.errors import DatasetError
-from extra.system.options import option
 
 from . import columns
 from .naming import examples, words
@@ -57,11 +56,8 @@ def _for_tags(titles: Mapping[int, str], cells: Mapping[int, Sequence[Any]], ori
     rest = [p for p in titles if p not in marks and not any(kind.fullmatch(names[p]) for kind in idle)]
     rest = [p for p in rest if not marks or any(cells[p])]
     are_numbered = len({re.sub(r"\d", "", names[place]) for place in rest}) == 1  # tag1, tag2, or no header
-    if (marks and rest) or not (marks or are_numbered or not rest):
-        several = f" Or give several, as in {option('label_column', [titles[p] for p in marks[:2]])}." * (
-            len(marks) > 1
-        )
-        raise DatasetError(f"{columns.which_column(origin, [titles[place] for place in rest + marks[:2]])}{several}")
+    if rest and len(marks) < 2 and (marks or not are_numbered):
+        raise columns.which_column(origin, [titles[place] for place in rest + marks])
     if marks:  # with those that no picture has yet
         return [place for place in titles if place in marks or not any(cells[place])]
     return rest or [*titles][: len(titles) == 1]
@@ -83,9 +79,9 @@ def target_columns(
         numbers = [place for place in own if are_numbers(cells[place])]
         named = [place for place in named if place in numbers or not numbers]
         places = named or numbers or [*own][: len(own) == 1]
-        if len(places) > 1:
-            listed = examples(titles[place] for place in places)
-            remark = f"the numbers are the columns {listed}; label_column (--label-column) chooses among them"
+    if len(places) > 1 and not chosen and (task == "numbers" or len(places) < len(own)):
+        listed = examples(titles[place] for place in places)
+        remark = f"the {task} are the columns {listed}; label_column (--label-column) chooses others"
     names = [titles[place] for place in places]
     marked = task == "tags" and all(are_marks(cells[p]) or not any(cells[p]) for p in places)
     marked &= any(are_marks(cells[place]) for place in places) and (len(places) > 1 or places != named)

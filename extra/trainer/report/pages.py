@@ -73,7 +73,8 @@ def run_report(
     )
     final = f"{result['scored_on']}, at the end: {metric.text(result[metric.key])}", result[metric.key]
     warning = f"<p><b>{html_text(warning)}</b></p>" if warning else ""
-    body = f"<p>{html_text(about)}</p>{warning}{charts.curves(history, metric, final)}\n{parts}"
+    at_once = result["preset"] == "head" and len(history) < 3  # as a squared error is solved, which leaves no curve
+    body = f"<p>{html_text(about)}</p>{warning}{'' if at_once else charts.curves(history, metric, final)}\n{parts}"
     title = f"{metric.title[:1].upper()}{metric.title[1:]} " * (not metric.in_percent)
     return document(f"{title}{metric.text(result[metric.key], 2)} on {Path(result['dataset']).name}", body)
 

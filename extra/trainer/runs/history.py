@@ -17,7 +17,7 @@ class Metric(NamedTuple):
 
     def text(self, value: float, decimals: int = 1) -> str:
         """`decimals` are those of a percentage."""
-        return f"{value:.{decimals}%}" if self.in_percent else f"{value:.4g}" if self.key == "loss" else f"{value:.3f}"
+        return f"{value:.{decimals}%}" if self.in_percent else f"{value:.4g}" if self.key == "loss" else f"{value:z.3f}"
 
 
 class History:

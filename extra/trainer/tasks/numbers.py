@@ -152,12 +152,12 @@ class Numbers(Columns):
         guess = scores["guessing"]
         return [
             f"MAE {_short(scores['mae'])}, RMSE {_short(scores['rmse'])}",
-            f"guessing the mean: R² {guess['r2']:.3f}, MAE {_short(guess['mae'])}, RMSE {_short(guess['rmse'])}",
+            f"guessing the mean: R² {guess['r2']:z.3f}, MAE {_short(guess['mae'])}, RMSE {_short(guess['rmse'])}",
         ]
 
     def _table(self, scores: Scores) -> list[list[str]]:
         def cells(own: Scores) -> list[str]:
-            return [f"{own['r2']:.3f}", _short(own["mae"]), _short(own["rmse"])]
+            return [f"{own['r2']:z.3f}", _short(own["mae"]), _short(own["rmse"])]
 
         header = ["Number", "R²", "MAE", "RMSE", "Guessing: R²", "MAE", "RMSE"]
         return [header, *([name, *cells(own), *cells(own["guessing"])] for name, own in scores["per_column"].items())]
@@ -168,7 +168,7 @@ class Numbers(Columns):
     def near_chance(self, answers: Array, y: Array) -> str | None:
         scores = self.score(answers, y)
         ratio = np.mean([own["rmse"] / (own["guessing"]["rmse"] or 1) for own in scores["per_column"].values()])
-        return f"its R² of {scores['r2']:.3f} is little better than guessing the mean" if ratio > 0.975 else None
+        return f"its R² of {scores['r2']:z.3f} is little better than guessing the mean" if ratio > 0.975 else None
 
     def report(self, answers: Array, y: Array, figure: Figure) -> str:
         values, shown = self.values(answers), self.names[:MOST_PLOTS]

@@ -19,6 +19,7 @@ from extra.trainer.tasks.labelled import MISTAKES, Columns, Doubts, listed, plac
 FEWEST_EXAMPLES = 5  # held-out images with a tag; one that has fewer takes the threshold that suits all tags together
 FOLDS = 5
 WRONG_SHARE = 0.05  # the audit takes about so many of the images to have a wrong tag
+UNSURE, LIKELY = 0.2, 0.6  # probabilities of that, from which it doubts an image
 _FARTHEST = 12  # logits, beyond which a threshold would round to 0 or 1
 
 
@@ -132,15 +133,20 @@ class Tags(Columns):
         return outputs / self.temperature
 
     def doubts(self, outputs: Array, y: Array) -> Doubts:
-        """A tag is likely wrong if it is less probable than a slip in that one tag is."""
-        own = sigmoid(np.where(y > 0, outputs, -outputs) / self.temperature)
-        least, bar = own.min(1), WRONG_SHARE / len(self.names)
+        """The score is the probability of a mistake, which is a slip in one tag or else another image's tags."""
+        surprise = np.logaddexp(0, np.where(y > 0, -outputs, outputs).astype(np.float64) / self.temperature)
+        shares = (y.sum(0) + 1) / (len(y) + 2)
+        slip = np.expm1(np.minimum(surprise, 50)).mean(1)  # how much likelier each mistake makes these tags
+        swap = np.exp(np.minimum((surprise + np.log(np.where(y > 0, shares, 1 - shares))).sum(1), 50))
+        odds = WRONG_SHARE / (1 - WRONG_SHARE) * (slip + swap) / 2
+        scores, wrong = odds / (1 + odds), (surprise > np.log(2)) & (swap > slip)[:, None]
+        wrong[np.arange(len(y)), surprise.argmax(1)] = True
 
         def finding(row: int) -> Scores:
-            suggested = self.label(y[row] ^ (own[row] <= max(bar, least[row])))
-            return {"suggested": suggested, "score": 1 - float(least[row]), "likely": bool(least[row] < bar)}
+            score = float(scores[row])
+            return {"suggested": self.label(y[row] ^ wrong[row]), "score": score, "likely": score >= LIKELY}
 
-        return least >= bar, ((row, finding(row)) for row in np.flatnonzero(least < min(0.5, 10 * bar)).tolist())
+        return scores < LIKELY, ((row, finding(row)) for row in np.flatnonzero(scores >= UNSURE).tolist())
 
     def values(self, outputs: Any) -> Any:
         return sigmoid(outputs / self.temperature)

@@ -38,6 +38,7 @@ def tags_of(data, split="train"):
         "image,dark red,green\na.png,1,1\nb.png,0,0\nc.png,0,1\n",
         "image;dark red;green;width\na.png;TRUE;x;5\nb.png;;;7\nc.png;FALSE;1,0;9\n",
         "image,dark red,green\na.png,1,1\nb.png,-1,-1\nc.png,-1,1\n",
+        "image,dark red,green,Remarks\na.png,1E+00,1,old\nb.png,0.00,0,\nc.png,0,1,new\n",
         "image,tag1,tag2\na.png,dark red,green\nb.png,,\nc.png,green,\n",
         "image,tags\na.png,dark red;\na.png,green\nb.png,\nc.png,green\n",
         '{"file_name": "a.png", "tags": ["dark red", "green"]}\n{"file_name": "b.png", "tags": []}\n'
@@ -70,7 +71,7 @@ def test_a_tag_may_hold_a_weaker_separator():
         ("image,price\na.png,1.5\nb.png,-2\nc.png,1e3\n", [1.5, -2, 1000]),
         ("image;price\na.png;1,5\nb.png;\u22122\nc.png;1.000,00\n", [1.5, -2, 1000]),
         ('image,price\na.png,"1,5"\nb.png,"-2,250"\nc.png,1 000\n', [1.5, -2.25, 1000]),
-        ('image,price\na.png,$1.50\nb.png,-$2.00\nc.png,"$1,000"\n', [1.5, -2, 1000]),
+        ('image,price\na.png,$1.50\nb.png,($2.00)\nc.png,"$1,000"\n', [1.5, -2, 1000]),
         ("image;price\na.png;1,500\nb.png;2,250\nc.png;3\n", [1.5, 2.25, 3]),
         ('image,price\na.png,"1,500"\nb.png,"2,250"\nc.png,950\n', [1500, 2250, 950]),
         ("image,price\na.png,1.500\nb.png,2.250\nc.png,3\n", [1.5, 2.25, 3]),
