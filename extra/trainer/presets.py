@@ -85,8 +85,11 @@ _TUNING = Recipe(
 # For `finetune` in full, by the model's family. A transformer forgets what it knows at rates that a ResNet needs.
 FINETUNING = {"resnet": replace(_TUNING, adam_lr=4e-3, body_share=0.5), "vit": replace(_TUNING, body_share=0.005)}
 FINETUNING["airbench backbone"] = replace(_TUNING, body_share=0.5, crop_scale=1, shift=2, adapt=("flip", "shift"))
-# A body that a run has trained on such pictures needs half as long.
-GOING_ON = {family: replace(recipe, epochs=recipe.epochs / 2) for family, recipe in FINETUNING.items()}
+# A body that a run has trained on such pictures needs half as long, and a convolutional one half the rate too.
+GOING_ON = {
+    family: replace(recipe, epochs=recipe.epochs / 2, adam_lr=recipe.adam_lr / (1 if family == "vit" else 2))
+    for family, recipe in FINETUNING.items()
+}
 
 
 def preset(name: str, presets: dict[str, Recipe] = PRESETS) -> Recipe:
