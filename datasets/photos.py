@@ -4,7 +4,7 @@ import inspect
 import os
 from typing import TYPE_CHECKING, Any
 
-from extra.data.dataset import Dataset
+from extra.data.dataset import TASKS, Dataset
 from extra.errors import UsageError
 from extra.trainer.presets import DEFAULT_MODEL
 
@@ -34,7 +34,7 @@ def with_model(data: Any, model: Any, size: int | None, **load_options: Any) -> 
         load(data)  # which says what is wrong, before a model is downloaded
     net, side = open_backbone(model, size)
     task, resize, earlier = load_options.get("task"), load_options.get("resize"), net.earlier
-    if earlier and task is None and earlier.task.name != "classes":
+    if earlier and task is None and earlier.task.name in TASKS[1:]:
         task = load_options["task"] = earlier.task.name
     if data not in CATALOG or data == "imagenette":
         rule = resize_for(None if earlier and earlier.task.name == task else task, resize, net.rule)

@@ -35,7 +35,8 @@ def images_in(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
             yield from images_in(path, (*above, real)) if path.is_dir() else [path] * is_image(path)
 
 
-def say_prediction(path: Path, columns: list[str], fields: dict[str, Any], as_json: bool) -> None:
+def say_prediction(path: Path, printed: tuple[list[str], dict[str, Any]], as_json: bool) -> None:
+    columns, fields = printed
     if as_json:
         print(json.dumps({"path": str(path)} | fields))
     else:
@@ -74,7 +75,7 @@ def predict() -> int:
             if table:
                 rows.append([as_cell(str(path)), *(f"{value:.6g}" for value in task.values(own)[0])])
             if flags.json or not table:
-                say_prediction(path, *task.printed(task.predictions(own, flags.top)[0], flags.top), flags.json)
+                say_prediction(path, task.printed(task.predictions(own, flags.top)[0], flags.top), flags.json)
     if table:
         said = write_table(table, as_csv(["path", *map(as_cell, run.classes)], rows))
         note(" ".join([*said, f"Wrote {table}, with a row for each image."]))

@@ -63,8 +63,7 @@ def _live(
         with plan.memory_errors():
             solution = solve(plan, folder)
             run = Run(plan.model, plan.inputs.task, plan.preparation, plan.views, folder.path)
-            before: Any = plan.inputs.earlier
-            seen = before.seen if before else Seen({})
+            seen = plan.inputs.earlier.seen if plan.inputs.earlier else Seen({})
             run._seen = seen and seen.with_images(plan.preparation, plan.inputs.train)
             contract(plan.model).trained_for(plan.inputs.task.names)
             try:
@@ -101,8 +100,7 @@ def _calibrate_and_answer(run: Run, plan: Plan, solution: Solution, folder: Fold
 def _conclude(run: Run, plan: Plan, solution: Solution, answers: Array, folder: Folder, started: float) -> None:
     """Scores the run, says if it has learnt nothing, and writes its report and its result."""
     inputs, task, scored, history = solution.inputs, plan.inputs.task, solution.inputs.scored, solution.history
-    before: Any = inputs.earlier
-    run._history, val = history.rows(), f"val_{task.metric}"
+    run._history, before, val = history.rows(), inputs.earlier, f"val_{task.metric}"
     scores = task.result(answers, scored.targets, inputs.scored_on != "test")  # a result's `precision` is the run's
     run.result = plan.world.first(
         {
@@ -258,9 +256,8 @@ def finetune(
         backbones.suit(net, inputs.shape, size is not None)
         kept, task = backbones.give_head(net, inputs.task), inputs.task
         if isinstance(task, Labelled) and mode == "head":
-            evenly = (
-                {"balance": True} if first and task.name == DEFAULT_TASK else {}
-            )  # or a few old photos would be outweighed
+            # Unless the classes count equally, the new photos would outweigh a few old ones.
+            evenly = {"balance": True} if first and task.name == DEFAULT_TASK else {}
             return plan_head(inputs, evenly | fields, net, hooks, seed, task.solver)
         if kept and not first:
             note(f"The head keeps its weights for {kept} of the {len(task.names)} {task.noun}.")

@@ -1,147 +1,37 @@
 """Checks the splits that a run is given, and decides which images train, which validate and which are scored."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from extra.data.collate import to_numpy
 from extra.data.dataset import (
     SPLITS,
     Array,
     Dataset,
-    Split,
     channel_statistics,
     look_like_glyphs,
-    rows_per_chunk,
-    with_groups,
 )
 from extra.data.groups import held_out
 from extra.data.images import DEFAULT_RULE
 from extra.data.order import shuffled_rows
-from extra.data.rows import Columns, View, as_view
 from extra.errors import DatasetError, UsageError
 from extra.nets.contract import Trainable
 from extra.system.options import option
 from extra.system.progress import note
-from extra.system.world import World
-from extra.trainer.preparation import Preparation, are_bytes, as_images, looks_unnormalised, read_again
+from extra.trainer.earlier import Earlier
+from extra.trainer.images import Images
+from extra.trainer.preparation import Preparation, are_bytes, looks_unnormalised
 from extra.trainer.recipe import Recipe
-from extra.trainer.tasks import DEFAULT_TASK, TASKS, Task, task_named
+from extra.trainer.tasks import DEFAULT_TASK, Task, task_named
 
 HELD_OUT = 0.1  # of each stratum, where there is nothing else to score or to validate on
-WHOLE_SCALE = 4 / 3  # of the pixels that random crops are cut from, so that a crop of a photo is not blurred
-
-
-class Images(View):
-    """Some `rows` of NCHW images and their targets, on the host. `groups` is for all the source's rows.
-
-    They may be of the `split` of a `dataset`.
-    """
-
-    def __init__(
-        self,
-        x: Array,
-        y: Array,
-        rows: Array | None = None,
-        groups: Array | None = None,
-        dataset: Dataset | None = None,
-        split: str = "",
-    ) -> None:
-        super().__init__(Columns(with_groups(Split(x, y), groups)), rows)
-        self.x, self.y, self.rows, self.dataset, self.split = x, y, rows, dataset, split
-        self.targets: Array = y if rows is None else y[rows]
-
-    @classmethod
-    def of(cls, data: Any, name: str, task: Task) -> "Images":
-        """From a pair of images and targets, or a view of one. `name` is the keyword by which it was given."""
-        view = as_view(tuple(data) if isinstance(data, list) and len(data) == 2 else data)
-        if not isinstance(view.source, Columns) or len(view.source.columns) != 2:
-            raise UsageError(
-                f"`{name}` is not a pair of images and labels. Pass (x, y), a subset of one, or load(...)."
-            )
-        if not len(view):
-            raise UsageError(f"`{name}` has no images. Give one or more.")
-        x, y = as_images(view.source.columns[0], f"The {name} images"), to_numpy(view.source.columns[1])
-        if not isinstance(data, View):
-            return cls(x, task.targets(y, f"`{name}`"), None, view.source.groups)
-        rows = view.source_rows(np.arange(len(view)))
-        chosen = task.targets(y[rows], f"`{name}`")  # the other rows may have none
-        targets = np.zeros((len(y), *chosen.shape[1:]), chosen.dtype)
-        targets[rows] = chosen
-        return cls(x, targets, rows, view.source.groups)
-
-    @classmethod
-    def of_split(cls, data: Dataset, split: str, task: Task) -> "Images":
-        if task.name != data.task and task.name in TASKS:
-            raise UsageError(
-                f"{data.name} is loaded as {data.task}, and {task.name} are wanted. "
-                f"Load it with {option('task', task.name)}."
-            )
-        images = cls.of(data.splits[split], split, task)
-        images.dataset, images.split = data, split
-        return images
-
-    def with_pixels(self, data: Dataset) -> "Images":
-        """The same rows of their set, which has been read again."""
-        return Images(data.splits[self.split].x, self.y, self.rows, self.source.groups, data, self.split)
-
-    def images(self, positions: Array) -> Array:
-        images: Array = self.x[self.source_rows(positions)]
-        return images
-
-    def pieces(self, size: int | None = None) -> Iterator[Array]:
-        """All the images in order, `size` at a time."""
-        size = size or rows_per_chunk(self.x)
-        return (self.images(np.arange(start, min(len(self), start + size))) for start in range(0, len(self), size))
-
-    def take(self, positions: Array) -> "Images":
-        return Images(self.x, self.y, self.source_rows(positions), self.source.groups, self.dataset, self.split)
-
-    def spread(self, count: int) -> "Images":
-        """Up to so many of them, evenly spaced."""
-        return self.take(np.unique(np.linspace(0, len(self) - 1, min(count, len(self))).astype(np.int64)))
-
-    def share(self, ranks: World) -> "Images":
-        """This rank's part of them."""
-        return self.take(np.array_split(np.arange(len(self)), ranks.size)[ranks.rank])
-
-    def describe(self, position: int) -> str:
-        """The image's file, or else its row."""
-        row = int(self.source_rows(np.array([position]))[0])
-        paths = self.dataset.paths.get(self.split) if self.dataset else None
-        return f"row {row}" if paths is None else paths[row]
-
-    def digest(self) -> str:
-        digest = hashlib.sha256(f"{self.x.dtype}{self.x.shape[1:]}".encode())
-        for piece in self.pieces():
-            digest.update(piece.tobytes())
-        return hashlib.sha256(digest.digest() + self.targets.tobytes()).hexdigest()
-
-
-def image_hashes(pieces: Iterable[Array], length: int = 8) -> list[bytes]:
-    """The first bytes of a hash of each image's pixels."""
-    return [hashlib.sha256(image).digest()[:length] for piece in pieces for image in np.ascontiguousarray(piece)]
 
 
 def fingerprint_of(digests: Sequence[str], task: Task) -> str:
     return hashlib.sha256(ascii([list(digests), task.names]).encode()).hexdigest()
-
-
-class EarlierRun(Protocol):
-    """What the inputs need of the run that a run goes on from."""
-
-    @property
-    def task(self) -> Task: ...
-
-    @property
-    def digest(self) -> str: ...
-
-    def check_names(self, task: Task, y: Array, names: Sequence[str] | None, source: str) -> None: ...
-
-    def seen_among(self, images: Images) -> Array: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -157,7 +47,7 @@ class Inputs:
     flips: bool  # whether a flipped image is likely to keep its target
     are_bytes: bool  # whether all their pixels are integers within 0..255
     fingerprint: str
-    earlier: EarlierRun | None
+    earlier: Earlier | None
     unseen: Array  # the positions in `whole` that no earlier run was trained on, and that so may be held out
 
     @property
@@ -185,7 +75,7 @@ def _hold_out(images: Images, strata: Array, unseen: Array, name: str) -> tuple[
     return images.take(np.flatnonzero(~held)), images.take(np.flatnonzero(held))
 
 
-def _unseen(images: Images, earlier: EarlierRun | None) -> Array:
+def _unseen(images: Images, earlier: Earlier | None) -> Array:
     """One image of a group that was seen stands for them all."""
     seen = earlier.seen_among(images) if earlier else np.zeros(len(images), bool)
     return np.flatnonzero(~(seen if images.groups is None else np.isin(images.groups, images.groups[seen])))
@@ -237,7 +127,7 @@ def gather_inputs(
     hold_out: bool = True,
     by_groups: bool = True,
     task: object = None,
-    earlier: EarlierRun | None = None,
+    earlier: Earlier | None = None,
 ) -> Inputs:
     """Without `hold_out`, a set that has nothing else to score on gets all its training images as `scored`."""
     dataset = train if isinstance(train, Dataset) else None
@@ -286,18 +176,6 @@ def gather_inputs(
     )
 
 
-def whole_pictures(images: Images) -> Images | None:
-    """The images with nothing cut away, for random crops. None if they have all already, or if nothing can be read."""
-    data, (channels, *sides) = images.dataset, images.x.shape[1:]
-    if not (data and data.paths and data.files and data.files.resized) or data.rule.keeps_all:
-        return None
-    shape = channels, *(round(WHOLE_SCALE * side) for side in sides)
-    if (whole := read_again(data, shape, replace(data.rule.by("squash"), settled=True))) and whole.aspects:
-        return images.with_pixels(whole)
-    note(f"The files of {data.name} are gone or have changed, so random crops are cut from its centre crops.")
-    return None
-
-
 def _statistics(images: Images, dataset: Dataset | None, scale: int = 1) -> list[tuple[float, ...]]:
     """The mean and the deviation of these very images, divided by `scale`."""
     whole = images.rows is None
@@ -320,13 +198,10 @@ def choose_preparation(inputs: Inputs, recipe: Recipe, offered: Trainable) -> Pr
     """
     x, channels, dtype = inputs.train.x, inputs.shape[0], "uint8" if inputs.are_bytes else "float32"
     rule = replace(offered.rule or DEFAULT_RULE, crop=None)
-    rule = (
-        inputs.dataset.rule
-        if inputs.dataset
-        else rule
-        if rule.keeps_all or not inputs.task.sees_all
-        else rule.by("squash")
-    )
+    if inputs.dataset:
+        rule = inputs.dataset.rule
+    elif inputs.task.sees_all and not rule.keeps_all:
+        rule = rule.by("squash")
     as_they_are, widened = not inputs.dataset and x.dtype.kind == "f", inputs.are_bytes and x.dtype != np.uint8
     if as_they_are and not (recipe.mean or recipe.std):
         if looks_unnormalised(inputs.train.images(np.arange(min(64, len(inputs.train))))):

@@ -14,7 +14,7 @@ from extra.runtime import backend
 from extra.system.options import option
 from extra.system.progress import note, progress
 from extra.trainer.forward import Forward
-from extra.trainer.inputs import Images
+from extra.trainer.images import Images
 from extra.trainer.plan import Plan, Solution
 from extra.trainer.runs.files import Checkpoint
 from extra.trainer.runs.folder import Folder

@@ -23,7 +23,8 @@ from extra.system.progress import note
 from extra.system.world import World, world
 from extra.trainer import presets
 from extra.trainer.hooks import Hooks
-from extra.trainer.inputs import Images, Inputs, balanced, choose_preparation, preparation_of_format_1, whole_pictures
+from extra.trainer.images import Images, whole_pictures
+from extra.trainer.inputs import Inputs, balanced, choose_preparation, preparation_of_format_1
 from extra.trainer.preparation import Preparation
 from extra.trainer.recipe import FIELDS, Recipe, with_given
 from extra.trainer.runs.history import History

@@ -23,7 +23,8 @@ from extra.system.files import StrPath, write_output, writing_output
 from extra.system.options import check_whole
 from extra.system.progress import note, progress
 from extra.trainer.forward import Forward
-from extra.trainer.inputs import Images, fingerprint_of
+from extra.trainer.images import Images
+from extra.trainer.inputs import fingerprint_of
 from extra.trainer.preparation import Preparation, as_images, looks_unnormalised
 from extra.trainer.runs import files
 from extra.trainer.runs.identity import MODEL_CODE, model_code, predates_0_3

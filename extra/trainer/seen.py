@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from extra.data.dataset import Array
-from extra.trainer.inputs import Images, image_hashes
+from extra.trainer.images import Images, image_hashes
 from extra.trainer.preparation import Preparation
 
 MOST_RECORDED = 8_000_000  # training images whose hashes fit in the 100 MB of a safetensors header

@@ -74,7 +74,9 @@ class Tags(Columns):
     def prepare(self, y: Array, earlier: TaskBase | None) -> None:
         if not y.any():
             raise DatasetError("No training image has a tag. Tag some, or check the column of the labels.")
-        known = dict(zip(earlier.names, earlier.thresholds, strict=True)) if isinstance(earlier, Tags) else {}
+        known: dict[str, float] = {}
+        if isinstance(earlier, Tags):  # its calibration stands unless there are new images to hold out
+            known, self.temperature = dict(zip(earlier.names, earlier.thresholds, strict=True)), earlier.temperature
         self.thresholds = [known.get(name, 0.5) for name in self.names]
 
     def matched(self, y: Array, names: Sequence[str] | None, source: str) -> Array:

@@ -14,7 +14,8 @@ from extra.nets.backbone import Backbone
 from extra.runtime import backend, keeping, parts
 from extra.runtime.turns import turn
 from extra.system.files import StrPath
-from extra.trainer.inputs import Images, choose_preparation, gather_inputs
+from extra.trainer.images import Images
+from extra.trainer.inputs import choose_preparation, gather_inputs
 from extra.trainer.plan import frozen_precision
 from extra.trainer.presets import DEFAULT_MODEL
 from extra.trainer.recipe import Recipe

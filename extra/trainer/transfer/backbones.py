@@ -1,4 +1,4 @@
-"""Opens the pretrained model that a call names, and brings it and a set of images to one size."""
+"""Opens the pretrained model or the run that a call names, and brings it and a set of images to one size."""
 
 from pathlib import Path
 from typing import Any
@@ -6,20 +6,20 @@ from typing import Any
 from extra.data.dataset import Dataset
 from extra.data.images import DEFAULT_RULE, RESIZES
 from extra.errors import UsageError
-from extra.nets import pretrained
+from extra.nets import families, pretrained, weights
 from extra.nets.backbone import Backbone
 from extra.nets.hub.repository import CONFIG, is_hub_name
 from extra.runtime.turns import turn
 from extra.system.files import StrPath
 from extra.system.options import check_whole, option
 from extra.system.progress import note
+from extra.trainer.earlier import Earlier
 from extra.trainer.preparation import Preparation, read_again
 from extra.trainer.run import Run, load_run
 from extra.trainer.runs import files
 from extra.trainer.tasks import Task
 from extra.trainer.tasks.labelled import Labelled
 from extra.trainer.tasks.published import task_of_head
-from extra.trainer.transfer.continuing import backbone_of
 from extra.trainer.views import PLAIN
 
 SMALLEST_SIDE = 96  # images below this, and below the model's own size, are enlarged inside the model
@@ -29,6 +29,19 @@ def _is_run(name: StrPath) -> bool:
     """An unfinished one counts, so that the error says what it lacks."""
     folder = Path(name).expanduser()
     return not (folder / CONFIG).exists() and any((folder / file).exists() for file in (files.RESULT, files.METRICS))
+
+
+def _backbone_of(run: Run) -> Backbone:
+    """A net of its own with the run's weights, so that the run stays as it is."""
+    model, preparation = run.model, run._preparation
+    (channels, *sides), rule = preparation.shape, preparation.to_json()["rule"]
+    mean, std = preparation.mean or (0,) * channels, preparation.std or (1,) * channels
+    if not (net := families.as_backbone(model, run.path.resolve().name, min(sides), mean=mean, std=std, rule=rule)):
+        raise UsageError(f"{run.path} holds a model of your own. Train it on with fit(data, model=run.model).")
+    net.trained_for(run.classes)
+    tuned = run.result.get("preset") != "head"
+    net.earlier = Earlier(run.path, run._task, preparation, run._seen, weights.digest(model), tuned)
+    return net
 
 
 def open_backbone(model: StrPath | Backbone | Run, size: int | None = None) -> tuple[Backbone, int]:
@@ -41,7 +54,7 @@ def open_backbone(model: StrPath | Backbone | Run, size: int | None = None) -> t
     opened = load_run(model) if isinstance(model, str | Path) and _is_run(model) else model
     if isinstance(opened, Run):
         with turn():
-            opened = backbone_of(opened)
+            opened = _backbone_of(opened)
     net = opened if isinstance(opened, Backbone) else pretrained(opened)
     return net, size or net.size
 

@@ -25,7 +25,7 @@ from extra.system.options import option
 from extra.system.progress import note, progress
 from extra.system.world import world
 from extra.trainer.forward import Forward
-from extra.trainer.inputs import Images, image_hashes
+from extra.trainer.images import Images, image_hashes
 from extra.trainer.preparation import Preparation
 
 VERSION = 1

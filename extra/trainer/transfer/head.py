@@ -16,7 +16,8 @@ from extra.nets.backbone import Backbone
 from extra.nets.weights import values_of
 from extra.system.options import option
 from extra.system.progress import note
-from extra.trainer.inputs import Images, by_stratum, too_few_images
+from extra.trainer.images import Images
+from extra.trainer.inputs import by_stratum, too_few_images
 from extra.trainer.plan import Plan, Solution
 from extra.trainer.runs.folder import Folder
 from extra.trainer.runs.history import History

@@ -11,7 +11,7 @@ import tinyfeed as library
 from datasets import load
 from extra.errors import DatasetError, UsageError
 from extra.trainer import finetune, fit, load_run
-from test.drawn import bars
+from test.drawn import COLOURS, as_folder, bars, squares
 from test.processes import refusal, tinyfeed
 from test.runs import RECIPE, assert_same_run, interrupted, result, weights
 from test.sources import snapshot
@@ -98,6 +98,33 @@ def test_it_resumes_exactly_in_half_the_epochs_and_only_from_the_same_run(first)
         library.finetune("photos", whole.path, out="broken", resume=True, val=load("old", size=32).train, **options)
     library.finetune("photos", "tuned", out="broken", resume=True, **options)
     assert_same_run("whole", "broken")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["head", "full"])
+def test_the_command_takes_the_task_from_the_run_and_adds_a_tag(mode, models):
+    names, (x, y) = list(COLOURS), squares(120)
+    library.finetune(
+        as_folder("old", {"train": (x[:60], y[:60, :3])}, "tags", names[:3]),
+        models["dinov2"],
+        task="tags",
+        resize="pad",
+        out="first",
+    )
+    said = tinyfeed(
+        "finetune",
+        as_folder("all", {"train": (x, y)}, "tags", names),
+        "--model",
+        "first",
+        "--mode",
+        mode,
+        "--out",
+        "second",
+    ).stderr
+    second = load_run("second")
+    assert "New: 'yellow'" in said and (second.task, second._preparation.rule.pad) == ("tags", True)
+    assert second.result["test_images"] <= 60 and second.evaluate(load("old", task="tags"))["seen_in_training"] == 60
+    assert "1 of the tags that second knows: 'yellow'" in refusal("finetune", "old", "--model", "second")
 
 
 def test_numbers_keep_their_units_from_a_run_that_was_trained_from_scratch():

@@ -1,4 +1,4 @@
-"""Going on from a run: its net as a backbone, what it knows, and the checks that keep that from being lost."""
+"""The run that a run goes on from: what it knows, and the checks that keep that from being lost."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,14 +8,12 @@ import numpy as np
 
 from extra.data.dataset import Array
 from extra.errors import UsageError
-from extra.nets import families, weights
 from extra.nets.backbone import Backbone
 from extra.system.files import StrPath
 from extra.system.options import option
 from extra.system.progress import note
-from extra.trainer.inputs import Images
+from extra.trainer.images import Images
 from extra.trainer.preparation import Preparation
-from extra.trainer.run import Run
 from extra.trainer.seen import Seen
 from extra.trainer.tasks import Task
 from extra.trainer.tasks.labelled import Labelled, listed, places_of
@@ -85,16 +83,3 @@ class Earlier:
         }
         told = (f"{word}: {listed(names, 30) or 'none'}." for word, names in parts.items() if names or word == "New")
         note(f"The head goes on from that of {self.path}, by the names of its {task.noun}. {' '.join(told)}")
-
-
-def backbone_of(run: Run) -> Backbone:
-    """A net of its own with the run's weights, so that the run stays as it is."""
-    model, preparation = run.model, run._preparation
-    (channels, *sides), rule = preparation.shape, preparation.to_json()["rule"]
-    mean, std = preparation.mean or (0,) * channels, preparation.std or (1,) * channels
-    if not (net := families.as_backbone(model, run.path.resolve().name, min(sides), mean=mean, std=std, rule=rule)):
-        raise UsageError(f"{run.path} holds a model of your own. Train it on with fit(data, model=run.model).")
-    net.trained_for(run.classes)
-    tuned = run.result.get("preset") != "head"
-    net.earlier = Earlier(run.path, run._task, preparation, run._seen, weights.digest(model), tuned)
-    return net
