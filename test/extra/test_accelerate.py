@@ -71,7 +71,7 @@ def trained(manner):
     return {name: tensor.numpy() for name, tensor in get_state_dict(model).items()} | {"losses": losses}
 
 
-@pytest.mark.parametrize("manner", ["plain", "jit", "function"])
+@pytest.mark.parametrize("manner", [pytest.param("plain", marks=pytest.mark.slow), "jit", "function"])
 def test_training_gives_stocks_losses_and_state(manner, launched):
     expected = trained(manner)
     assert not launched

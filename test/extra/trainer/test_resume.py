@@ -130,6 +130,7 @@ def test_a_folder_in_use():
         process.communicate()
 
 
+@pytest.mark.slow
 def test_several_runs_are_summarised(whole):
     said = tinyfeed(*FLAGS, "--out", "runs", "--runs", 2).stdout
     assert_same_run("runs/seed-0", whole)
