@@ -17,6 +17,7 @@ from extra.errors import DatasetError
 from extra.system.command import Parser, run_command, say
 from extra.system.options import check_whole
 from extra.system.progress import note
+from extra.trainer.tasks.numbers import as_written
 from extra.trainer.transfer.backbones import open_classifier
 
 AT_A_TIME = 1008  # images that are decoded, and then classified together
@@ -73,7 +74,7 @@ def predict() -> int:
         outputs = (row[None] for piece in run._blended([pixels for _, pixels in read]) for row in piece)
         for (path, _), own in zip(read, outputs, strict=True):
             if table:
-                rows.append([as_cell(str(path)), *(f"{value:.6g}" for value in task.values(own)[0])])
+                rows.append([as_cell(str(path)), *(str(as_written(value)) for value in task.values(own)[0])])
             if flags.json or not table:
                 say_prediction(path, task.printed(task.predictions(own, flags.top)[0], flags.top), flags.json)
     if table:

@@ -33,6 +33,11 @@ def _errors(values: Array, y: Array) -> dict[str, Array]:
     return {"mae": np.abs(values - true).mean(0), "rmse": np.sqrt(squared), "r2": r2}
 
 
+def as_written(value: float) -> float:
+    """The shortest decimal that is the same float32."""
+    return float(str(np.float32(value)))
+
+
 def _short(value: float) -> str:
     """Four digits, or all those before the point."""
     return f"{value:.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
@@ -131,7 +136,7 @@ class Numbers(Columns):
         return [list(map(Value, self.names, row)) for row in self.values(outputs).tolist()]
 
     def printed(self, prediction: list[Value], top: int) -> tuple[list[str], Scores]:
-        values = {name: float(f"{value:.6g}") for name, value in prediction}
+        values = {name: as_written(value) for name, value in prediction}
         return [text for name, value in prediction for text in (name, _short(value))], {"values": values}
 
     @property
@@ -168,7 +173,8 @@ class Numbers(Columns):
     def near_chance(self, answers: Array, y: Array) -> str | None:
         scores = self.score(answers, y)
         ratio = np.mean([own["rmse"] / (own["guessing"]["rmse"] or 1) for own in scores["per_column"].values()])
-        return f"its R² of {scores['r2']:z.3f} is little better than guessing the mean" if ratio > 0.975 else None
+        how = "worse" if ratio > 1 else "little better"
+        return f"its R² of {scores['r2']:z.3f} is {how} than guessing the mean" if ratio > 0.975 else None
 
     def report(self, answers: Array, y: Array, figure: Figure) -> str:
         values, shown = self.values(answers), self.names[:MOST_PLOTS]

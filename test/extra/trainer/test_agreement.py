@@ -31,7 +31,8 @@ from test.sources import arrays, image_folder, npz, snapshot
 pytestmark = [pytest.mark.xdist_group("transfer"), pytest.mark.usefixtures("plain_kernels")]
 ROWS, NAMES = (48, 12), ["0", "1", "2"]
 STEPS = {"steps": 3, "batch_size": 16}
-SHORT = replace(RECIPE, widths=(16,), flip=True, tta=True, **STEPS)
+# A preset would lower the head's rate like this for so small a net. At the usual rate, numbers overshoot.
+SHORT = replace(RECIPE, widths=(16,), head_lr=RECIPE.head_lr / 144, flip=True, tta=True, **STEPS)
 
 
 class Source(NamedTuple):
@@ -59,12 +60,16 @@ def pictures(shape=(3, 90, 70), loaded=True, **options):
 
 
 def with_columns(task, shape):
+    """Each tag brightens a channel. On noise alone, calibration would rightly give every image the same answer."""
     rng = np.random.default_rng(1)
-    draw = {
-        "tags": lambda n: rng.integers(0, 2, (n, 3), np.uint8),
-        "numbers": lambda n: rng.normal((5, 0, -3), 1, (n, 3)),
-    }
-    return {name: (x, draw[task](len(x))) for name, (x, _) in arrays(shape, ROWS, 3).items()}
+
+    def labelled(x):
+        if task == "numbers":
+            return x, rng.normal((5, 0, -3), 1, (len(x), 3))
+        y = rng.integers(0, 2, (len(x), 3), np.uint8)
+        return x // 2 + 127 * y[:, :, None, None], y
+
+    return {name: labelled(x) for name, (x, _) in arrays(shape, ROWS, 3).items()}
 
 
 def columns_in_memory(task):

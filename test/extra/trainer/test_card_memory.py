@@ -40,8 +40,8 @@ def test_features_are_taken_in_batches_that_suit_the_card(memory, batch, card):
     card(memory)
     preparation = Preparation((3, 224, 224), "uint8", None, None)
     with Context(DEV="NULL"):
-        assert features.forward_of(full_size("DINOv2-small"), preparation, "half").batch_size == batch
-    assert features.forward_of(full_size("DINOv2-small"), preparation, "float32").batch_size == 5
+        assert forward.Forward.of_features(full_size("DINOv2-small"), preparation, "half").batch_size == batch
+    assert forward.Forward.of_features(full_size("DINOv2-small"), preparation, "float32").batch_size == 5
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_a_backbone_that_does_not_say_what_it_needs_gets_the_usual_batches(card,
     card(80 * GIB)
     with Context(DEV="NULL"):
         monkeypatch.delattr(type(net := full_size("DINOv2-small")), "kept_floats")
-        assert features.forward_of(net, Preparation((3, 224, 224), "uint8", None, None), "half").batch_size == 5
+        assert forward.Forward.of_features(net, Preparation((3, 224, 224), "uint8", None, None), "half").batch_size == 5
         assert tuning_recipe(net, photos(7000), (), 1, None).batch_size == 16
 
 

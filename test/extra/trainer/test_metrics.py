@@ -122,3 +122,4 @@ def test_the_report_keeps_names_as_text_and_a_guess_is_called_one(name):
     assert "script" not in page.tags and set(NAMES) <= set(page.texts) and text.count("<img") == 24
     assert text.count('class="point"') == (y.size if name == "numbers" else 0)
     assert task.near_chance(outputs[::-1], y) and not task.near_chance(task.for_device(y), y)
+    assert name == "tags" or "is worse than guessing" in task.near_chance(outputs + 100, y)

@@ -131,6 +131,16 @@ def test_a_set_is_matched_to_the_run_by_name_and_by_task(models, capsys):
         fit((x, y * 0), task="numbers")
 
 
+def test_predict_keeps_every_digit_of_a_large_number(models):
+    x, y = bars(40, 32)
+    as_folder("set", {"train": (x, y)}, "numbers", ["price"])
+    run = finetune((x, 1_234_000 + 50 * y), models["dinov2"], task="numbers", classes=["price"], out="run")
+    [[(_, price)]] = run.predict("set/00001.png")
+    said = json.loads(tinyfeed("predict", "run", "set/00001.png", "--json", "--csv", "prices.csv").stdout)
+    [row] = csv.DictReader(Path("prices.csv").read_text().splitlines())
+    assert np.float32(said["values"]["price"]) == np.float32(row["price"]) == price > 1e6
+
+
 @tasks
 def test_the_audit_finds_a_wrong_target_and_writes_it_into_the_manifest(task, models):
     """The channels' brightness is all that the targets depend on, so a model with random weights sees it."""
