@@ -13,7 +13,10 @@ typedef unsigned words __attribute__((vector_size(LANES * 4)));
 
 INLINE vec multiply_add(vec sum, const float *a, vec b) {
   const mask left = (mask){0} + *(const pair *)a, right = (mask)b;
-#if (defined(__AVX512BW__) && LANES == 16) || (defined(__AVX2__) && LANES == 8)
+#if defined(__AVX512VNNI__) && LANES == 16
+  asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(left), "v"(right));
+  return sum;
+#elif (defined(__AVX512BW__) && LANES == 16) || (defined(__AVX2__) && LANES == 8)
   mask products;  // one block, or the compiler would make all the products first, and run out of registers
   asm("vpmaddwd %3, %2, %1\n vpaddd %1, %0, %0" : "+v"(sum), "=&v"(products) : "v"(left), "v"(right));
   return sum;
