@@ -36,3 +36,9 @@ any_gpu = pytest.mark.skipif(
 )
 qemu = pytest.mark.skipif(not shutil.which("qemu-aarch64"), reason="needs Debian's qemu-user")
 gcc = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+
+
+def some_slow(cases, *slow):
+    """The cases of a test, of which the `slow` ones are costly variants of the others."""
+    assert set(slow) < set(cases)
+    return [pytest.param(case, marks=[pytest.mark.slow] * (case in slow)) for case in cases]

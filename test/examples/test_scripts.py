@@ -160,5 +160,6 @@ def test_a_mistake_is_a_line_or_two(arguments, parts):
     assert all(part in said for part in parts) and not Path("runs").exists()
 
 
+@pytest.mark.slow
 def test_own_loop_learns():
     assert float(script("own_loop.py").stdout.split()[-1].rstrip("%")) > 82

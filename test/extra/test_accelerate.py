@@ -19,7 +19,7 @@ from extra.kernels.operations import Operations
 from extra.nn import accelerate
 from extra.runtime import fallbacks, patches, program, reroute
 from test import programs
-from test.needs import HAS_GPU, opencl
+from test.needs import HAS_GPU, opencl, some_slow
 from test.processes import CLI, NO_CHOICE, finish, python, start, tinyfeed
 
 
@@ -71,7 +71,7 @@ def trained(manner):
     return {name: tensor.numpy() for name, tensor in get_state_dict(model).items()} | {"losses": losses}
 
 
-@pytest.mark.parametrize("manner", [pytest.param("plain", marks=pytest.mark.slow), "jit", "function"])
+@pytest.mark.parametrize("manner", some_slow(["plain", "jit", "function"], "plain", "function"))
 def test_training_gives_stocks_losses_and_state(manner, launched):
     expected = trained(manner)
     assert not launched
@@ -223,7 +223,7 @@ PROGRAMS = {
 
 
 @pytest.mark.usefixtures("plain_kernels")
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("name", some_slow(PROGRAMS, "a third derivative"))
 def test_odd_programs_give_stocks_results(name):
     expected = PROGRAMS[name]().numpy()
     with accelerate():
@@ -256,9 +256,7 @@ def test_errors_are_stocks(call):
     assert messages[0] == messages[1]
 
 
-@pytest.mark.parametrize(
-    "seeds", [range(12), pytest.param(range(12, 72), marks=pytest.mark.slow)], ids=["a few", "more"]
-)
+@pytest.mark.parametrize("seeds", [range(4), pytest.param(range(4, 72), marks=pytest.mark.slow)], ids=["a few", "more"])
 def test_generated_programs_give_stocks_values_and_gradients(seeds, launched):
     on_stock = set()
     for seed in seeds:

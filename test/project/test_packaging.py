@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from test.needs import some_slow
 from test.processes import ROOT, run
 from test.runs import SMALL, result
 from test.sources import write
@@ -51,7 +52,7 @@ def editable(clone):
     return ["-e", clone]
 
 
-@pytest.mark.parametrize("way", [wheel, git_url, editable])
+@pytest.mark.parametrize("way", some_slow([wheel, git_url, editable], git_url, editable))
 def test_an_install_works_and_breaks_no_neighbour(way, clone):
     run(sys.executable, "-m", "venv", "--without-pip", "env")
     [site] = Path("env/lib").glob("python*/site-packages")

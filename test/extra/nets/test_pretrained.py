@@ -20,6 +20,7 @@ from extra.nets.layers import bicubic
 from extra.nets.weights import values_of
 from extra.trainer.transfer.backbones import open_classifier
 from test.hub import KINDS, SIZE, relative_error, their_answers, write_model
+from test.needs import some_slow
 from test.processes import python
 from test.runs import predicted
 from test.sources import arrays, image_folder
@@ -35,7 +36,7 @@ def edit(path, **changes):
     Path(path).write_text(json.dumps(json.loads(Path(path).read_text()) | changes))
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", some_slow(KINDS, "timm-resnet50", "resnet-bottleneck"))
 def test_features_and_logits_are_those_of_the_library_that_wrote_the_model(kind):
     model, x = pretrained(write_model(kind)), images()
     features, logits = their_answers(kind, x)

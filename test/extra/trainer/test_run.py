@@ -196,6 +196,7 @@ def test_a_result_that_is_no_result_is_named(run, text):
             call()
 
 
+@pytest.mark.slow
 def test_any_field_of_a_result_may_be_damaged_without_a_traceback(run):
     refused = set()
     for key, value in itertools.product(run.result, (None, "x", [[]])):
