@@ -53,7 +53,8 @@ def test_clipping_and_the_average_are_pytorchs(own_optimizer):
         optimizer.step()
         steps.append(weight.detach().numpy().copy())
     assert min(norms) < 0.7 < max(norms)
-    run = trained(own_optimizer, clip_norm=0.7, average=0.8, accumulate=2, batch_size=16, adam_lr=0.1)
+    fields = {"clip_norm": 0.7, "average": 0.8, "accumulate": 2, "batch_size": 16, "adam_lr": 0.1}
+    run = trained(own_optimizer, precision="float32", **fields)  # as PyTorch's, on a CPU with bfloat16 too
     mean = np.average(steps, 0, 0.8 ** np.arange(6)[::-1])
     np.testing.assert_allclose(weights(run.path)["weight"], mean, atol=1e-4)
     loss = torch.nn.functional.cross_entropy(x @ torch.tensor(mean).float(), y).item()
