@@ -19,6 +19,7 @@ from test.speed.photos import few, finetuned
 
 TARGETS = {"tags": ("mean_average_precision", 0.39), "numbers": ("r2", 0.6)}
 RESNET = "--mode", "full", "--model", "timm/resnet18.a1_in1k"
+VARIANTS = "--size 336", "--size 448", "--mode full", "--mode full --flip", shlex.join([*RESNET, "--flip"])
 
 
 def sets(flags):
@@ -93,6 +94,6 @@ if __name__ == "__main__":
     options.add_argument("--start", default=shlex.join(RESNET), help="the flags of the runs that go on from no other")
     options.add_argument("--few", action="store_true")
     options.add_argument("--seeds", type=int, default=3)
-    options.add_argument("--variants", nargs="+", default=["--size 336", shlex.join(RESNET)])
+    options.add_argument("--variants", nargs="+", default=VARIANTS)
     options.add_argument("--keep", metavar="FOLDER", help="where to keep the runs")
     run_parts(options, heads, beyond, drawn, going_on)
