@@ -3,6 +3,8 @@
 from extra.data.dataset import Dataset
 from extra.data.loader import batches
 from extra.data.rows import random_split, subset
+from extra.data.tokens import Tokens
+from extra.data.windows import windows
 from extra.errors import DatasetError
 from extra.runtime import backend as _backend  # noqa: F401  (makes GPU=1 and its kin work)
 from extra.system.version import VERSION as _VERSION
@@ -20,10 +22,12 @@ from .formats.coco_cse import fetch_coco_cse
 from .formats.raw import fetch_raw, read_tensor_from_file
 from .loading import load
 from .module import loaders
+from .tokens import fetch_shakespeare, fetch_tokens
 
 __all__ = [
     "Dataset",
     "DatasetError",
+    "Tokens",
     "batches",
     "cifar_mean",
     "cifar_std",
@@ -34,11 +38,14 @@ __all__ = [
     "fetch_kmnist",
     "fetch_mnist",
     "fetch_raw",
+    "fetch_shakespeare",
+    "fetch_tokens",
     "load",
     "loaders",
     "random_split",
     "read_tensor_from_file",
     "subset",
+    "windows",
 ]
 
 # Libraries such as transformers take any package of this name for Hugging Face's. They then read its version, and ask

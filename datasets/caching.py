@@ -1,10 +1,12 @@
 """Opens a set from the cache, decoding it first if it is not there."""
 
 import contextlib
+import functools
 import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from extra.data.dataset import Dataset, look_like_glyphs
 from extra.errors import DatasetError
@@ -17,6 +19,7 @@ from .catalog import CATALOG
 from .formats.sink import ChangedError, Options
 from .members import Listing
 
+T = TypeVar("T")
 DECODER = 3  # raise it when the same rows would get other pixels, so that every source is decoded anew
 PLANNER = 2  # raise it when the same files could give other rows, so that each stored set is planned again
 Build = Callable[[Path], store.Manifest]  # decodes a set into a folder of the store
@@ -47,29 +50,43 @@ def _locked(folder: Path) -> contextlib.AbstractContextManager[bool]:
     return locked(folder / "lock", f"Waiting for another process that is preparing {folder}.")
 
 
-def cached(
-    roots: list[Path], name: str, signature: str | None, build: Build, recheck: Recheck | None = None
-) -> Dataset:
+def opened_or_built(
+    roots: list[Path],
+    name: str,
+    opened: Callable[[Path], T | None],
+    build: Callable[[Path], object],
+    rechecked: Callable[[Path], T | None] | None = None,
+) -> T:
+    """What the folder of this name holds, in the first cache where it opens. Otherwise one process builds it."""
     folders = [root / cache.SETS / name for root in roots]
     for folder in folders:
-        if dataset := _open(folder, signature):
-            return _with_notes(dataset)
-    for folder in (folder for folder in folders if recheck and os.path.exists(folder / store.MANIFEST)):
-        with _locked(folder) if can_write(folder) else contextlib.nullcontext():
-            if dataset := _open(folder, signature, recheck):
-                return _with_notes(dataset)
+        if content := opened(folder):
+            return content
+    for folder in folders:
+        if rechecked and os.path.exists(folder / store.MANIFEST):
+            with _locked(folder) if can_write(folder) else contextlib.nullcontext():
+                if content := rechecked(folder):
+                    return content
     folder = writable(roots, cache.SETS, name)
     with _locked(folder) as alone:
-        if (dataset := _open(folder, signature)) is None:
+        if (content := opened(folder)) is None:
             if alone:
                 store.remove_leftovers(folder)
             build(folder)
             if alone:
                 store.remove_leftovers(folder)
-            dataset = _open(folder, signature)
-    if dataset is None:
+            content = opened(folder)
+    if content is None:
         raise DatasetError(f"{folder} was changed by another process while it was written. Try again.")
-    return _with_notes(dataset)
+    return content
+
+
+def cached(
+    roots: list[Path], name: str, signature: str | None, build: Build, recheck: Recheck | None = None
+) -> Dataset:
+    opened = functools.partial(_open, signature=signature)
+    rechecked = functools.partial(opened, recheck=recheck) if recheck else None
+    return _with_notes(opened_or_built(roots, name, opened, build, rechecked))
 
 
 def _known_classes(official: str | None, classes: tuple[str, ...]) -> tuple[str, ...]:

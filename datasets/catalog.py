@@ -18,6 +18,7 @@ class Entry:
     mirrors: tuple[str, ...] = ()  # best first
     bundled: Path | None = None  # in place of files and mirrors
     classes: tuple[str, ...] | None = None  # in place of the names, or numbers, that the files give
+    is_text: bool = False  # such a set is one file, which `fetch_tokens` reads
     mirror: bool = True  # whether a flipped image keeps its label
     places: tuple[str, ...] = ()  # where other tools keep it, below one of `copies.roots()`
     # Other ways to know a copy as this set:
@@ -154,6 +155,13 @@ CATALOG = {
             "parachute",
         ),
         places=("imagenette2-160.tgz",),
+    ),
+    "shakespeare": Entry(
+        about="1,115,394 characters of Shakespeare's plays (gathered by Andrej Karpathy)",
+        files=(File("input.txt", 1115394, "86c4e6aa9db7c042ec79f339dcb96d42b0075e16b8fc2e86bf0ca57e2dc565ed"),),
+        mirrors=("https://raw.githubusercontent.com/karpathy/char-rnn/master/data/tinyshakespeare/",),
+        is_text=True,
+        places=("shakespeare_char/input.txt", "shakespeare/input.txt", "tinyshakespeare/input.txt", "input.txt"),
     ),
     "sample": Entry(
         about="5,000 images of Fashion-MNIST that come with tinyfeed (Zalando Research)",

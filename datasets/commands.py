@@ -9,6 +9,7 @@ from tqdm import tqdm
 
 from extra.data.dataset import SPLITS, Dataset
 from extra.data.summary import SINGULAR, tallies
+from extra.data.tokens import Tokens
 from extra.errors import DatasetError
 from extra.system.cache import cache_roots
 from extra.system.command import Parser, run_command, say
@@ -20,10 +21,16 @@ from .flags import add_loading_flags, loading_options
 from .loading import adopt, load, plan_of
 from .sheet import contact_sheet
 from .tables import table_path, write_manifest
+from .tokens import fetch_tokens
 
 
 def _load(flags: argparse.Namespace, source: str) -> Dataset:
     return load(source, **loading_options(flags), coarse=flags.coarse)
+
+
+def _named_text(source: str) -> Tokens | None:
+    is_named = source in CATALOG and CATALOG[source].is_text and not os.path.exists(source)
+    return fetch_tokens(source) if is_named else None
 
 
 def _bytes(count: int) -> str:
@@ -50,6 +57,9 @@ def _list(_: argparse.Namespace) -> None:
 
 def _fetch(flags: argparse.Namespace) -> None:
     for source in flags.sources:
+        if tokens := _named_text(source):
+            say(f"{source} is ready: {len(tokens.train):,} train, {len(tokens.val):,} val tokens")
+            continue
         data = _load(flags, source)
         sizes = ", ".join(f"{len(split.y):,} {name}" for name, split in data.splits.items())
         say(f"{data.name} is ready: {sizes} images")
@@ -72,6 +82,9 @@ def _load_with_manifest(flags: argparse.Namespace) -> Dataset:
 
 
 def _info(flags: argparse.Namespace) -> None:
+    if tokens := _named_text(flags.source):
+        say(tokens)
+        return
     data = _load_with_manifest(flags) if flags.manifest else _load(flags, flags.source)
     say(data.name)
     say("content ", f"official {data.official}" if data.official else "not official: it matches no named set")

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 __all__ = ["training_command"]
 FEW_PHOTOS = 5000
-_FIELD_FLAGS = "widths", "epochs", "steps", "batch_size", "lr", "flip", "balance", "precision"
+_FIELD_FLAGS = "widths", "epochs", "steps", "batch_size", "lr", "flip", "balance", "precision", "context"
 _RUN_FLAGS = "resume", "overwrite", "checkpoint_every", "devices", "patience"
 _LISTS = "widths", "scales", "adapt", "mean", "std"
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False, "none": None}
@@ -60,8 +60,21 @@ def add_loading_flags(parser: argparse.ArgumentParser) -> None:
     add("--config", metavar="NAME", help="which subset of a repository on the hub, or of a folder with its card")
 
 
+def add_text_column(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--text-column", metavar="NAME", help="which column of a table holds the text (default: text)")
+
+
+def _add_text_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--context", type=int, metavar="TOKENS", help="the length of a window")
+    add("--tokenizer", metavar="NAME|FILE", help="characters (the default), bytes, a tokenizer.json or a hub name")
+    add_text_column(parser)
+
+
 def loading_options(flags: argparse.Namespace) -> dict[str, Any]:
-    """The keywords of `load` that those flags stand for."""
+    """The keywords of `load`, or for text of `fetch_tokens`, that the flags stand for."""
+    if "tokenizer" in flags:
+        return {"tokenizer": flags.tokenizer, "text_column": flags.text_column}
     names = "size", "resize", "task", "skip_unreadable", "labels", "label_column", "class_level", "config"
     options = {name: getattr(flags, name) for name in names}
     return options | {name: options[name][0] for name in ("labels", "label_column") if len(options[name] or ()) == 1}
@@ -107,17 +120,23 @@ def recipe_keywords(flags: argparse.Namespace) -> dict[str, Any]:
     return given
 
 
-def parse_training_flags(parser: Parser) -> argparse.Namespace:
+def parse_training_flags(parser: Parser, text: bool = False) -> argparse.Namespace:
     from extra.trainer.runs.folder import check_options  # which the data commands do not wait for
 
     add = parser.add_argument
-    add("--epochs", type=float, metavar="E", help="passes over the training images")
+    add("--epochs", type=float, metavar="E", help="passes over the training data")
     add("--steps", type=int, metavar="N", help="the length of the whole schedule, in place of --epochs")
-    add("--batch-size", type=int, metavar="B", help="images in a step, over all devices and ranks")
-    add("--lr", type=float, metavar="RATE", help="the main learning rate: for the presets' net, that of the filters")
+    add(
+        "--batch-size",
+        type=int,
+        metavar="B",
+        help=f"{'windows' if text else 'images'} in a step, over all devices and ranks",
+    )
+    add("--lr", type=float, metavar="RATE", help="the main learning rate: for the presets' nets, that of Muon")
     add("--patience", type=int, metavar="E", help="stop after E epochs with no gain on val, and keep the best weights")
-    add("--balance", action="store_true", default=None, help="draw equally many images of each class")
-    add("--flip", action=argparse.BooleanOptionalAction, help="whether to train on flipped images too")
+    if not text:
+        add("--balance", action="store_true", default=None, help="draw equally many images of each class")
+        add("--flip", action=argparse.BooleanOptionalAction, help="whether to train on flipped images too")
     add("--precision", choices=PRECISIONS, help="of the products (default: auto)")
     add("--set", action="append", default=[], metavar="FIELD=VALUE", help="any field of the recipe; may be repeated")
     add("--seed", type=int, default=0, metavar="S", help="of the weights, the order and the augmentation (default: 0)")
@@ -127,7 +146,7 @@ def parse_training_flags(parser: Parser) -> argparse.Namespace:
     add("--checkpoint-every", type=int, metavar="STEPS", help="(default: every 30 seconds)")
     add("--runs", type=int, default=1, metavar="N", help="train N seeds, and report their mean and its interval")
     add("--devices", type=int, default=1, metavar="N", help="shard each batch over N devices of this machine")
-    add_loading_flags(parser)
+    (_add_text_flags if text else add_loading_flags)(parser)
     flags = parser.parse_args()
     if flags.runs < 1:
         parser.error(f"--runs is {flags.runs}, and must be 1 or more")
@@ -192,8 +211,8 @@ class Training:
         from extra.trainer.runs.summary import summarize
 
         self._results.append(result := run.result)
-        speed = f"trained in {result['train_seconds']:.0f} s, {result['images_per_second']:,.0f} images/s"
-        _say(f"{run._in_words()}; {speed}")
+        speed, unit = run._speed()
+        _say(f"{run._in_words()}; trained in {result['train_seconds']:.0f} s, {speed:,.0f} {unit}/s")
         _say(f"The model and report.html are in {run.path}")
         if len(self._results) == self._flags.runs > 1 and world().rank == 0:
             summary = summarize(self._results, (metric := run._task.followed).key)
@@ -231,7 +250,7 @@ def as_edited(recipe: Recipe) -> Recipe:
 
 @contextlib.contextmanager
 def training_command(
-    about: str | None, *, data: str | None, presets: Mapping[str, Recipe], on_cards: str = "quick"
+    about: str | None, *, data: str | None, presets: Mapping[str, Recipe], on_cards: str = "quick", text: bool = False
 ) -> Iterator[Training]:
     """Reads a training script's flags. Inside the block, a mistake or Ctrl-C ends it with a message of a line or two.
 
@@ -240,13 +259,14 @@ def training_command(
             for options in command.runs(data):
                 command.report(fit(data, recipe=command.recipe, **options))
 
-    `data` is the default of --data. The default preset is "quick", or `on_cards` on NVIDIA and AMD cards.
+    `data` is the default of --data. The default preset is "quick", or `on_cards` on NVIDIA and AMD cards. With
+    `text`, the flags are those for `fetch_tokens` and not for `load`.
     """
     with training_errors():
         parser = new_parser(about, data)
         parser.add_argument("--preset", metavar="|".join(presets), help="the recipe")
         parser.add_argument("--widths", type=int, nargs="+", metavar="W", help="the channels of each block of the net")
-        flags = parse_training_flags(parser)
+        flags = parse_training_flags(parser, text)
         on_card = not flags.preset and backend.default_device().split(":")[0] in ("CUDA", "NV", "AMD")
         name = flags.preset or (on_cards if on_card else "quick")
         recipe = as_edited(preset(name, dict(presets)))

@@ -19,13 +19,13 @@ from extra.data.images import DEFAULT_RULE, Rule, Shape
 from extra.errors import DatasetError, UsageError
 from extra.system import hub
 from extra.system.cache import cache_roots, writable
-from extra.system.files import StrPath, sha256_of
+from extra.system.files import StrPath
 from extra.system.options import option
 from extra.system.progress import note
 
-from . import cache, copies, store
+from . import cache, copies, downloads, store
 from .caching import DECODER, Build, cached, decode_into, plan_again
-from .catalog import CATALOG, File
+from .catalog import CATALOG
 from .formats.sink import DEFAULT_SIZE, Options
 from .members import Listing, is_loop, link_loop, list_path, reading
 
@@ -43,27 +43,6 @@ def _named_folder(name: str, options: Options) -> str:
     return store.folder_name(name, [name, options.key()])
 
 
-def _download(name: str, file: File, roots: list[Path]) -> Path:
-    from extra.system.download import NoMirrorError, download_file  # TLS takes a while to import, and is seldom needed
-
-    mirrors = os.environ.get("TINYFEED_MIRRORS", "").split() or CATALOG[name].mirrors
-    urls = [f"{base.rstrip('/')}/{file.name}" for base in mirrors]
-    try:
-        path = writable(roots, cache.DOWNLOADS, name) / file.name
-        return download_file(urls, path, sha256=file.sha256, size=file.size)
-    except NoMirrorError as error:
-        raise DatasetError(
-            error.cause,
-            f"Try again with a network, give your own copy of {name} with --data PATH (in Python, "
-            "source=PATH) or to tinyfeed fetch, or use --data sample, which needs no download.",
-        ) from None
-
-
-def _downloaded(name: str, file: File, roots: list[Path]) -> Path | None:
-    paths = (root / cache.DOWNLOADS / name / file.name for root in roots)
-    return next((path for path in paths if os.access(path, os.R_OK) and sha256_of(path) == file.sha256), None)
-
-
 def _named_builder(name: str, options: Options, roots: list[Path], download: bool) -> Build:
     entry = CATALOG[name]
 
@@ -79,15 +58,12 @@ def _named_builder(name: str, options: Options, roots: list[Path], download: boo
                 return
 
     def build(folder: Path) -> store.Manifest:
-        paths = [_downloaded(name, file, roots) for file in entry.files]
+        paths = [downloads.downloaded(name, file, roots) for file in entry.files]
         if not all(paths) and (manifest := next(from_copies(folder), None)):
             return manifest
         if not all(paths) and not download:
-            raise DatasetError(
-                f"{name} is not in the cache {os.pathsep.join(map(str, roots))}, and download=False. "
-                "Allow the download, or give your own copy as source=PATH."
-            )
-        found = [path or _download(name, file, roots) for path, file in zip(paths, entry.files, strict=True)]
+            raise downloads.not_allowed(name, roots)
+        found = [path or downloads.download(name, file, roots) for path, file in zip(paths, entry.files, strict=True)]
         members = [m for path in ([entry.bundled] if entry.bundled else found) for m in list_path(path)[0].members]
         return decode_into(folder, Listing(name, members), options, name, None, verified=True)
 
@@ -225,6 +201,10 @@ def _options(
 def _is_named(name_or_path: StrPath) -> bool:
     """Whether it means a named set. Where it could also mean a folder, a note says which."""
     name, is_text = os.fspath(name_or_path), isinstance(name_or_path, str)
+    if name in CATALOG and CATALOG[name].is_text:
+        if os.path.exists(name):
+            return False
+        raise UsageError(f"{name} is a text, and has no images. Use tinyfeed train-gpt, or in Python fetch_{name}().")
     if name in CATALOG and os.path.exists(name):
         if is_text:
             note(f"{name} is taken as the named set, and not as the folder here. Give ./{name} for that folder.")
@@ -233,10 +213,10 @@ def _is_named(name_or_path: StrPath) -> bool:
     return is_text and name in CATALOG
 
 
-def _locate(
-    name_or_path: StrPath, options: Options, roots: list[Path], download: bool
+def locate(
+    name_or_path: StrPath, roots: list[Path], download: bool, options: Options = _PLAIN, *, text: bool = False
 ) -> tuple[Path, str, Listing, str]:
-    """A user's source: its path, its name in the cache, its files and their signature."""
+    """A user's source of images or of `text`: its path, its name in the cache, its files and their signature."""
     address = name_or_path if isinstance(name_or_path, str) and name_or_path.startswith("hf://") else None
     path = _from_hub(address, options.config, download) if address else Path(os.path.expanduser(name_or_path))
     if is_loop(path):
@@ -244,8 +224,9 @@ def _locate(
     with reading(path):
         exists = bool(os.fspath(name_or_path)) and path.exists()
     if not exists:
-        close = difflib.get_close_matches(path.name.lower(), CATALOG, 1) if len(path.parts) == 1 else []
-        advice = f"Did you mean {close[0]}?" if close else f"Check the path, or give one of {', '.join(CATALOG)}."
+        names = [name for name, entry in CATALOG.items() if entry.is_text == text]
+        close = difflib.get_close_matches(path.name.lower(), names, 1) if len(path.parts) == 1 else []
+        advice = f"Did you mean {close[0]}?" if close else f"Check the path, or give one of {', '.join(names)}."
         raise DatasetError(f"{name_or_path} does not exist, and is not the name of a set. {advice}")
     listing, signature = _listed(path, options, roots)
     listing.where = address or listing.where
@@ -261,7 +242,7 @@ def plan_of(source: str, **keywords: Any) -> "Plan":
     chosen, roots = _options(**asdict(_PLAIN) | keywords), cache_roots(None)
     with contextlib.ExitStack() as stack:
         writer = store.Writer(writable(roots), stack, dry=True)
-        return plan(_locate(source, chosen, roots, True)[2], chosen, writer.spool, stack)
+        return plan(locate(source, roots, True, chosen)[2], chosen, writer.spool, stack)
 
 
 def load(
@@ -302,6 +283,6 @@ def load(
             )
         again: Read = functools.partial(_named, name, roots=roots, download=False)
         return _with_files(_named(name, options, roots, download), options, again)
-    path, source, listing, signature = _locate(name_or_path, options, roots, download)
+    path, source, listing, signature = locate(name_or_path, roots, download, options)
     again = functools.partial(_unchanged, source, path.absolute(), signature, roots=roots)
     return _with_files(_own(source, listing, signature, options, roots), options, again)

@@ -21,6 +21,7 @@ import numpy as np
 
 from extra.data.dataset import SPLITS, Array, Dataset, Split, channel_statistics, with_groups
 from extra.data.images import Rule
+from extra.data.streams import Span
 from extra.errors import DatasetError
 from extra.system.cache import writing
 from extra.system.files import replacing, sha256_of, write_whole
@@ -67,10 +68,15 @@ def _arrays(manifest: Manifest) -> list[Manifest]:
     return [*columns, *(array for what in _BESIDE for array in manifest.get(what, {}).values())]
 
 
+def _span(folder: Path, array: Manifest) -> Span:
+    span = Span(_path(folder, array), np.dtype(array["dtype"]), 0, math.prod(array["shape"]))
+    if span.path.stat().st_size != span.length * span.dtype.itemsize:
+        raise OSError(f"{span.path} has the wrong length")
+    return span
+
+
 def _map(folder: Path, array: Manifest) -> Array:
-    dtype, shape, path = np.dtype(array["dtype"]), tuple(array["shape"]), _path(folder, array)
-    if path.stat().st_size != math.prod(shape) * dtype.itemsize:
-        raise OSError(f"{path} has the wrong length")
+    (path, dtype, *_), shape = _span(folder, array), tuple(array["shape"])
     mapped = np.memmap(str(path), dtype, "r", shape=shape)  # numpy would resolve a Path, at a third of a load's time
     mapped.filename = path  # type: ignore[assignment]
     return mapped
@@ -118,6 +124,14 @@ def open_set(folder: Path, manifest: Manifest) -> Dataset | None:
     }
     fields |= {key: tuple(manifest[key]) for key in ("classes", "mean", "std")}
     return Dataset(**fields, **{key: manifest[key] for key in ("name", "fingerprint", "official", "mirror")})
+
+
+def token_spans(folder: Path, manifest: Manifest) -> dict[str, list[Span]]:
+    """Where each split of a stored text lies. It gives none if one of the arrays is absent or cut short."""
+    try:
+        return {name: [_span(folder, split["tokens"])] for name, split in manifest["splits"].items()}
+    except OSError:
+        return {}
 
 
 def damaged_files(folder: Path) -> list[Path]:
@@ -219,12 +233,12 @@ class Writer:
                 column.file.flush()
             with ThreadPoolExecutor(1) as thread:  # the disk catches up while the statistics are taken
                 synced = thread.map(os.fsync, [column.file.fileno() for column in self._each()])
-                mean, std = channel_statistics(self._columns[next(iter(splits))]["x"].mapped())
+                if images := self._columns[next(iter(splits))].get("x"):
+                    about["mean"], about["std"] = channel_statistics(images.mapped())
                 list(synced)
             for column in self._each():
                 os.replace(column.path, _path(self._folder, column.describe()))
-            manifest = {"version": VERSION, **about, "fingerprint": self.fingerprint, "mean": mean, "std": std}
-            manifest["splits"] = splits
+            manifest = {"version": VERSION, **about, "fingerprint": self.fingerprint, "splits": splits}
             manifest |= {what: self._beside(what) for what in _BESIDE}
             write_manifest(self._folder, manifest)
         return manifest

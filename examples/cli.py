@@ -4,10 +4,12 @@
 train         train from scratch on a named set or on your own images
 train-cifar   the same, with CIFAR-10 as the default data
 train-mnist   the same, with presets for digits
+train-gpt     train a small GPT on tiny Shakespeare or on your own text
 finetune      teach a pretrained model the classes, tags or numbers of your own photos
 audit         find wrong labels, duplicates and leaks in a set
-evaluate      score a trained model on labelled images
+evaluate      score a trained model on labelled images, or on text
 predict       give the class, tags or numbers of images with a trained model
+generate      have a model that was trained on text go on from a prompt
 export        write a trained model as ONNX
 run           run any tinygrad script, unedited, on the fast CPU kernels
 doctor        say what works on this machine, and how to mend what does not
@@ -24,7 +26,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-SCRIPTS = "train", "train-cifar", "train-mnist", "finetune", "audit", "evaluate", "predict", "export", "run", "doctor"
+TRAINING = "train", "train-cifar", "train-mnist", "train-gpt", "finetune"
+SCRIPTS = *TRAINING, "audit", "evaluate", "predict", "generate", "export", "run", "doctor"
 DATA_COMMANDS = ("list", "fetch", "info", "show", "verify", "clean")
 
 

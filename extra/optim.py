@@ -54,12 +54,16 @@ class Muon(Optimizer):
 
         optimizer = Muon([conv.weight], lr=0.1)
 
-    In place of weight decay, each step resets a weight's norm to the root of its number of rows.
+    Without a `weight_decay`, each step resets a weight's norm to the root of its number of rows, which suits filters
+    before a BatchNorm. With one, even of 0, it is the speedruns' Muon for transformers: weights decay as in AdamW, and
+    a tall matrix takes a longer step, by the root of its rows over its columns.
     """
 
-    def __init__(self, params: list[Tensor], lr: float, momentum: float = 0.6, steps: int = 3) -> None:
+    def __init__(
+        self, params: list[Tensor], lr: float, momentum: float = 0.6, steps: int = 3, weight_decay: float | None = None
+    ) -> None:
         super().__init__(params, lr, fused=False)
-        self.momentum, self.steps = momentum, steps
+        self.momentum, self.steps, self.weight_decay = momentum, steps, weight_decay
         self.velocities = [param.zeros_like().is_param_(False) for param in self.params]
 
     def _step(self, params: list[Tensor], grads: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
@@ -71,4 +75,7 @@ class Muon(Optimizer):
         return updates, self.velocities
 
     def _apply_update(self, t: Tensor, up: Tensor) -> Tensor:
-        return t.detach() * (math.sqrt(t.shape[0]) / _norm(t.detach())) - up
+        if self.weight_decay is None:
+            return t.detach() * (math.sqrt(t.shape[0]) / _norm(t.detach())) - up
+        rows = int(t.shape[0])
+        return t.detach() * (1 - self.lr * self.weight_decay) - up * math.sqrt(max(1, rows * rows / int(t.numel())))

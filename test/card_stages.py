@@ -21,8 +21,8 @@ from extra.nets.airbench import Net
 from extra.nn import accelerate
 from extra.runtime import backend, internals, selftest
 from extra.trainer import fit
+from extra.trainer.image_plan import plan_steps
 from extra.trainer.inputs import gather_inputs
-from extra.trainer.plan import plan_steps
 from extra.trainer.presets import PRESETS
 from extra.trainer.step import Step
 from test import runs

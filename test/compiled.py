@@ -14,11 +14,15 @@ from tinygrad import GlobalCounters, Tensor
 from tinygrad.device import Compiler
 from tinygrad.engine import realize
 
+from datasets import windows
 from extra.nets import airbench
 from extra.nets.resnet import ResNet
 from extra.nets.vit import ViT
-from extra.trainer import forward, inputs, plan, presets, step
+from extra.trainer import forward, image_plan, inputs, plan, presets, step
 from extra.trainer.hooks import Hooks
+from extra.trainer.text.generating import Reader
+from extra.trainer.text.passes import Passes
+from extra.trainer.text.planning import gather_text, plan_text
 
 COMMON = {"classes": 10, "size": 32, "mean": (0.5,) * 3, "std": (0.25,) * 3, "rule": {}, "origin": {"name": "tiny"}}
 
@@ -50,7 +54,7 @@ def allocated(name):
         {"batch_size": 64, "precision": "float32"},
     )
     with mock.patch.object(plan.weights, "digest"):
-        planned = plan.plan_steps(data, presets.FINETUNING[net.family], keywords, net)
+        planned = image_plan.plan_steps(data, presets.FINETUNING[net.family], keywords, net)
     predict = forward.Forward.of(net, data.task, planned.preparation)
     predict.batch_size, train, shares = 64, step.Step(planned), {}
     next(train.feed.arguments(0))
@@ -75,8 +79,26 @@ def measured(call):
     return {"kernels": len(programs), "on tensor cores": on_cores, "half sums": half_sums, "copies": copies}
 
 
+def text():
+    """The preset that has dropout, with one block."""
+    rows = gather_text(windows(np.arange(99_999) % 65, 64), None, None, None, None, Hooks())
+    with mock.patch("extra.nets.gpt.digest"):
+        planned = plan_text(rows, "full", {"widths": (64,)}, None, Hooks(), 0, 1, {})
+    train, passes = step.Step(planned), Passes(planned.model, 64, 65)
+    reader, arguments = Reader(planned.model, passes), train.feed.arguments(0)
+    calls = {
+        "train": lambda: train(*next(arguments)),
+        "score": lambda: passes._losses._batch(np.zeros((4, 65), np.int32)),
+    }
+    with mock.patch.object(Tensor, "numpy"):
+        return {name: measured(call) for name, call in (calls | {"generate": lambda: reader.after([0])}).items()}
+
+
 def main(name, *steps):
     sys.modules["tinygrad.runtime.ops_metal"] = type("", (), {"MetalCompiler": Compiler})
+    if name == "gpt":
+        print(json.dumps(text()))
+        return
     x, y = np.random.default_rng(0).integers(0, 256, (4000, 3, 32, 32), np.uint8), np.arange(4000) % 10
     name, _, task = name.partition(":")
     y = np.eye(10)[y] if task else y
@@ -87,14 +109,14 @@ def main(name, *steps):
         net.new_head(10)
     recipe = presets.PRESETS.get(name) or presets.FINETUNING[name]
     with mock.patch.object(plan.weights, "digest"), mock.patch.object(airbench, "_is_new"):  # NULL holds no values
-        planned = plan.plan_steps(data, recipe, model=net)
+        planned = image_plan.plan_steps(data, recipe, model=net)
     found = {}
     for kind in steps:
         if kind == "train":
             call = step.Step(planned)
             assert call.half and next(call.feed.arguments(0)) == ()  # a step takes nothing from the host
         elif kind == "features":
-            head = plan.plan_head(data, {}, planned.model, Hooks(), 0, data.task.solver)
+            head = image_plan.plan_head(data, {}, planned.model, Hooks(), 0, data.task.solver)
             call = functools.partial(
                 forward.Forward.of_features(head.model, head.preparation, head.precision)._batch, x[:64]
             )

@@ -52,7 +52,7 @@ def claims(member: Member) -> bool:
 
 
 @contextlib.contextmanager
-def _opened(member: Member, source: str | IO[bytes]) -> Iterator[Any]:
+def opened(member: Member, source: str | IO[bytes]) -> Iterator[Any]:
     try:
         import pyarrow
         import pyarrow.parquet
@@ -68,7 +68,7 @@ def _opened(member: Member, source: str | IO[bytes]) -> Iterator[Any]:
 
 def records(member: Member) -> Iterator[dict[str, Any]]:
     """The rows of a table that only describes pictures."""
-    with _opened(member, io.BytesIO(member.read())) as file:
+    with opened(member, io.BytesIO(member.read())) as file:
         yield from (row for batch in file.iter_batches() for row in batch.to_pylist())
 
 
@@ -105,7 +105,7 @@ def _label_column(names: list[str], features: dict[str, Any], member: Member, si
 
 def _shard(member: Member, sink: Sink) -> _Shard:
     source = member.where if member.archive is None and not member.is_gzipped else sink.spool(member.blocks())
-    with _opened(member, source) as file:
+    with opened(member, source) as file:
         schema, about = file.schema_arrow, file.metadata
         groups = [about.row_group(group) for group in range(about.num_row_groups)]
         unpacked = sum(group.total_byte_size for group in groups)
@@ -180,7 +180,7 @@ def _as_classes(shards: list[_Shard], sink: Sink) -> _Labelling:
 
 def _as_targets(shards: list[_Shard], sink: Sink) -> _Labelling:
     first = max(shards, key=lambda shard: len(shard.others) * bool(shard.rows))
-    with _opened(first.member, first.source) as file:
+    with opened(first.member, first.source) as file:
         batch = next(file.iter_batches(PREVIEW, columns=first.others), None)
         cells = batch.to_pydict() if batch else {}
     targets = Targets(cells, first.titles, first.member, sink)
@@ -210,7 +210,7 @@ def read(members: list[Member], sink: Sink) -> Sequence[str] | None:
 
     def rows(split: str, shard: _Shard) -> Iterator[Picture]:
         size, row = max(1, min(1024, shard.rows * (1 << 23) // shard.member.size)), -1
-        with _opened(shard.member, shard.source) as file:
+        with opened(shard.member, shard.source) as file:
             has_splits = by_column and shard.split is not None
             wanted = [shard.image, *labelling.columns(shard), *[shard.split] * has_splits]
             for batch in file.iter_batches(size, columns=wanted, use_threads=False):

@@ -110,7 +110,8 @@ class Batches:
                 yield rows[o.rank * share : (o.rank + 1) * share]
 
     def _pass(self, seed: int, epoch: int, start: int) -> Iterator[Any]:
-        source = self._view.source
+        moves = self._options.shuffle and self._view.is_whole
+        source = self._view.source.shuffled(seed, epoch) if moves else self._view.source
         pool = ThreadPoolExecutor(source.threads, thread_name_prefix="tinyfeed-loader")
         try:
             stand_in = self._view.source_rows(np.zeros(1, np.int64))  # gives its shape to a batch that is all padding

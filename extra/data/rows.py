@@ -3,6 +3,7 @@
 import math
 import operator
 import zlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future
 from typing import Any
@@ -14,6 +15,7 @@ from extra.data.collate import collate, empty, leaves, to_numpy
 from extra.data.dataset import Array, Dataset, GroupedSplit
 from extra.data.groups import held_out
 from extra.data.order import shuffled_rows
+from extra.data.tokens import Tokens
 from extra.errors import UsageError
 from extra.runtime import internals
 from extra.runtime.turns import turn
@@ -42,30 +44,52 @@ def _checksum(value: Any, start: int) -> int:
     return start
 
 
-class Columns:
-    """Arrays or Tensors of one length. A Tensor on the disk or the CPU is read as an array; a GPU's stays there."""
+def as_column(column: Any) -> Any:
+    """A Tensor on the disk or the CPU is read as an array; a GPU's stays there."""
+    if not isinstance(column, Tensor):
+        return np.asarray(column)
+    if (view := internals.host_view(column)) is not None:
+        return view
+    on_disk = str(column.device).startswith("DISK") or column.device is None
+    with turn():
+        return column.numpy() if on_disk else column.contiguous().realize()
+
+
+class Source(ABC):
+    """Rows that the loader can take by number."""
 
     threads = 1
+    groups: Array | None = None
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __getitem__(self, row: int) -> Any: ...
+
+    @abstractmethod
+    def begin(self, rows: Array, pool: Executor) -> Pending: ...
+
+    @abstractmethod
+    def checksum(self, rows: Array) -> int: ...
+
+    def shuffled(self, seed: int, epoch: int) -> "Source":
+        """The rows of a shuffled epoch. Only windows differ from one to the next."""
+        return self
+
+
+class Columns(Source):
+    """Arrays or Tensors of one length."""
 
     def __init__(self, columns: Sequence[Any], *, bare: bool = False) -> None:
         self._bare, self.groups = bare, columns.groups if isinstance(columns, GroupedSplit) else None
-        self.columns = [self._column(column) for column in columns]
+        self.columns = [as_column(column) for column in columns]
         lengths = [column.shape[0] if column.ndim else "no" for column in self.columns]
         if len(set(lengths)) != 1 or "no" in lengths:
             raise UsageError(
                 f"The columns have {', '.join(map(str, lengths)) or 'no'} rows. "
                 "Give a tuple of arrays of one length, or a list of samples."
             )
-
-    @staticmethod
-    def _column(column: Any) -> Any:
-        if not isinstance(column, Tensor):
-            return np.asarray(column)
-        if (view := internals.host_view(column)) is not None:
-            return view
-        on_disk = str(column.device).startswith("DISK") or column.device is None
-        with turn():
-            return column.numpy() if on_disk else column.contiguous().realize()
 
     def __len__(self) -> int:
         return int(self.columns[0].shape[0])
@@ -92,10 +116,8 @@ class Columns:
         return _checksum(self.take(rows), 0)
 
 
-class Samples:
+class Samples(Source):
     """Any sequence. Its items are fetched by several threads at once, and must all be of one form."""
-
-    groups = None
 
     def __init__(self, samples: Any, threads: int) -> None:
         self._samples, self.threads = samples, threads
@@ -137,7 +159,7 @@ class Samples:
 class View:
     """Some rows of a source, in a given order: what `subset` returns. It is a sequence of samples."""
 
-    def __init__(self, source: Columns | Samples, rows: Array | None = None) -> None:
+    def __init__(self, source: Source, rows: Array | None = None) -> None:
         self.source, self._rows = source, rows
 
     def __len__(self) -> int:
@@ -149,6 +171,10 @@ class View:
 
     def __iter__(self) -> Iterator[Any]:
         return (self[position] for position in range(len(self)))
+
+    @property
+    def is_whole(self) -> bool:
+        return self._rows is None
 
     def source_rows(self, positions: Array) -> Array:
         return positions if self._rows is None else self._rows[positions]
@@ -173,9 +199,8 @@ def as_view(data: Any, threads: int = 4) -> View:
     if isinstance(data, np.ndarray | Tensor):
         return View(Columns([data], bare=True))
     if isinstance(data, Mapping | str) or not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
-        remedy = (
-            "one of its splits, such as .train" if isinstance(data, Dataset) else "a tuple of arrays, or a sequence"
-        )
+        remedies = {Dataset: "one of its splits, such as .train", Tokens: "windows(tokens.train, length)"}
+        remedy = remedies.get(type(data), "a tuple of arrays, or a sequence")
         raise UsageError(f"The data is a {type(data).__name__}. Give {remedy}.")
     return View(Samples(data, threads))
 

@@ -89,6 +89,13 @@ class Trainable:
     def train_only(self, active: Sequence[bool]) -> None:
         """Tells it which of its groups still train, so that it may leave the others out of the backward pass."""
 
+    def stepper(self, length: int) -> Model | None:
+        """For a model of text that keeps its keys and values: a function from one token to the logits of the next.
+
+        It is called under a JIT, with a Tensor of the shape (1, 1), for up to `length` tokens in their order.
+        """
+        return None
+
     def trained_for(self, names: tuple[str, ...]) -> None:
         """Tells it the names of its outputs, once a run has trained or loaded it."""
 

@@ -10,6 +10,7 @@ from extra.nets.airbench import Net
 from extra.nets.airbench_backbone import AirbenchBackbone
 from extra.nets.backbone import Backbone
 from extra.nets.contract import Model, Trainable, contract
+from extra.nets.gpt import GPT
 from extra.nets.resnet import ResNet
 from extra.nets.vit import ViT
 from extra.nets.weights import set_values, values_of
@@ -17,8 +18,9 @@ from extra.runtime.randomness import RandomStream
 
 RECIPES_FAMILY = "airbench"  # the net that a recipe's `widths` describe
 RECIPES_RATE = Net.main_rate
+TEXT_FAMILY, TEXT_RATE = "gpt", GPT.main_rate  # the same for text
 FAMILIES: dict[str, Callable[..., Model]] = {"airbench": Net.of, "resnet": ResNet, "vit": ViT}
-FAMILIES["airbench backbone"] = AirbenchBackbone
+FAMILIES |= {"airbench backbone": AirbenchBackbone, "gpt": GPT}
 # Attributes and methods that have no part in a model's answers.
 _INERT = {*dir(Trainable), "__annotations__", "_marks", "initialized", "trains", "classes", "trained", "momentum"}
 _INERT |= {"problem", "_coarse", "earlier"}

@@ -25,6 +25,11 @@ class Linear(nn.Linear):
         return linear(x, self.weight, self.bias)
 
 
+class Embedding(nn.Embedding):
+    def __init__(self, rows: int, width: int) -> None:
+        self.weight = Tensor.empty(rows, width)
+
+
 class Conv2d(nn.Conv2d):
     """A square convolution with no bias, padded so that only its stride shrinks the map."""
 

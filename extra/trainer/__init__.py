@@ -1,19 +1,21 @@
-"""Training: `fit` a `Recipe` on some images or `finetune` a pretrained model, and `load_run` what it saved."""
+"""Training: `fit` a `Recipe` on images or text, or `finetune` a pretrained model, and `load_run` what it saved."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from extra.trainer.fitting import finetune, fit
-    from extra.trainer.presets import MNIST_PRESETS, PRESETS
+    from extra.trainer.loading import load_run
+    from extra.trainer.presets import GPT_PRESETS, MNIST_PRESETS, PRESETS
     from extra.trainer.recipe import Recipe
-    from extra.trainer.run import Run, load_run
+    from extra.trainer.run import Run
     from extra.trainer.tasks import Task
     from extra.trainer.transfer.auditing import audit
 
-__all__ = ["MNIST_PRESETS", "PRESETS", "Recipe", "Run", "Task", "audit", "finetune", "fit", "load_run"]
-_HOMES = {"Recipe": "recipe", "Run": "run", "fit": "fitting", "load_run": "run", "Task": "tasks"}
-_HOMES |= {"audit": "transfer.auditing", "finetune": "fitting", "PRESETS": "presets", "MNIST_PRESETS": "presets"}
+__all__ = ["GPT_PRESETS", "MNIST_PRESETS", "PRESETS", "Recipe", "Run", "Task", "audit", "finetune", "fit", "load_run"]
+_HOMES = {"Recipe": "recipe", "Run": "run", "fit": "fitting", "load_run": "loading", "Task": "tasks"}
+_HOMES |= {"audit": "transfer.auditing", "finetune": "fitting"}
+_HOMES |= dict.fromkeys(("PRESETS", "MNIST_PRESETS", "GPT_PRESETS"), "presets")
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,7 @@
-"""How a step gets its batch: streamed from the loader, or picked from a copy of the set that stays on the device."""
+"""How a step gets its batch: streamed from the loader, or picked from a copy of the set that stays on the device.
+
+Images are then augmented there.
+"""
 
 import itertools
 import math
@@ -7,26 +10,36 @@ from collections.abc import Generator
 import numpy as np
 from tinygrad import Tensor, dtypes
 
+from extra import augment
+from extra.augment import Draws
 from extra.data.collate import to_tensor
 from extra.data.dataset import Array
 from extra.data.loader import Batches, batches
+from extra.data.rows import View
+from extra.nets.contract import contract
+from extra.nets.layers import resized
 from extra.runtime import backend
+from extra.trainer.image_plan import ImagePlan
 from extra.trainer.inputs import balanced
 from extra.trainer.plan import Plan
 
 RESIDENT_BYTES = 1 << 30  # the largest set that is kept on a GPU
 Arguments = Generator[tuple[Tensor, ...], None, None]
+Pair = tuple[Tensor, Tensor]
+Sides = tuple[int, ...]
 
 
-class Streamed:
+class Feed:
     """Each batch is the JIT's input. On the CPU that is as fast as picking it there, and saves a copy of the set."""
 
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._images, self._device = plan, plan.whole_pictures or plan.inputs.train, plan.devices[0]
-        self.steps_per_epoch = len(self._images) // plan.recipe.images_per_step
+        self._plan, self._device, self.steps_per_epoch = plan, plan.devices[0], plan.steps_per_epoch
+
+    def _rows(self, epoch: int) -> View:
+        return self._plan.inputs.train
 
     def _on_host(self, x: Array, y: Array, rows: Array) -> tuple[Array, ...]:
-        return self._plan.preparation.cast(x), self._plan.inputs.task.for_device(y), rows.astype(np.int32)
+        return x, self._plan.inputs.task.for_device(y), rows.astype(np.int32)
 
     def _loader(self, data: object, epoch: int, start: int) -> Batches:
         return batches(
@@ -43,27 +56,89 @@ class Streamed:
             world_size=self._plan.world.size,
         )
 
+    def arguments(self, step: int) -> Arguments:
+        """For the JIT, from `step` on and without end."""
+        first, start = divmod(step, self.steps_per_epoch)
+        for epoch in itertools.count(first):
+            for batch in self._loader(self._rows(epoch), epoch, start * (epoch == first)):
+                yield tuple(to_tensor(column, ours=True).to(self._device) for column in self._on_host(*batch))
+
+    def batch(self, count: Tensor, *arguments: Tensor) -> tuple[Tensor, ...]:
+        """Inside the JIT: inputs, targets and row numbers."""
+        return arguments
+
+    def part(self, done: int) -> tuple[Sides, int]:
+        """The sides of the images in this part of the run, if it has any, and the step at which the part ends."""
+        return (), self._plan.steps
+
+    def prepared(self, x: Tensor, y: Tensor, rows: Tensor, draws: Draws, epoch: Tensor, sides: Sides) -> Pair:
+        """Inside the JIT: a raw batch as the model's input, and its targets."""
+        return x, y
+
+
+def _augmented(x: Tensor, y: Tensor, draws: Draws, epoch: Tensor, aspects: Tensor | None, plan: ImagePlan) -> Pair:
+    recipe = plan.recipe
+    if plan.hooks.augment:
+        return plan.preparation.normalize(plan.hooks.augmented(x, draws)), y
+    if recipe.crop_scale < 1:
+        _, height, width = plan.preparation.shape
+        x = augment.random_resized_crop(x, draws, recipe.crop_scale, size=(height, width), aspects=aspects)
+    if recipe.flip:
+        x = augment.alternating_flip(x, draws, epoch)
+    if recipe.shift:
+        x = augment.random_shift(x, draws, recipe.shift)
+    if recipe.color_jitter:
+        x = augment.color_jitter(x, draws, *[recipe.color_jitter] * 3)
+    x = plan.preparation.normalize(x)
+    if recipe.cutout:
+        x = augment.cutout(x, draws, recipe.cutout)
+    return (x, y) if plan.hooks.loss else plan.inputs.task.mixed(x, y, draws, recipe)
+
+
+class Streamed(Feed):
+    """Of images, which are augmented on the device."""
+
+    _plan: ImagePlan
+
+    def __init__(self, plan: ImagePlan) -> None:
+        super().__init__(plan)
+        self._images, data = (
+            plan.whole_pictures or plan.inputs.train,
+            plan.whole_pictures and plan.whole_pictures.dataset,
+        )
+        self._aspects = Tensor(np.array(data.aspects["train"], np.float32), self._device).realize() if data else None
+
     def _positions(self, epoch: int) -> Array:
         if self._plan.recipe.balance:
             return balanced(self._plan.inputs.task.strata(self._images.targets), self._plan.seed, epoch)
         return np.arange(len(self._images))
 
-    def arguments(self, step: int) -> Arguments:
-        """For the JIT, from `step` on and without end."""
-        first, start = divmod(step, self.steps_per_epoch)
-        for epoch in itertools.count(first):
-            for batch in self._loader(self._images.take(self._positions(epoch)), epoch, start * (epoch == first)):
-                yield tuple(to_tensor(column, ours=True).to(self._device) for column in self._on_host(*batch))
+    def _rows(self, epoch: int) -> View:
+        return self._images.take(self._positions(epoch))
 
-    def batch(self, count: Tensor, *arguments: Tensor) -> tuple[Tensor, ...]:
-        """Inside the JIT: images, targets and row numbers."""
-        return arguments
+    def _on_host(self, x: Array, y: Array, rows: Array) -> tuple[Array, ...]:
+        return super()._on_host(self._plan.preparation.cast(x), y, rows)
+
+    def part(self, done: int) -> tuple[Sides, int]:
+        plan, steps = self._plan, self._plan.steps
+        scales, sides, least = plan.recipe.scales, plan.preparation.shape[1:], contract(plan.model).smallest_side
+        if least is None:
+            return sides, steps
+        part = min(done * len(scales) // steps, len(scales) - 1)
+        end = next((later for later in range(part, len(scales)) if scales[later] != scales[part]), len(scales))
+        shrunk = tuple(min(side, max(least, round(side * scales[part]))) for side in sides)
+        return shrunk, math.ceil(end * steps / len(scales))
+
+    def prepared(self, x: Tensor, y: Tensor, rows: Tensor, draws: Draws, epoch: Tensor, sides: Sides) -> Pair:
+        aspects = None if self._aspects is None else self._aspects[rows].contiguous()
+        x, targets = _augmented(x, y, draws, epoch, aspects, self._plan)
+        return x if sides == self._plan.preparation.shape[1:] else resized(x, *sides), targets
 
 
 class Resident(Streamed):
     """The set is sent once and the order once an epoch, so a step needs nothing from the host."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: ImagePlan) -> None:
         super().__init__(plan)
         images, rows, share = self._images, np.arange(len(self._images)), plan.recipe.images_per_step // plan.world.size
         columns = self._on_host(images.images(rows), images.targets, images.source_rows(rows))
@@ -82,7 +157,9 @@ class Resident(Streamed):
         return tuple(column[positions].contiguous() for column in self._columns)
 
 
-def feed_for(plan: Plan) -> Streamed:
+def feed_for(plan: Plan) -> Feed:
+    if not isinstance(plan, ImagePlan):
+        return Feed(plan)
     images = plan.whole_pictures or plan.inputs.train
     size = len(images) * math.prod(images.x.shape[1:]) * np.dtype(plan.preparation.dtype).itemsize
     size += 4 * images.targets.size

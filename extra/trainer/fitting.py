@@ -5,13 +5,12 @@ import platform
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from importlib import metadata
-from typing import Any
+from typing import Any, TypeVar
 
-import numpy as np
 from tinygrad.nn.optim import Optimizer
 
-from extra.data.dataset import Array
 from extra.errors import UsageError
 from extra.nets.backbone import Backbone
 from extra.nets.contract import Model, contract
@@ -22,33 +21,39 @@ from extra.system.options import check_whole, option
 from extra.system.progress import note
 from extra.system.version import VERSION
 from extra.trainer.hooks import Augment, Callback, Loss, Schedule, gather_hooks
+from extra.trainer.image_plan import ImagePlan, plan_head, plan_steps
 from extra.trainer.inputs import gather_inputs
+from extra.trainer.loading import rebuild
 from extra.trainer.loop import solve_by_steps
-from extra.trainer.plan import Plan, Solution, plan_head, plan_steps
+from extra.trainer.plan import Plan, Solution
 from extra.trainer.presets import DEFAULT_MODEL, refuse_unknown
 from extra.trainer.recipe import Recipe
 from extra.trainer.report import pages
-from extra.trainer.run import NotFiniteError, Run, rebuild
+from extra.trainer.run import NotFiniteError, Run, Scored
 from extra.trainer.runs.files import FORMAT
 from extra.trainer.runs.folder import Folder
-from extra.trainer.runs.identity import predates_0_3, predates_format_3, takes_groups
-from extra.trainer.seen import Seen
+from extra.trainer.runs.identity import predates_0_3, takes_groups
+from extra.trainer.scoring import score_images
 from extra.trainer.tasks import DEFAULT_TASK, Task, task_named
 from extra.trainer.tasks.labelled import Labelled
+from extra.trainer.text.planning import gather_text, is_text, plan_text
+from extra.trainer.text.scoring import score_text
 from extra.trainer.transfer import backbones
 from extra.trainer.transfer.head import solve_head
 from extra.trainer.transfer.tuning import tuning_recipe
-from extra.trainer.views import PLAIN
 
 MODES = "head", "full"
 _HOOKS = "optimizer", "schedule", "loss", "augment", "callbacks", "patience"
 _FOR_HEAD = "test", "val", "classes", "seed", "out", "resume", "overwrite", "callbacks", "task"
 _HEAD_FIELDS = "mean", "std", "precision", "balance"
-MOST_CALIBRATED = 5000  # images. Few numbers are fitted, and so many are plenty for that
+P = TypeVar("P", bound=Plan)
 
 
 def _live(
-    folder: Folder, make_plan: Callable[[dict[str, Any]], Plan], solve: Callable[[Plan, Folder], Solution]
+    folder: Folder,
+    make_plan: Callable[[dict[str, Any]], P],
+    solve: Callable[[P, Folder], Solution],
+    score: Callable[[P, Solution, Folder], Scored],
 ) -> Run:
     """`make_plan` is given what the run began with, if it is resumed."""
     started = time.perf_counter()
@@ -62,62 +67,32 @@ def _live(
             return rebuild(folder.path, folder.finished, plan.model, plan.inputs.task)
         with plan.memory_errors():
             solution = solve(plan, folder)
-            run = Run(plan.model, plan.inputs.task, plan.preparation, plan.views, folder.path)
-            seen = plan.inputs.earlier.seen if plan.inputs.earlier else Seen({})
-            run._seen = seen and seen.with_images(plan.preparation, plan.inputs.train)
             contract(plan.model).trained_for(plan.inputs.task.names)
             try:
-                answers = _calibrate_and_answer(run, plan, solution, folder)
+                scored = score(plan, solution, folder)
             except NotFiniteError:
                 folder.discard_model()
                 raise plan.diverged("the trained model gives NaN or infinite logits", folder.saved_step) from None
-        _conclude(run, plan, solution, answers, folder, started)
-    return run
+        _conclude(scored, plan, solution, folder, started)
+    return scored.run
 
 
-def _calibrate_and_answer(run: Run, plan: Plan, solution: Solution, folder: Folder) -> Array:
-    """Calibration never looks at `test`. The model is saved before it is run, so that nothing can then lose it."""
-    task, val, scored, ranks = plan.inputs.task, solution.inputs.val, solution.inputs.scored, plan.world
-    if solution.held_out:
-        task.calibrate(*solution.held_out)
-    folder.write_model(run._contents)
-    if solution.scored is not None:
-        return task.answers(solution.scored, solution.scored)
-    if plan.views != PLAIN and not predates_format_3(folder.identity):
-        run._views = ranks.first(run._views_for_unsure(plan.inputs.train))
-    pieces: Any = run._scoring(scored.share(ranks))
-    if val:
-        sample = val.spread(min(MOST_CALIBRATED, max(200, (1 << 24) // len(task.names))))
-        mine = list(run._scoring(sample.share(ranks)))
-        blended = [part for parts in ranks.gather([outputs.blended for outputs in mine]) for part in parts]
-        task.calibrate(np.concatenate(blended), sample.targets)
-        pieces = mine if val is scored and len(sample) == len(val) else pieces
-    if val or run._views.threshold:
-        folder.write_model(run._contents)
-    return np.concatenate([part for parts in ranks.gather([task.answers(*each) for each in pieces]) for part in parts])
-
-
-def _conclude(run: Run, plan: Plan, solution: Solution, answers: Array, folder: Folder, started: float) -> None:
-    """Scores the run, says if it has learnt nothing, and writes its report and its result."""
-    inputs, task, scored, history = solution.inputs, plan.inputs.task, solution.inputs.scored, solution.history
-    run._history, before, val = history.rows(), inputs.earlier, f"val_{task.metric}"
-    scores = task.result(answers, scored.targets, inputs.scored_on != "test")  # a result's `precision` is the run's
+def _conclude(scored: Scored, plan: Plan, solution: Solution, folder: Folder, started: float) -> None:
+    """Says if the run has learnt nothing, and writes its report and its result."""
+    run, task, history, before = scored.run, plan.inputs.task, solution.history, plan.inputs.earlier
+    run._history, val = history.rows(), f"val_{task.metric}"
     run.result = plan.world.first(
         {
             "format": FORMAT,
-            "dataset": inputs.name,
-            "scored_on": inputs.scored_on,
-            "test_images": len(scored),
-            **{"macro_precision" if key == "precision" else key: value for key, value in scores.items()},
-            "seen_in_training": 0 if inputs.scored_on == "cross-validation" and run._seen else run._count_seen(scored),
-            "temperature": task.temperature,
+            "dataset": plan.inputs.name,
+            **scored.scores,
             "model": contract(plan.model).origin,
             **({"goes_on_from": str(before.path)} if before else {}),
             "task": task.name,
             "preset": plan.recipe.name,
             "seed": plan.seed,
             "steps": len(history),
-            val: run._history[solution.facts.get("kept_step", len(history)) - 1].get(val),
+            val: scored.scores.get(val) or run._history[solution.facts.get("kept_step", len(history)) - 1].get(val),
             **solution.facts,
             "wall_seconds": time.perf_counter() - started + solution.earlier_seconds,
             "backend": plan.devices[0],
@@ -129,21 +104,12 @@ def _conclude(run: Run, plan: Plan, solution: Solution, answers: Array, folder: 
             | {name: metadata.version(name) for name in ("tinygrad", "numpy")},
         }
     )
-    if before and isinstance(task, Labelled) and (count := len(task.taught(scored.targets))) < len(task.names):
-        share = f"{count} of the {len(task.names)} {task.noun}"
-        note(f"This score is on only {share}. Give the set a val split that has them all.")
-    signs = task.near_chance(answers, scored.targets), None if history.loss_fell() else "its loss never fell"
+    signs = scored.near_chance, None if history.loss_fell() else "its loss never fell"
     if warning := ", and ".join(filter(None, signs)):
-        remedy = f"Check that the labels belong to the images, and try {solution.remedy}."
-        note(warning := f"This run has learnt little or nothing: {warning}. {remedy}")
-
-    def figure(row: int, caption: str) -> str:
-        return pages.figure(plan.preparation.batch(scored.images(np.array([row])))[0], caption, scored.describe(row))
-
+        note(warning := f"This run has learnt little or nothing: {warning}. {scored.check}, and try {solution.remedy}.")
     if plan.world.rank == 0:
-        own_part = task.report(answers, scored.targets, figure)
-        report = pages.run_report(run.result, run.history, task.followed, run._in_words(), warning, own_part)
-        folder.finish(report, run.result)
+        words = run._in_words(), run._speed(), warning
+        folder.finish(pages.run_report(run.result, run.history, task.followed, *words, scored.report()), run.result)
     plan.world.gather(None)  # the other ranks wait here until the files are whole
 
 
@@ -178,18 +144,25 @@ def fit(
     `train` is a `Dataset`, which brings its splits, or like `test` and `val` a pair of NCHW images and labels. `model`
     is any tinygrad model, and by default the recipe's `Net`. Any field of `Recipe` may be a keyword, and so may `lr`.
     `task` is "classes", "tags", "numbers" or a `Task`, and by default the Dataset's.
+    For text, `train` is `Tokens` or `windows`, and the model is by default a `GPT`; docs/text.md has the rest.
     Under an MPI launcher every rank makes this same call. docs/training.md describes the other keywords.
     """
     refuse_unknown(recipe_fields, "fit", _FIT_KEYWORDS)
     seed, devices = check_whole("seed", seed, 0), check_whole("devices", devices, 1)
     hooks, solve = gather_hooks(optimizer, schedule, loss, augment, callbacks, patience), _by_steps(checkpoint_every)
+    folder = Folder(out, resume, overwrite)
+    if is_text(train):
+        text = gather_text(train, test, val, task, classes, hooks)
+        return _live(
+            folder, partial(plan_text, text, recipe, recipe_fields, model, hooks, seed, devices), solve, score_text
+        )
 
-    def make_plan(earlier: dict[str, Any]) -> Plan:
+    def make_plan(earlier: dict[str, Any]) -> ImagePlan:
         by_groups = takes_groups(earlier.get("identity"))
         inputs = gather_inputs(train, test, val, classes, needs_val=bool(patience), by_groups=by_groups, task=task)
         return plan_steps(inputs, recipe, recipe_fields, model, hooks, seed, devices, earlier)
 
-    return _live(Folder(out, resume, overwrite), make_plan, solve)
+    return _live(folder, make_plan, solve, score_images)
 
 
 _FIT_KEYWORDS = [name for name in inspect.signature(fit).parameters if name not in ("train", "model", "recipe_fields")]
@@ -246,7 +219,7 @@ def finetune(
     if first := net.earlier and replace(net.earlier, dropped=dropped):
         first.check_folder(given.get("out"))
 
-    def make_plan(earlier: dict[str, Any]) -> Plan:
+    def make_plan(earlier: dict[str, Any]) -> ImagePlan:
         net.size, test, val = side, given.get("test"), given.get("val")
         as_loaded = test is not None or val is not None or predates_0_3(earlier.get("identity"))
         images = data if as_loaded else backbones.at_models_size(data, net, size is not None)
@@ -266,7 +239,8 @@ def finetune(
 
     before = dict(vars(net))
     try:
-        return _live(folder, make_plan, solve_head if mode == "head" else _by_steps(given.get("checkpoint_every")))
+        solve = solve_head if mode == "head" else _by_steps(given.get("checkpoint_every"))
+        return _live(folder, make_plan, solve, score_images)
     except UsageError:
         vars(net).update(before)  # a call that is refused leaves the model its head and its size
         raise

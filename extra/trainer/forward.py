@@ -1,4 +1,4 @@
-"""Runs a model that is not training, on any number of images, plainly and with test-time views."""
+"""Runs a model that is not training, on any number of rows. Images may get test-time views."""
 
 import functools
 from collections.abc import Callable
@@ -36,23 +36,77 @@ def tensor_cores(precision: str) -> Context:
     return Context(TC_OPT=2) if precision == "half" else Context()
 
 
-class Forward:
-    """Calls a model on batches of a few fixed sizes. A short batch is filled up, and the filling is dropped.
+class Batched:
+    """Calls a model on batches of a few fixed sizes. A short batch is filled up, and the filling is dropped."""
 
-    `call` takes the model's input and gives `width` numbers for each image. The model works at `side` pixels, if given.
-    """
+    batch_size: int
+
+    def __init__(self, model: Model, call: Model, precision: str = "float32") -> None:
+        self._model, self.call, self._precision = model, call, precision
+        self._jits: dict[tuple[int, str], Callable[[Tensor], Tensor]] = {}
+        self._captured: list[object] = []
+
+    def _input(self, x: Tensor) -> Tensor:
+        return x
+
+    def _devices(self) -> tuple[str, ...]:
+        device = next(tensor.device for tensor in get_parameters(self._model) if tensor.device)
+        return (device,) if isinstance(device, str) else device
+
+    def _traced(self, x: Tensor) -> Tensor:
+        with Context(TRAINING=0), for_run(self._precision):
+            rows = self._input(x).shard(self._devices(), 0)
+            return self.call(rows.half() if self._precision == "half" else rows).to(x.device).contiguous().realize()
+
+    @turn()
+    @keeping.keeping_kernels()
+    def _batch(self, rows: Array) -> Array:
+        devices, weights = self._devices(), get_parameters(self._model)
+        if [tensor.uop for tensor in weights] != self._captured:  # a JIT would go on with the weights that it captured
+            self._jits.clear()
+            Tensor.realize(*weights)
+        fitting = [size for size, kind in self._jits if size >= len(rows) and kind == rows.dtype.kind]
+        size = min(fitting, default=min(self.batch_size, 1 << (len(rows) - 1).bit_length()))
+        size += -size % len(devices)
+        if (key := (size, rows.dtype.kind)) not in self._jits:
+            self._jits[key] = jit(self._traced, contract(self._model).stateless)
+        batch = collate.empty((size, *rows.shape[1:]), rows.dtype)
+        batch[: len(rows)], batch[len(rows) :] = rows, 0
+        with tensor_cores(self._precision):
+            outputs = self._jits[key](collate.to_tensor(batch, ours=True).to(devices[0])).numpy()[: len(rows)]
+        self._captured = [tensor.uop for tensor in weights]
+        return outputs
+
+    def _all(self, rows: Array) -> Array:
+        """Other programs may hold much of a card's memory, so a batch that does not fit there is halved."""
+        try:
+            starts = range(0, len(rows), self.batch_size)
+            return np.concatenate([self._batch(rows[start : start + self.batch_size]) for start in starts])
+        except (MemoryError, RuntimeError) as error:
+            if backend.is_cpu(self._devices()[0]) or self.batch_size == 1 or not cards.is_out_of_memory(error):
+                raise
+        self.batch_size //= 2
+        self._jits.clear()
+        internals.release_cached_buffers(self._devices()[0])
+        return self._all(rows)
+
+    def __call__(self, rows: Array) -> Array:
+        return self._all(rows)
+
+
+class Forward(Batched):
+    """For images. `call` takes the model's input and gives `width` numbers for each, and works at `side` pixels."""
 
     def __init__(
         self, model: Model, call: Model, width: int, preparation: Preparation, side: int | None, precision: str
     ) -> None:
-        self._model, self.call, self._preparation, self._precision = model, call, preparation, precision
-        self._jits: dict[tuple[int, str], Callable[[Tensor], Tensor]] = {}
-        self._captured: list[object] = []
+        super().__init__(model, call, precision)
+        self._preparation = preparation
         self._pixels = max(preparation.shape[1] * preparation.shape[2], (side or 0) ** 2)
         self._most = max(1, BATCH_OUTPUTS // width)
 
     @functools.cached_property
-    def batch_size(self) -> int:
+    def batch_size(self) -> int:  # type: ignore[override]
         """A forward pass keeps under a quarter of what a training step does, so this leaves most of a card free."""
         device, needed = self._devices()[0], contract(self._model).training_bytes(*self._preparation.shape[1:])
         usual = max(1, min(BATCH_PIXELS // self._pixels, self._most))
@@ -77,46 +131,8 @@ class Forward:
         side, width = (model.size if model.resizes else None, model.width) if isinstance(model, Backbone) else (None, 1)
         return cls(model, lambda x: model.features(x).flatten(1).float(), width, preparation, side, precision)
 
-    def _devices(self) -> tuple[str, ...]:
-        device = next(tensor.device for tensor in get_parameters(self._model) if tensor.device)
-        return (device,) if isinstance(device, str) else device
-
-    def _traced(self, x: Tensor) -> Tensor:
-        with Context(TRAINING=0), for_run(self._precision):
-            images = self._preparation(x).shard(self._devices(), 0)
-            return self.call(images.half() if self._precision == "half" else images).to(x.device).contiguous().realize()
-
-    @turn()
-    @keeping.keeping_kernels()
-    def _batch(self, images: Array) -> Array:
-        devices, weights = self._devices(), get_parameters(self._model)
-        if [tensor.uop for tensor in weights] != self._captured:  # a JIT would go on with the weights that it captured
-            self._jits.clear()
-            Tensor.realize(*weights)
-        fitting = [size for size, kind in self._jits if size >= len(images) and kind == images.dtype.kind]
-        size = min(fitting, default=min(self.batch_size, 1 << (len(images) - 1).bit_length()))
-        size += -size % len(devices)
-        if (key := (size, images.dtype.kind)) not in self._jits:
-            self._jits[key] = jit(self._traced, contract(self._model).stateless)
-        batch = collate.empty((size, *images.shape[1:]), images.dtype)
-        batch[: len(images)], batch[len(images) :] = images, 0
-        with tensor_cores(self._precision):
-            outputs = self._jits[key](collate.to_tensor(batch, ours=True).to(devices[0])).numpy()[: len(images)]
-        self._captured = [tensor.uop for tensor in weights]
-        return outputs
-
-    def _all(self, images: Array) -> Array:
-        """Other programs may hold much of a card's memory, so a batch that does not fit there is halved."""
-        try:
-            starts = range(0, len(images), self.batch_size)
-            return np.concatenate([self._batch(images[start : start + self.batch_size]) for start in starts])
-        except (MemoryError, RuntimeError) as error:
-            if backend.is_cpu(self._devices()[0]) or self.batch_size == 1 or not cards.is_out_of_memory(error):
-                raise
-        self.batch_size //= 2
-        self._jits.clear()
-        internals.release_cached_buffers(self._devices()[0])
-        return self._all(images)
+    def _input(self, x: Tensor) -> Tensor:
+        return self._preparation(x)
 
     def __call__(self, images: Array) -> Array:
         """For images of any size and type."""

@@ -99,9 +99,9 @@ class Hooks:
         change = np.square(new - images.astype(np.float64) if new.shape == images.shape else new.astype(np.float64))
         return float(np.mean(change * np.random.default_rng(0).random(change.shape)) + images.var())
 
-    def _probe_loss(self, model: Model, y: Array, width: int) -> float:
+    def _probe_loss(self, model: Model, y: Array, width: int, axes: int) -> float:
         """The loss may read the model's weights, whose first values are no part of a run's identity."""
-        outputs = np.random.default_rng(0).normal(0, 2, (len(y), width)).astype(np.float32)
+        outputs = np.random.default_rng(0).normal(0, 2, (*y.shape[:axes], width)).astype(np.float32)
         with contextlib.ExitStack() as stack, contextlib.suppress(Exception):  # it may need a call of the model first
             for tensor in get_parameters(model):
                 stack.callback(tensor.replace, Tensor(tensor.uop))
@@ -109,16 +109,17 @@ class Hooks:
             return float(self.summed_loss(Tensor(outputs), Tensor(y)).item())
         return math.nan
 
-    def probes(self, model: Model, images: Array, y: Array, width: int) -> dict[str, float]:
+    def probes(self, model: Model, images: Array, y: Array, width: int, axes: int = 1) -> dict[str, float]:
         """What `augment` and `loss` give for a fixed batch, which shows a change in anything that they read.
 
-        One that gives another value when it is called again has none here.
+        The outputs have `width` numbers after the first `axes` of `y`. A part that gives another value when it is
+        called again has none here.
         """
 
         def once() -> dict[str, float]:
             with RandomStream(0).in_use(), Context(TRAINING=1):
                 values = {"augment value": self._probe_augment(images)} if self.augment else {}
-                return values | ({"loss value": self._probe_loss(model, y, width)} if self.loss else {})
+                return values | ({"loss value": self._probe_loss(model, y, width, axes)} if self.loss else {})
 
         first, second = once(), once()
         return {name: value for name, value in first.items() if value == second[name] and math.isfinite(value)}

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from extra.data.dataset import (
 from extra.data.groups import held_out
 from extra.data.images import DEFAULT_RULE
 from extra.data.order import shuffled_rows
+from extra.data.rows import View
 from extra.errors import DatasetError, UsageError
 from extra.nets.contract import Trainable
 from extra.system.options import option
@@ -26,6 +27,7 @@ from extra.trainer.images import Images
 from extra.trainer.preparation import Preparation, are_bytes, looks_unnormalised
 from extra.trainer.recipe import Recipe
 from extra.trainer.tasks import DEFAULT_TASK, Task, task_named
+from extra.trainer.tasks.tokens import NextToken
 
 HELD_OUT = 0.1  # of each stratum, where there is nothing else to score or to validate on
 
@@ -35,10 +37,30 @@ def fingerprint_of(digests: Sequence[str], task: Task) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Inputs:
+class Problem:
+    """What a run learns from, as far as the solver must know it."""
+
+    unit: ClassVar[str]  # what a row is
     name: str
-    dataset: Dataset | None
     task: Task
+    train: View
+    val: View | None
+    fingerprint: str
+    earlier: Earlier | None = None
+
+    @property
+    def groups(self) -> Array | None:
+        return None
+
+    def val_digest(self) -> str | None:
+        """Of the validation split, unless the fingerprint covers that."""
+        return None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inputs(Problem):
+    unit = "images"
+    dataset: Dataset | None
     whole: Images  # the training images, with those that are held out
     train: Images
     val: Images | None  # scored after each epoch
@@ -46,13 +68,18 @@ class Inputs:
     scored_on: str  # "test", "val", "hold-out" or "cross-validation"
     flips: bool  # whether a flipped image is likely to keep its target
     are_bytes: bool  # whether all their pixels are integers within 0..255
-    fingerprint: str
-    earlier: Earlier | None
     unseen: Array  # the positions in `whole` that no earlier run was trained on, and that so may be held out
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.train.x.shape[1:]
+
+    @property
+    def groups(self) -> Array | None:
+        return self.whole.groups
+
+    def val_digest(self) -> str | None:
+        return self.val.digest() if self.val else None
 
 
 def by_stratum(strata: Array, seed: int, draw: int) -> Array:
@@ -133,6 +160,10 @@ def gather_inputs(
     dataset = train if isinstance(train, Dataset) else None
     usual = dataset.task if dataset else earlier.task.name if earlier else DEFAULT_TASK
     kind = task_named(usual if task is None else task)
+    if isinstance(kind, NextToken):
+        raise UsageError(
+            "Tokens are learnt from a stream of them. Pass fetch_tokens(path), or windows(tokens, length)."
+        )
     name, splits = dataset.name if dataset else "arrays", _splits(train, test, val, kind)
     whole, validated = splits["train"], splits.get("val")
     if whole.groups is not None and not by_groups:

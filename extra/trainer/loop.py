@@ -5,7 +5,6 @@ import time
 from typing import NoReturn
 
 import numpy as np
-from tinygrad import Tensor
 
 from extra.data.dataset import Array
 from extra.nets.contract import contract
@@ -13,8 +12,6 @@ from extra.nets.weights import set_values, values_of
 from extra.runtime import backend
 from extra.system.options import option
 from extra.system.progress import note, progress
-from extra.trainer.forward import Forward
-from extra.trainer.images import Images
 from extra.trainer.plan import Plan, Solution
 from extra.trainer.runs.files import Checkpoint
 from extra.trainer.runs.folder import Folder
@@ -30,8 +27,8 @@ class Loop:
 
     def __init__(self, step: Step, folder: Folder) -> None:
         self._step, self._plan, self._folder, plan = step, step.plan, folder, step.plan
-        self.history = History(step.steps, step.feed.steps_per_epoch, plan.inputs.task.followed)
-        self._forward = Forward.of(plan.model, plan.inputs.task, plan.preparation)
+        self.history = History(step.steps, plan.steps_per_epoch, plan.inputs.task.followed, plan.validates_every)
+        self._validation = plan.validation()
         self._best: dict[str, Array] = {}  # the model's values at its best validation score, kept only for `patience`
         self.seconds = self.checkpoint_seconds = self.validation_seconds = 0.0
         self._next_save = time.perf_counter() + CHECKPOINT_SECONDS
@@ -53,28 +50,13 @@ class Loop:
         patience = self._plan.hooks.patience
         return self._step.done == self._step.steps or bool(patience and self.history.epochs_since_best >= patience)
 
-    def _validate(self, images: Images) -> None:
-        """The loss is the one that is trained, and the images are scored plainly, with no test-time views."""
-        plan, task, done, size = self._plan, self._plan.inputs.task, self._step.done, self._forward.batch_size
-        mine, total, answers = images.share(plan.world), np.zeros(1), []
-        for number, piece in enumerate(mine.pieces(size)):
-            outputs, y = self._forward(piece), mine.targets[number * size :][:size]
-            with np.errstate(invalid="ignore"):
-                if plan.hooks.loss:
-                    loss = plan.hooks.summed_loss(*(Tensor(a, plan.devices[0]) for a in (outputs, task.for_device(y))))
-                    total += loss.item()
-                else:
-                    total += task.losses(outputs, y, plan.recipe).sum()
-                answers.append(task.answers(outputs, outputs))
-        if not np.isfinite(mean := np.float32(plan.world.total(total)[0] / len(images))):
+    def _validate(self) -> None:
+        done, (loss, score) = self._step.done, self._validation()
+        if not np.isfinite(mean := np.float32(loss)):
             raise self._diverged(f"the validation loss was {mean} after step {done}")
-        gathered = np.concatenate([part for parts in plan.world.gather(answers) for part in parts])
-        self.history.values[done - 1, 2:] = (
-            mean,
-            mean if task.metric == "loss" else task.follow(gathered, images.targets),
-        )
-        if plan.hooks.patience and self.history.best_step == done:
-            self._best = values_of(plan.model)
+        self.history.values[done - 1, 2:] = mean, score
+        if self._plan.hooks.patience and self.history.best_step == done:
+            self._best = values_of(self._plan.model)
 
     def _record(self, validates: bool) -> None:
         first, rows = len(self.history), self._step.read()
@@ -84,7 +66,7 @@ class Loop:
         if validates and self._plan.inputs.val:
             started = time.perf_counter()
             with self._step.average.in_place():
-                self._validate(self._plan.inputs.val)
+                self._validate()
             self.validation_seconds += time.perf_counter() - started
         self._folder.write_metrics(new := self.history.rows(first))
         self._plan.hooks.call_back(new)
@@ -107,7 +89,7 @@ class Loop:
         return time.perf_counter() - self.validation_seconds
 
     def run(self, every: int | None) -> float | None:
-        """Returns the images a second of its steady steps; None if no step was left. It saves `every` so many steps."""
+        """Returns the rows a second of its steady steps; None if no step was left. It saves `every` so many steps."""
         step, first, started = self._step, self._step.done, self._clock()
         self._folder.write_metrics(self.history.rows(), anew=True)
         signals = self._folder.signals
@@ -123,9 +105,9 @@ class Loop:
                 stop = step(*next(arguments), stop=signals.received)
                 stop = stop if step.world.size > 1 else signals.received
                 due = step.done % every == 0 if every else time.perf_counter() >= self._next_save
-                ends_epoch = step.done % step.feed.steps_per_epoch == 0 or step.done == step.steps
-                if due or stop or ends_epoch or step.unread >= reads_every or step.done <= first + WARM_UP:
-                    self._record(ends_epoch)
+                validates = step.done % self._plan.validates_every == 0 or step.done == step.steps
+                if due or stop or validates or step.unread >= reads_every or step.done <= first + WARM_UP:
+                    self._record(validates)
                     if step.done == first + 1:
                         bar.unpause()  # compiling says nothing of the time that is left
                     bar.set_postfix_str(self.history.latest(), refresh=False)
@@ -160,7 +142,7 @@ def solve_by_steps(plan: Plan, folder: Folder, checkpoint_every: int | None) -> 
         note(early * (step.done < step.steps) + f"The weights of step {kept} are kept, which scored best on val.")
     facts = {
         "kept_step": kept,
-        "images_per_second": rate or step.done * plan.recipe.images_per_step / loop.seconds,
+        f"{plan.inputs.unit}_per_second": rate or step.done * plan.recipe.images_per_step / loop.seconds,
         "train_seconds": loop.seconds,
         "checkpoint_seconds": loop.checkpoint_seconds,
         "validation_seconds": loop.validation_seconds,

@@ -41,10 +41,16 @@ def make_groups(model: Model, recipe: Recipe, given: Sequence[Optimizer]) -> tup
 
 def _schedule(recipe: Recipe, steps: int) -> Schedule | None:
     """None for a plain linear fall. Under warm-up, the first step already has a rate above zero."""
-    if (recipe.lr_shape, recipe.warmup) == ("linear", 0):
+    if (recipe.lr_shape, recipe.warmup, recipe.hold) == ("linear", 0, 0):
         return None
-    shape, warmup = _SHAPES[recipe.lr_shape], recipe.warmup
-    return lambda at: min(1, (at + 1 / steps) / warmup) if at < warmup else shape((at - warmup) / (1 - warmup))
+    shape, warmup, hold = _SHAPES[recipe.lr_shape], recipe.warmup, recipe.hold
+
+    def factor(at: float) -> float:
+        if at < warmup:
+            return min(1, (at + 1 / steps) / warmup)
+        return shape(max(0, (at - warmup) / (1 - warmup) - hold) / (1 - hold))
+
+    return factor
 
 
 class Rates:

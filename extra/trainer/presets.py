@@ -91,6 +91,40 @@ GOING_ON = {
     for family, recipe in FINETUNING.items()
 }
 
+# Of a preset for text, `epochs` is the most that a short text is read. More would have the net learn it by heart.
+_GPT = Recipe(
+    name="quick",
+    widths=(128,) * 3,
+    context=64,
+    batch_size=24,
+    steps=400,
+    epochs=4,
+    muon_lr=0.03,
+    embedding_lr=0.2,
+    head_lr=0.008,
+    weight_decay=0,
+    hold=0.4,
+    label_smoothing=0,
+    flip=False,
+    shift=0,
+    tta=False,
+    adapt=("epochs", "batch_size"),
+)
+GPT_PRESETS = {
+    "quick": _GPT,
+    "full": replace(
+        _GPT,
+        name="full",
+        widths=(128,) * 4,
+        context=256,
+        batch_size=16,
+        steps=3000,
+        epochs=20,
+        dropout=0.1,
+        weight_decay=0.2,
+    ),
+}
+
 
 def preset(name: str, presets: dict[str, Recipe] = PRESETS) -> Recipe:
     if name not in presets:
@@ -112,7 +146,10 @@ def refuse_unknown(keywords: Collection[str], call: str, own: Collection[str]) -
 
 def edits(recipe: Recipe) -> tuple[Recipe, dict[str, Any]]:
     """The preset that a recipe was made from, or else `Recipe()`, and the fields in which it differs from that."""
-    known = *PRESETS.values(), *MNIST_PRESETS.values(), *FINETUNING.values(), *GOING_ON.values(), Recipe()
+    known = [
+        *(each for named in (PRESETS, MNIST_PRESETS, FINETUNING, GOING_ON, GPT_PRESETS) for each in named.values())
+    ]
+    known.append(Recipe())
     candidates = (
         (base, {name: getattr(recipe, name) for name in FIELDS if getattr(recipe, name) != getattr(base, name)})
         for base in known
@@ -140,6 +177,26 @@ def choose_recipe(recipe: Recipe | str, keywords: dict[str, Any], main_rate: str
         keywords[main_rate] = rate
     adapts = "widths" in base.adapt and len(keywords.get("adapt", recipe.adapt)) > 0
     return Chosen(with_given(recipe, **keywords), frozenset(given), base if adapts else None)
+
+
+def choose_text_recipe(recipe: Recipe | str, keywords: dict[str, Any], main_rate: str) -> Chosen:
+    """The defaults of `Recipe` are for images. So one that is made from no preset for text only changes `quick`."""
+    if not isinstance(recipe, Recipe):
+        recipe = preset(str(recipe), GPT_PRESETS)
+    base, edited = edits(recipe)
+    return choose_recipe(recipe if base in GPT_PRESETS.values() else with_given(_GPT, **edited), keywords, main_rate)
+
+
+def adapted_to_text(recipe: Recipe, given: Collection[str], rows: int, parts: int) -> Recipe:
+    """Fits the batch and the length to a text of few windows. So many `parts` must be able to share a batch."""
+    if "batch_size" in recipe.adapt and "batch_size" not in given:
+        most = min(recipe.batch_size, max(1, rows // (STEPS_PER_EPOCH * recipe.accumulate)))
+        recipe = replace(recipe, batch_size=max(1, most // parts) * parts)
+    if "epochs" in given and "steps" not in given:
+        recipe = replace(recipe, steps=None)
+    elif "epochs" in recipe.adapt and recipe.steps and "steps" not in given:
+        recipe = replace(recipe, steps=max(1, min(recipe.steps, replace(recipe, steps=None).total_steps(rows))))
+    return replace(recipe, adapt=())
 
 
 def revised_fields(chosen: Chosen) -> list[str]:

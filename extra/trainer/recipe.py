@@ -12,6 +12,7 @@ from extra.errors import UsageError
 from extra.system.options import in_command, option
 
 ADAPTABLE = ("widths", "epochs", "batch_size", "muon_lr", "flip", "shift")
+AUGMENTATIONS = ("flip", "shift", "crop_scale", "color_jitter", "cutout", "mixup", "cutmix")
 LR_SHAPES = ("linear", "cosine", "constant")
 PRECISIONS = ("auto", "float32", "bfloat16", "half")
 
@@ -61,6 +62,10 @@ class Recipe:
     accumulate: int = 1  # batches whose gradients make one step
     clip_norm: float | None = None  # the most that the norm of all the gradients of a step's mean loss may be
     average: float | None = None  # the decay of a moving average of the weights, which the run validates and keeps
+    hold: float = 0  # the share of the rest of the run, after the warm-up, for which the rates stay at their peak
+    context: int = 64  # tokens in a window of text
+    dropout: float = 0  # of the recipe's `GPT`
+    embedding_lr: float = 0.1  # of a `GPT`'s embedding, by Adam
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -107,20 +112,24 @@ def _above_zero(value: Any) -> bool:
     return _number(value) and value > 0
 
 
+def _share(value: Any) -> bool:
+    return _number(value) and 0 <= value < 1
+
+
 _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     name: rule
     for names, rule in {
         "name": (lambda v: isinstance(v, str), "a string"),
         "widths": (_each(_whole(1)), "one or more widths above 0"),
         "scales": (_each(lambda v: _above_zero(v) and v <= 1), "one or more shares above 0, up to 1"),
-        "epochs muon_lr bias_lr head_lr adam_lr": (_above_zero, "a number above 0"),
+        "epochs muon_lr bias_lr head_lr adam_lr embedding_lr": (_above_zero, "a number above 0"),
         "steps": (lambda v: v is None or _whole(1)(v), "a whole number, 1 or more"),
-        "batch_size accumulate": (_whole(1), "a whole number, 1 or more"),
+        "batch_size accumulate context": (_whole(1), "a whole number, 1 or more"),
         "clip_norm": (lambda v: v is None or (_number(v) and v >= 0), "a number above 0, or None"),
         "average": (lambda v: v is None or (_number(v) and 0 <= v < 1), "a decay below 1, such as 0.99, or None"),
         "whiten_share body_share crop_scale": (lambda v: _above_zero(v) and v <= 1, "a share above 0, up to 1"),
         "weight_decay adam_decay": (lambda v: _number(v) and v >= 0, "0 or more"),
-        "label_smoothing warmup color_jitter": (lambda v: _number(v) and 0 <= v < 1, "a share of 0 or more, below 1"),
+        "label_smoothing warmup hold color_jitter dropout": (_share, "a share of 0 or more, below 1"),
         "shift cutout": (_whole(0), "0 or more whole pixels"),
         "flip tta half balance mixup cutmix": (lambda v: v in (True, False, None), "True or False"),
         "adapt": (lambda v: isinstance(v, tuple) and set(v) <= set(ADAPTABLE), f"some of {', '.join(ADAPTABLE)}"),

@@ -1,23 +1,21 @@
 """A trained model, and what it can do."""
 
-import copy
 import functools
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 from tinygrad import Tensor
-from tinygrad.nn.state import get_parameters, get_state_dict
+from tinygrad.nn.state import get_parameters
 
 from extra.data.dataset import Array, Dataset
 from extra.errors import TrainingError, UsageError
 from extra.nets import families
 from extra.nets.contract import Model, contract
-from extra.nets.weights import set_values, values_of
-from extra.runtime import parts
+from extra.nets.weights import values_of
 from extra.runtime.turns import turn
 from extra.system.files import StrPath, write_output, writing_output
 from extra.system.options import check_whole
@@ -27,10 +25,9 @@ from extra.trainer.images import Images
 from extra.trainer.inputs import fingerprint_of
 from extra.trainer.preparation import Preparation, as_images, looks_unnormalised
 from extra.trainer.runs import files
-from extra.trainer.runs.identity import MODEL_CODE, model_code, predates_0_3
 from extra.trainer.seen import Seen
-from extra.trainer.tasks import DEFAULT_TASK, TASKS, Task, is_own, task_named
-from extra.trainer.views import MEASURED_IMAGES, PLAIN, Outputs, View, Views
+from extra.trainer.tasks import Task, is_own
+from extra.trainer.views import MEASURED_IMAGES, PLAIN, Outputs, Views
 
 LARGEST_EXPORT = 2**31 - 2**24  # bytes of weights: a protobuf message holds 2 GiB
 
@@ -65,7 +62,7 @@ class Run:
 
     @property
     def task(self) -> str:
-        """One of "classes", "tags" and "numbers", or the name of a task of your own."""
+        """One of "classes", "tags", "numbers" and "tokens", or the name of a task of your own."""
         return self._task.name
 
     @property
@@ -142,6 +139,7 @@ class Run:
             run.logits(data.test.x, tta=True).argmax(1)
 
         These are the model's own outputs. For numbers they are standardised, and `predict` gives your units.
+        A run on text takes rows of up to `context` tokens, and gives the logits of the next token at each place.
         """
         images, size = as_images(x, "The images"), self._piece_size
         self._preparation.note_resizing(images)
@@ -195,7 +193,7 @@ class Run:
 
         Returns `split`, `images`, `seen_in_training` and the task's scores, which the manual lists. A Dataset's
         classes, tags or numbers are matched to the run's by name, and its files are read again if it was not loaded as
-        the run's images were.
+        the run's images were. A run on text scores the `val` of some `Tokens`, or `windows`, and counts `tokens`.
         """
         task, unprepared = self._task, False
         if isinstance(data, Dataset):
@@ -256,6 +254,32 @@ class Run:
             write_output(target, content)
         return target
 
+    def _is_not_for_text(self) -> UsageError:
+        return UsageError(f"The run in {self.path} has learnt {self.task} of images. Train one on text with train-gpt.")
+
+    @property
+    def context(self) -> int:
+        """For a run on text, the most tokens that its model reads at a time."""
+        raise AttributeError(*self._is_not_for_text().args)
+
+    def generate(
+        self, prompt: str, length: int, *, temperature: float = 1.0, top_k: int | None = None, seed: int = 0
+    ) -> str:
+        """For a run on text, the text of `length` tokens that follow the prompt. The same seed gives the same text.
+
+            print(run.generate("ROMEO:", 200, temperature=0.8))
+
+        Each token is drawn from the `top_k` likeliest, by their logits over `temperature`. At 0 it is the likeliest.
+        """
+        return "".join(self._generating(prompt, length, temperature, top_k, seed))
+
+    def _generating(self, prompt: str, length: int, temperature: float, top_k: int | None, seed: int) -> Iterator[str]:
+        raise self._is_not_for_text()
+
+    def _speed(self) -> tuple[float, str]:
+        """Of its training, and what that counts in each second."""
+        return self.result["images_per_second"], "images"
+
     def _stored(self) -> dict[str, Any]:
         return {name: np.asarray(getattr(self._task, name)).tolist() for name in self._task.stored}
 
@@ -271,6 +295,11 @@ class Run:
             "task_values": self._stored(),
             "classes": self._task.names,
             "temperature": self._task.temperature,
+            **self._about_input(),
+        }
+
+    def _about_input(self) -> dict[str, Any]:
+        return {
             "input": self._preparation.to_json(),
             "views": self._views.each,
             "views_threshold": self._views.threshold,
@@ -280,94 +309,26 @@ class Run:
 
     def __repr__(self) -> str:
         score = f", {self._in_words()}" if self.result else ""
-        return f"Run({str(self.path)!r}, {len(self._task.names)} {self._task.noun}{score})"
+        return f"Run({str(self.path)!r}, {self._outputs_in_words()}{score})"
+
+    def _outputs_in_words(self) -> str:
+        return f"{len(self._task.names)} {self._task.noun}"
 
     def _repr_html_(self) -> str:
         from extra.trainer.report.pages import run_summary
 
         names, score = self._task.names, self._in_words() if self.result else "not yet scored"
-        listed = f"{len(names)} {self._task.noun}: {', '.join(names[:20])}{', …' * (len(names) > 20)}"
+        listed = f"{self._outputs_in_words()}{': ' * bool(names)}{', '.join(names[:20])}{', …' * (len(names) > 20)}"
         return run_summary(
             score, [listed, f"The model and report.html are in {self.path}"], self.history, self._task.followed
         )
 
 
-def _new_model(folder: Path, about: dict[str, Any]) -> Model:
-    family = about.get("family", families.RECIPES_FAMILY)
-    if about["architecture"] is None or family not in families.FAMILIES:
-        raise UsageError(
-            f"{folder} holds a model of your own. In Python, pass a new one: load_run(path, model=YourModel())."
-        )
-    model = families.build(family, about["architecture"])
-    contract(model).origin = about.get("origin")
-    return model
+class Scored(NamedTuple):
+    """A run whose model is saved, and what its data says of it."""
 
-
-def _saved_preparation(saved: files.Saved) -> Preparation:
-    """Version 0.2 recorded a pretrained model's rule for arrays too, though it never cropped them."""
-    preparation, built = Preparation.from_json(saved.about["input"]), saved.about["architecture"] or {}
-    if "task" in saved.about or saved.about["input"].get("rule") != built.get("rule", {}):
-        return preparation
-    if preparation.shape[1:] == (built["size"],) * 2 and saved.result.get("dataset") != "arrays":
-        return preparation
-    return replace(preparation, rule=replace(preparation.rule, crop=None))
-
-
-def _saved_task(folder: Path, about: dict[str, Any], given: object) -> Task:
-    name = about.get("task", DEFAULT_TASK)
-    if given is None and about.get("own_task"):
-        raise UsageError(f"{folder} is a run of a task of your own. In Python, pass it: load_run(path, task={name}()).")
-    if given is None and name not in list(TASKS):
-        raise TrainingError(f"{folder} is a run of the task {name!r}, which this tinyfeed lacks. Upgrade tinyfeed.")
-    if (task := copy.copy(task_named(name if given is None else given))).name != name:
-        raise UsageError(
-            f"{folder} is a run of the task {name!r}, and not of {task.name!r}. Pass the one that it learnt."
-        )
-    with files.reading_fields(folder / files.MODEL):
-        task.names, task.temperature = tuple(about["classes"]), float(about.get("temperature", 1))
-        vars(task).update({key: about["task_values"][key] for key in task.stored})
-    return task
-
-
-def rebuild(folder: Path, saved: files.Saved, model: Model | None, task: object = None) -> Run:
-    result, weights, about = saved
-    task = _saved_task(folder, about, task)
-    with files.reading_fields(folder / files.MODEL):
-        net = _new_model(folder, about) if model is None else model
-        thresholds = about.get("views_threshold"), about.get("shift_threshold")
-        views = Views(tuple(View(*view) for view in about["views"]), *thresholds)
-        run = Run(net, task, _saved_preparation(saved), views, folder)
-        run._seen = Seen.from_json(about, run._preparation)
-    if result:
-        with files.reading_fields(folder / files.RESULT):
-            run.result = result
-            run._in_words()
-    state = get_state_dict(net)
-    for name in sorted(state.keys() | weights.keys()):
-        has, was = (side[name].shape if name in side else "absent" for side in (state, weights))
-        if has != was and model is None:
-            raise files.damaged(folder / files.MODEL, f"{name} is {was}, and should be {has}")
-        if has != was:
-            raise UsageError(
-                f"{name} is {was} in {folder / files.MODEL} and {has} in the model. Pass the model that was trained."
-            )
-    identity = result.get("identity")
-    if model and identity and not predates_0_3(identity) and identity.get(MODEL_CODE) != model_code(net):
-        note(f"The model's code or settings are not those that {folder} was trained with, so its answers may differ.")
-    set_values(net, weights)
-    contract(net).trained_for(task.names)
-    return run
-
-
-def load_run(path: StrPath, model: Model | None = None, *, task: Task | str | None = None) -> Run:
-    """Opens the run that `fit` saved in the folder `path`.
-
-    load_run("pets")
-    load_run("mine", model=MyModel())  # for a model of your own, pass a new one to take the weights
-    load_run("mine", model=MyModel(), task=MyTask())  # and likewise a task of your own
-    """
-    parts.require_for_models("Prediction")
-    folder = Path(path).expanduser()
-    saved = files.read_run(folder)
-    with turn():
-        return rebuild(folder, saved, model, task)
+    run: Run
+    scores: dict[str, Any]  # for result.json
+    near_chance: str | None  # a clause that says so, if it is little better than guessing
+    check: str  # what to look at in that case
+    report: Callable[[], str]  # its own part of report.html

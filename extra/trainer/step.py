@@ -4,7 +4,6 @@ Batches that are accumulated first go through another, one at a time.
 """
 
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,7 +14,6 @@ from tinygrad.nn.state import get_state_dict
 from extra import augment
 from extra.data.dataset import Array
 from extra.nets.contract import Group, contract
-from extra.nets.layers import resized
 from extra.nets.weights import place, set_values
 from extra.nn import accelerate, for_run
 from extra.runtime import backend, internals
@@ -38,36 +36,14 @@ def _spans(tensors: list[Tensor]) -> list[slice]:
     return list(itertools.starmap(slice, itertools.pairwise(ends)))
 
 
-def _augmented(
-    x: Tensor, y: Tensor, draws: augment.Draws, epoch: Tensor, aspects: Tensor | None, plan: Plan
-) -> tuple[Tensor, Tensor]:
-    """A raw batch as the model's input, and its targets."""
-    recipe = plan.recipe
-    if plan.hooks.augment:
-        return plan.preparation.normalize(plan.hooks.augmented(x, draws)), y
-    if recipe.crop_scale < 1:
-        _, height, width = plan.preparation.shape
-        x = augment.random_resized_crop(x, draws, recipe.crop_scale, size=(height, width), aspects=aspects)
-    if recipe.flip:
-        x = augment.alternating_flip(x, draws, epoch)
-    if recipe.shift:
-        x = augment.random_shift(x, draws, recipe.shift)
-    if recipe.color_jitter:
-        x = augment.color_jitter(x, draws, *[recipe.color_jitter] * 3)
-    x = plan.preparation.normalize(x)
-    if recipe.cutout:
-        x = augment.cutout(x, draws, recipe.cutout)
-    return (x, y) if plan.hooks.loss else plan.inputs.task.mixed(x, y, draws, recipe)
-
-
 class Step:
     """Call it with the feed's arguments. `done` counts the steps, and `read` gives their losses and metrics."""
 
     def __init__(self, plan: Plan) -> None:
-        self.plan, self.precision, inputs, seed = plan, plan.precision, plan.inputs, plan.seed
+        self.plan, self.precision, seed = plan, plan.precision, plan.seed
         model, recipe, hooks = self.model, self.recipe, self.hooks = plan.model, plan.recipe, plan.hooks
         devices, world = self.devices, self.world = plan.devices, plan.world
-        device, self.steps = devices[0], recipe.total_steps(len(inputs.train))
+        device, self.steps = devices[0], plan.steps
         self.half = self.precision == "half"
         self.weights = get_state_dict(model)
         place([*self.weights.values(), *own_state(hooks.optimizers, model).values()], devices)
@@ -77,19 +53,17 @@ class Step:
         self.feed = feed_for(plan)
         # These are on the device, so that one compiled step serves every step, seed and length of run.
         self.count, self.log = Tensor([0], device, dtypes.int32), Tensor(np.zeros((LOG_LENGTH, 2), np.float32), device)
-        self._sizes = Tensor([self.steps, self.feed.steps_per_epoch, seed % 2**31], device, dtypes.int32)
+        self._sizes = Tensor([self.steps, plan.steps_per_epoch, seed % 2**31], device, dtypes.int32)
         self._random = RandomStream((seed + 1_000_003 * world.rank) % 2**32, devices)
         changing = {*self._trained(), *self._statistics()}
         self.average = Average({name: t for name, t in self.weights.items() if t in changing}, recipe.average or 0)
-        data = plan.whole_pictures and plan.whole_pictures.dataset
-        self._aspects = Tensor(np.array(data.aspects["train"], np.float32), device).realize() if data else None
         self._turn = Tensor([0], device, dtypes.int32)  # which of a step's batches is next
         self._totals: list[Tensor] = []  # of those so far
         self._add: Callable[..., Tensor] | None = None
         self._columns = 2  # of the log that mean something
         Tensor.realize(self._turn, self._sizes, self.log, *self._random.tensors, *self.state().values())
         self.done = self._read = 0
-        self._sides: tuple[int, ...] = ()
+        self._sides: tuple[int, ...] | None = None
         self._active: list[Group] = []
         self._jits: list[Callable[..., Tensor]] = []
 
@@ -138,22 +112,13 @@ class Step:
             set_values({"lr": optimizer.lr}, {"lr": np.array([rate])})
         internals.release_cached_buffers(self.devices[0])
 
-    def _part(self) -> tuple[tuple[int, ...], int]:
-        """The sides of the images in this part of the run, and the step at which the part ends."""
-        scales, sides, least = self.recipe.scales, self.plan.preparation.shape[1:], contract(self.model).smallest_side
-        if least is None:
-            return sides, self.steps
-        part = min(self.done * len(scales) // self.steps, len(scales) - 1)
-        end = next((later for later in range(part, len(scales)) if scales[later] != scales[part]), len(scales))
-        shrunk = tuple(min(side, max(least, round(side * scales[part]))) for side in sides)
-        return shrunk, math.ceil(end * self.steps / len(scales))
-
     def _trace_if_due(self) -> None:
         """Traces the step anew for other sides, and to leave out a group whose rate has reached zero.
 
         Leaving one out saves its part of the backward pass, and changes no bit, unless its gradient counts in a norm.
         """
-        trains, (sides, end) = [self.done < group.share * self.steps + 1 for group in self.groups], self._part()
+        trains = [self.done < group.share * self.steps + 1 for group in self.groups]
+        sides, end = self.feed.part(self.done)
         trains = [active or bool(self.recipe.clip_norm) for active in trains]
         repays = backend.is_cpu(self.devices[0]) and (end - self.done) * self.recipe.images_per_step >= RETRACE_IMAGES
         if sides != self._sides or (sum(trains) < len(self._active) and repays):
@@ -204,7 +169,7 @@ class Step:
         return [param for group in self._active for param in group.optimizer.params]
 
     def _sums(self, *arguments: Tensor) -> list[Tensor]:
-        """Over this rank's images: the loss and the metric, and then each weight's gradient."""
+        """Over this rank's rows: the loss and the metric, and then each weight's gradient."""
         return self._totals or self._sums_of(*self.feed.batch(self.count, *arguments))
 
     def _accumulate(self, *arguments: Tensor) -> Tensor:
@@ -218,10 +183,8 @@ class Step:
         return self._turn.assign((self._turn + 1) % self.recipe.accumulate).realize()
 
     def _sums_of(self, x: Tensor, y: Tensor, rows: Tensor) -> list[Tensor]:
-        task, aspects = self.plan.inputs.task, None if self._aspects is None else self._aspects[rows].contiguous()
-        draws, epoch = augment.Draws(rows, self.count, self._sizes[2:3]), self.count // self._sizes[1:2]
-        x, targets = _augmented(x, y, draws, epoch, aspects, self.plan)
-        x = x if self._sides == self.plan.preparation.shape[1:] else resized(x, *self._sides)
+        task, draws = self.plan.inputs.task, augment.Draws(rows, self.count, self._sizes[2:3])
+        x, targets = self.feed.prepared(x, y, rows, draws, self.count // self._sizes[1:2], self._sides or ())
         x, y, targets = (tensor.shard(self.devices, 0) for tensor in (x.half() if self.half else x, y, targets))
         with for_run(self.precision):
             outputs = task.outputs(self.model(x), x)

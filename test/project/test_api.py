@@ -16,7 +16,7 @@ from test.processes import tinyfeed
 MODULES = "datasets", *(f"extra.{name}" for name in ("augment", "errors", "nets", "nn", "optim", "trainer", "utils"))
 MODULES += "datasets.photos", "datasets.flags"
 COMMANDS = "train", "train-cifar", "train-mnist", "evaluate", "predict", "fetch", "info", "show", "verify", "clean"
-COMMANDS += "finetune", "audit", "export", "run", "doctor"
+COMMANDS += "finetune", "audit", "export", "run", "doctor", "train-gpt", "generate"
 
 
 def signature(function):
@@ -51,7 +51,7 @@ def surface():
                 yield f"{full} = {value}"
             elif is_error(value):
                 yield f"{full} is a {', '.join(base.__name__ for base in value.__bases__)}"
-            elif value in (datasets.Dataset, run.Run):  # which users are given, and do not make
+            elif value in (datasets.Dataset, datasets.Tokens, run.Run):  # which users are given, and do not make
                 yield from members(full, value)
             else:
                 yield full + signature(value)
@@ -82,5 +82,5 @@ def test_each_public_call_shows_its_use():
     assert not shows_use("load", "Loads.\n\nIt reads a set (of any kind), as fetch() does. Call load() to get it.")
     public = [(name, getattr(m, name)) for m in map(importlib.import_module, MODULES) for name in m.__all__]
     calls = [(name, value) for name, value in public if callable(value) and not is_error(value)]
-    made_by = {"Dataset": "load", "Run": "load_run", "Task": "fit"}
+    made_by = {"Dataset": "load", "Run": "load_run", "Task": "fit", "Tokens": "fetch_shakespeare"}
     assert [name for name, value in calls if not shows_use(made_by.get(name, name), value.__doc__)] == []

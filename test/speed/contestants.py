@@ -26,8 +26,8 @@ def recipe_of(net):
 
 def ours(net, mode, data, precision):
     from extra.trainer.forward import Forward
+    from extra.trainer.image_plan import plan_steps
     from extra.trainer.inputs import gather_inputs
-    from extra.trainer.plan import plan_steps
     from extra.trainer.step import Step
 
     precision = precision or ("float32" if backend.default_device() == "CPU" else "auto")

@@ -30,6 +30,7 @@ figure { display: inline-block; width: 112px; margin: 0 10px 12px 0; vertical-al
 img { width: 112px; display: block } .small { image-rendering: pixelated }
 figure b { color: #c8402e } figure small { color: #55616e; font-size: 11px }
 td, th { text-align: left; padding: 2px 18px 2px 0; overflow-wrap: anywhere }
+pre { white-space: pre-wrap; overflow-wrap: anywhere; background: #f6f8fa; padding: 12px 16px }
 hr { margin: 24px 0 0; border: 0; border-top: 2px solid #1c2530 } meter { width: 110px }
 .wide { overflow-x: auto } .tinyfeed .wide svg { max-width: none }
 .pair { display: inline-block; margin: 0 10px 12px 0; padding: 8px 0 0 10px; border: 1px solid #dde2e8;
@@ -61,7 +62,13 @@ def figure(image: Array, caption: str, where: str) -> str:
 
 
 def run_report(
-    result: dict[str, Any], history: list[dict[str, Any]], metric: Metric, score: str, warning: str, parts: str
+    result: dict[str, Any],
+    history: list[dict[str, Any]],
+    metric: Metric,
+    score: str,
+    speed: tuple[float, str],
+    warning: str,
+    parts: str,
 ) -> str:
     """`score` is the result in words, and `parts` is the task's HTML."""
     origin = f" from {result['model']['name']}" if result.get("model") else ""
@@ -69,7 +76,7 @@ def run_report(
         f"The {score.replace(metric.title, f'{metric.title} is', 1)}. "
         f"Preset {result['preset']}{origin}, seed {result['seed']}: {result['steps']:,} steps "
         f"in {result['train_seconds']:.0f} s on {result['backend']}, "
-        f"{result['images_per_second']:,.0f} images a second."
+        f"{speed[0]:,.0f} {speed[1]} a second."
     )
     final = f"{result['scored_on']}, at the end: {metric.text(result[metric.key])}", result[metric.key]
     warning = f"<p><b>{html_text(warning)}</b></p>" if warning else ""

@@ -24,8 +24,10 @@ _BEST = "best."
 _LARGEST = 1e15  # no trained weight comes near this, but a float32 with a damaged exponent often does
 _MALFORMED = ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError
 _NUMBER = int, float
-_RESULT_FIELDS: dict[str, Any] = {"format": int, "identity": dict, "test_images": int, "scored_on": str, "seed": int}
-_RESULT_FIELDS |= {"steps": int, "dataset": str, "preset": str, "train_seconds": _NUMBER, "images_per_second": _NUMBER}
+_RESULT_FIELDS: dict[str, Any] = {"format": int, "identity": dict, "scored_on": str, "seed": int}
+_RESULT_FIELDS |= {"steps": int, "dataset": str, "preset": str, "train_seconds": _NUMBER}
+_OF_IMAGES: dict[str, Any] = {"test_images": int, "images_per_second": _NUMBER}
+_OF_TEXT: dict[str, Any] = {"tokens": int, "tokens_per_second": _NUMBER}
 
 
 class Saved(NamedTuple):
@@ -117,7 +119,7 @@ def _read_result(path: Path) -> dict[str, Any]:
     with reading_fields(path):
         result: dict[str, Any] = json.loads(_read_bytes(path))
         _check_format(result["format"], path.parent)
-    for name, kind in _RESULT_FIELDS.items():
+    for name, kind in (_RESULT_FIELDS | (_OF_TEXT if result.get("task") == "tokens" else _OF_IMAGES)).items():
         if not isinstance(result.get(name), kind):
             raise damaged(path, f"its `{name}` is missing or of the wrong kind")
     return result

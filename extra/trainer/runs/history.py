@@ -21,13 +21,13 @@ class Metric(NamedTuple):
 
 
 class History:
-    """`values` has a row for each step: its loss and `metric`, and then validation's, which are NaN within an epoch.
+    """`values` has a row for each step: its loss and `metric`, and then validation's, which are NaN for most steps.
 
     A step's own metric is NaN too, where the task has none for a batch.
     """
 
-    def __init__(self, steps: int, steps_per_epoch: int, metric: Metric) -> None:
-        self._metric = metric
+    def __init__(self, steps: int, steps_per_epoch: int, metric: Metric, validates_every: int | None = None) -> None:
+        self._metric, self._every = metric, validates_every or steps_per_epoch
         self.values, self._steps_per_epoch, self._length = np.empty((steps, 4), np.float32), steps_per_epoch, 0
 
     def __len__(self) -> int:
@@ -41,7 +41,7 @@ class History:
     @property
     def validated(self) -> Array:
         """The steps after which validation was scored, counted from 1."""
-        ends = np.unique([*range(self._steps_per_epoch, len(self), self._steps_per_epoch), *[len(self)] * bool(self)])
+        ends = np.unique([*range(self._every, len(self), self._every), *[len(self)] * bool(self)])
         steps: Array = ends[~np.isnan(self.values[ends - 1, 3])] if len(ends) else np.zeros(0, np.int64)
         return steps
 
@@ -58,7 +58,7 @@ class History:
 
     def latest(self) -> str:
         """For the progress bar."""
-        scores = self.values[max(0, len(self) - self._steps_per_epoch) : len(self), 3]
+        scores = self.values[max(0, len(self) - self._every) : len(self), 3]
         score = next(iter(scores[~np.isnan(scores)][::-1]), math.nan)
         return f"loss {self.values[len(self) - 1, 0]:.3f}" + f", val {self._metric.text(score)}" * (
             not math.isnan(score)

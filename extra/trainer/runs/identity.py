@@ -16,10 +16,11 @@ from tinygrad.nn.state import get_state_dict
 
 from extra.nets.contract import Model, contract
 from extra.trainer.hooks import Hooks
-from extra.trainer.inputs import Inputs
+from extra.trainer.inputs import Inputs, Problem
 from extra.trainer.recipe import Recipe
 from extra.trainer.runs.files import FORMAT
 from extra.trainer.tasks import is_own
+from extra.trainer.tasks.tokens import NextToken
 
 MODEL_CODE, WHOLE_PICTURES = "model code", "crops of whole pictures"
 # The fields of format 1, which every identity has. Later ones are named only where they are not at their defaults.
@@ -74,8 +75,9 @@ def differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
         is_newer = key == "format" or (key in _SINCE_0_3 and predates_0_3(before))
         return before.get(key) != now.get(key) and not is_newer
 
+    named = _WORDS | ({"data": "the text (its tokens)"} if now.get("task") == NextToken.name else {})
     words = (
-        _WORDS.get(key) or f"{key} (was {before.get(key, 'not given')}, is {now.get(key, 'not given')})"
+        named.get(key) or f"{key} (was {before.get(key, 'not given')}, is {now.get(key, 'not given')})"
         for key in filter(differs, now | before)
     )
     return list(dict.fromkeys(words))
@@ -144,14 +146,14 @@ def _optimizer(optimizer: Optimizer, model: Model) -> str:
     return f"{type(optimizer).__name__}({listed}) on weights {_digest(names)[:8]}"
 
 
-def _as_json(inputs: Inputs, recipe: Recipe, seed: int, fields: dict[str, Any], optional: dict[str, Any]) -> Any:
+def _as_json(inputs: Problem, recipe: Recipe, seed: int, fields: dict[str, Any], optional: dict[str, Any]) -> Any:
     common = {"data": inputs.fingerprint, "task": inputs.task.name, "preset": recipe.name, "seed": seed}
     common["format"] = FORMAT  # in which the run began
     optional |= {
         "task code": is_own(inputs.task) and _task_code(inputs.task),
         "earlier run": inputs.earlier and inputs.earlier.digest,
     }
-    if (groups := inputs.whole.groups) is not None:
+    if (groups := inputs.groups) is not None:
         common["groups"] = hashlib.sha256(groups.tobytes()).hexdigest()[:16]
     return json.loads(json.dumps(common | fields | {key: value for key, value in optional.items() if value}))
 
@@ -164,13 +166,13 @@ def identity_of_head(inputs: Inputs, recipe: Recipe, model: Model, seed: int) ->
 
 
 def identity_of(
-    inputs: Inputs,
+    inputs: Problem,
     recipe: Recipe,
     model: Model,
     seed: int,
     hooks: Hooks,
     probes: dict[str, float],
-    whole_pictures: bool,
+    whole_pictures: bool = False,
 ) -> dict[str, Any]:
     """As JSON gives it back. The length of the run counts, however it was stated."""
     usual = asdict(Recipe())
@@ -190,7 +192,7 @@ def identity_of(
         "augment": hooks.augment and _digest(_code(hooks.augment)),
         "patience": hooks.patience,
         WHOLE_PICTURES: whole_pictures,
-        "val": hooks.patience and inputs.val and inputs.val.digest(),
+        "val": hooks.patience and inputs.val_digest(),
     }
     identity: dict[str, Any] = _as_json(inputs, recipe, seed, fields | probes, optional)
     return identity

@@ -8,9 +8,10 @@ from extra.trainer.tasks.classes import Classes
 from extra.trainer.tasks.numbers import Numbers
 from extra.trainer.tasks.tags import Tags
 from extra.trainer.tasks.task import Task
+from extra.trainer.tasks.tokens import NextToken
 
 DEFAULT_TASK = Classes.name
-TASKS: dict[str, type[Task]] = {"classes": Classes, "tags": Tags, "numbers": Numbers}
+TASKS: dict[str, type[Task]] = {"classes": Classes, "tags": Tags, "numbers": Numbers, "tokens": NextToken}
 
 
 def task_named(task: object) -> Task:

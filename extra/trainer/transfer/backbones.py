@@ -14,12 +14,14 @@ from extra.system.files import StrPath
 from extra.system.options import check_whole, option
 from extra.system.progress import note
 from extra.trainer.earlier import Earlier
+from extra.trainer.loading import load_run
 from extra.trainer.preparation import Preparation, read_again
-from extra.trainer.run import Run, load_run
+from extra.trainer.run import Run
 from extra.trainer.runs import files
 from extra.trainer.tasks import Task
 from extra.trainer.tasks.labelled import Labelled
 from extra.trainer.tasks.published import task_of_head
+from extra.trainer.text.run import TextRun
 from extra.trainer.views import PLAIN
 
 SMALLEST_SIDE = 96  # images below this, and below the model's own size, are enlarged inside the model
@@ -31,9 +33,15 @@ def _is_run(name: StrPath) -> bool:
     return not (folder / CONFIG).exists() and any((folder / file).exists() for file in (files.RESULT, files.METRICS))
 
 
+def _of_images(run: Run) -> Run:
+    if isinstance(run, TextRun):
+        run._refuse()
+    return run
+
+
 def _backbone_of(run: Run) -> Backbone:
     """A net of its own with the run's weights, so that the run stays as it is."""
-    model, preparation = run.model, run._preparation
+    model, preparation = _of_images(run).model, run._preparation
     (channels, *sides), rule = preparation.shape, preparation.to_json()["rule"]
     mean, std = preparation.mean or (0,) * channels, preparation.std or (1,) * channels
     if not (net := families.as_backbone(model, run.path.resolve().name, min(sides), mean=mean, std=std, rule=rule)):
@@ -104,11 +112,11 @@ def give_head(net: Backbone, task: Task) -> int:
     return kept
 
 
-def open_classifier(name: str) -> Run:
+def open_classifier(name: str, or_text: bool = False) -> Run:
     """A run's folder, or a pretrained model with the head that it was published with."""
     on_hub = is_hub_name(name) and not Path(name).parent.is_dir()
     if not (on_hub or Path(name, CONFIG).expanduser().is_file()):
-        return load_run(name)
+        return load_run(name) if or_text else _of_images(load_run(name))
     net = pretrained(name)
     if not net.classes:
         raise UsageError(

@@ -16,9 +16,10 @@ from extra.nets.backbone import Backbone
 from extra.nets.weights import values_of
 from extra.system.options import option
 from extra.system.progress import note
+from extra.trainer.image_plan import ImagePlan
 from extra.trainer.images import Images
 from extra.trainer.inputs import by_stratum, too_few_images
-from extra.trainer.plan import Plan, Solution
+from extra.trainer.plan import Solution
 from extra.trainer.runs.folder import Folder
 from extra.trainer.runs.history import History
 from extra.trainer.tasks.labelled import Labelled
@@ -161,7 +162,7 @@ def choose(task: Labelled, path: Iterator[Array], y: Array, judged: Array | slic
 
 
 def _choose(
-    plan: Plan, task: Labelled, features: dict[str, Array], options: dict[str, Any]
+    plan: ImagePlan, task: Labelled, features: dict[str, Array], options: dict[str, Any]
 ) -> tuple[float, tuple[Array, Array] | None, Array | None]:
     """The penalty, the held-out outputs and targets that chose it, and their training rows if they are out of fold."""
     inputs, y, groups, unseen = plan.inputs, plan.inputs.train.targets, plan.inputs.train.groups, plan.inputs.unseen
@@ -181,7 +182,7 @@ def _choose(
     return 1, None, None
 
 
-def _features(plan: Plan, net: Backbone, splits: dict[str, Images]) -> dict[str, Array]:
+def _features(plan: ImagePlan, net: Backbone, splits: dict[str, Images]) -> dict[str, Array]:
     """The split that is scored is taken in float32, as `predict` takes it, so that the score is the saved model's."""
     kinds = {name: "float32" if name == plan.inputs.scored_on else plan.precision for name in splits}
     features: dict[str, Array] = {}
@@ -191,7 +192,7 @@ def _features(plan: Plan, net: Backbone, splits: dict[str, Images]) -> dict[str,
     return features
 
 
-def solve_head(plan: Plan, folder: Folder) -> Solution:
+def solve_head(plan: ImagePlan, folder: Folder) -> Solution:
     started, inputs, task, ranks, net = time.perf_counter(), plan.inputs, plan.inputs.task, plan.world, plan.model
     assert isinstance(net, Backbone) and isinstance(task, Labelled)
     goes_on = inputs.earlier and inputs.earlier.task.name == task.name

@@ -8,8 +8,8 @@ import pytest
 from PIL import Image, JpegImagePlugin
 
 from datasets import DatasetError, load
+from extra.trainer.image_plan import plan_steps
 from extra.trainer.inputs import gather_inputs
-from extra.trainer.plan import plan_steps
 from extra.trainer.preparation import Preparation
 from test.processes import python
 from test.sources import arrays, assert_holds, image_folder, snapshot, write

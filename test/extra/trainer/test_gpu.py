@@ -21,11 +21,28 @@ from test.compiled import tiny
 from test.needs import any_gpu
 from test.processes import NO_CHOICE, ROOT, run, tinyfeed
 from test.runs import losses, noise, result
+from test.texts import TINY_FLAGS, written
 
 pytestmark = pytest.mark.slow
 # To train, and to predict. The ViT's positions are resized, and so are the images in the first step of `94-cpu`.
 MOST_KERNELS = {"94": (280, 30), "quick": (280, 30), "94-cpu": (280, 30), "resnet": (240, 30), "vit": (400, 80)}
 FEWEST_KERNELS = 100, 5  # likewise. With fewer, a part of the step was not compiled
+
+
+def compiled_for(target, *arguments):
+    if "CUDA" in target and sys.platform != "linux":
+        pytest.skip("NVRTC is for Linux")
+    env = NO_CHOICE | dict.fromkeys(("NVRTC_PATH", "LD_LIBRARY_PATH")) | {"CUDA_PATH": "/nowhere", "PYTHONPATH": ROOT}
+    env |= {"DEV": f"NULL:{target}", "JIT": 2, "PARALLEL": 0}  # a compile worker would lack the stand-in for Metal
+    return json.loads(run(sys.executable, "-m", "test.compiled", *arguments, env=env).stdout)
+
+
+@pytest.mark.parametrize("target", ["CUDA:sm_90", "METAL:Apple7"])
+def test_a_gpts_step_its_score_and_its_cache_compile(target):
+    found = compiled_for(target, "gpt")
+    assert list(found) == ["train", "score", "generate"]
+    assert found["train"]["kernels"] > FEWEST_KERNELS[0] and all(step["kernels"] > 20 for step in found.values())
+    assert all(step["copies"] <= 3 for step in found.values())  # only the batch
 
 
 @pytest.mark.parametrize(
@@ -39,13 +56,9 @@ FEWEST_KERNELS = 100, 5  # likewise. With fewer, a part of the step was not comp
     ],
 )
 def test_the_steps_compile_to_few_kernels_on_tensor_cores(net, target):
-    if "CUDA" in target and sys.platform != "linux":
-        pytest.skip("NVRTC is for Linux")
-    env = NO_CHOICE | dict.fromkeys(("NVRTC_PATH", "LD_LIBRARY_PATH")) | {"CUDA_PATH": "/nowhere", "PYTHONPATH": ROOT}
-    env |= {"DEV": f"NULL:{target}", "JIT": 2, "PARALLEL": 0}  # a compile worker would lack the stand-in for Metal
     family = net.partition(":")[0]
     steps = ["train", "half", "float32", *["features"] * (family in ("resnet", "vit"))]
-    found = json.loads(run(sys.executable, "-m", "test.compiled", net, *steps, env=env).stdout)
+    found = compiled_for(target, net, *steps)
     assert list(found) == steps
     for name, step in found.items():
         assert FEWEST_KERNELS[name != "train"] < step["kernels"] <= MOST_KERNELS[family][name != "train"], name
@@ -133,6 +146,16 @@ def test_gpu_1_trains_as_the_cpu_does_and_its_run_opens_there():
     np.testing.assert_allclose(losses("gpu"), losses("cpu"), 1e-4)
     x = load("noise.npz").test.x
     np.testing.assert_allclose(load_run("gpu").logits(x), load_run("cpu").logits(x), atol=1e-4)
+
+
+@any_gpu
+def test_gpu_1_trains_a_gpt_and_writes_as_the_cpu_does():
+    flags, said = ("--data", written("a.txt"), *TINY_FLAGS, "--steps", 10, "--set", "dropout=0.1"), []
+    for out, variable in (("cpu", "CPU"), ("gpu", "GPU")):
+        tinyfeed("train-gpt", *flags, "--out", out, env=(env := NO_CHOICE | {variable: 1}))
+        said.append(tinyfeed("generate", "cpu", "--length", 40, env=env).stdout)
+    assert result("gpu")["backend"] != "CPU" and said[0] == said[1] and len(said[0]) == 41
+    np.testing.assert_allclose(*([*losses(out), result(out)["loss"]] for out in ("gpu", "cpu")), 1e-3)
 
 
 @any_gpu

@@ -13,8 +13,8 @@ from datasets import load, subset
 from extra import augment
 from extra.nets import Net
 from extra.trainer import feed, fit, load_run
+from extra.trainer.image_plan import plan_steps
 from extra.trainer.inputs import balanced, gather_inputs
-from extra.trainer.plan import plan_steps
 from test.runs import RECIPE, assert_same_run, interrupted, metrics, weights
 from test.sources import arrays
 

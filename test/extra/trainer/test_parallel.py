@@ -8,6 +8,7 @@ import pytest
 
 from test.processes import CLI, MPIEXEC, NO_CHOICE, ROOT, finish, python, refusal, run, start, tinyfeed, wait_for
 from test.runs import SMALL, assert_same_run, checkpoints, losses, metrics, noise, result, weights
+from test.texts import TINY_FLAGS, written
 
 TWO = MPIEXEC, "-n", 2, sys.executable
 ENV = NO_CHOICE | {"CPU": 1, "PYTHONPATH": ROOT, "NUM_CPU_THREADS": None}
@@ -95,6 +96,18 @@ def test_two_devices_match_one():
         assert tinyfeed(*noise(), *flags, env=ENV).stderr.count("start ranks with mpiexec") == devices - 1
     assert result("2")["devices"] == ["CPU", "CPU:1"]
     assert_alike("1", "2", 1e-5)
+
+
+@pytest.mark.slow
+def test_on_text_two_ranks_and_two_devices_match_one():
+    flags = "train-gpt", "--data", written("a.txt"), *TINY_FLAGS, "--steps", 6
+    tinyfeed(*flags, "--out", "one", env=ENV)
+    tinyfeed(*flags, "--out", "devices", "--devices", 2, env=ENV)
+    run(*TWO, CLI, *flags, "--out", "ranks", env=ENV)
+    assert (result("ranks")["world_size"], len(result("devices")["devices"])) == (2, 2)
+    for other in ("ranks", "devices"):
+        assert_alike("one", other, 1e-4)
+        np.testing.assert_allclose(*([result(out)[key] for key in ("loss", "tokens")] for out in ("one", other)), 1e-4)
 
 
 @pytest.mark.slow

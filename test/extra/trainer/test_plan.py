@@ -10,8 +10,8 @@ from tinygrad import Tensor
 from datasets import load
 from extra.nets import Net
 from extra.trainer import MNIST_PRESETS, PRESETS, Recipe, fit
+from extra.trainer.image_plan import plan_steps
 from extra.trainer.inputs import gather_inputs
-from extra.trainer.plan import plan_steps
 from extra.trainer.recipe import FIELDS
 from extra.trainer.runs.history import History
 from test.extra.trainer.test_hooks import PLAIN, SPLITS, Flat

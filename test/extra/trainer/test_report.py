@@ -40,7 +40,9 @@ def test_the_page_is_self_contained_and_names_stay_text(classes):
     history = History(2, 1, task.followed)
     history.extend(np.array([[1, 0.5, np.nan, np.nan], [0.5, 0.7, 0.6, 0.65]]))
     parts = task.report(task.answers(logits, logits), y, lambda row, caption: pages.figure(x[row], caption, "<script>"))
-    text = pages.run_report(RESULT, history.rows(), task.followed, "accuracy <script>", "<script>", parts)
+    text = pages.run_report(
+        RESULT, history.rows(), task.followed, "accuracy <script>", (9, "images"), "<script>", parts
+    )
     assert text.count('<polyline class="line validation"') == 2
     cells = {(a, b) for a, b in zip(y, logits.argmax(1), strict=True)} if classes <= LARGEST_MATRIX else ()
     assert text.count('class="middle count') == len(cells)

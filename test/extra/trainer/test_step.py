@@ -11,8 +11,8 @@ from extra.nets import Net
 from extra.nets.weights import values_of
 from extra.nn import accelerate
 from extra.trainer import feed, step
+from extra.trainer.image_plan import plan_steps
 from extra.trainer.inputs import gather_inputs
-from extra.trainer.plan import plan_steps
 from test import reference
 from test.runs import RECIPE
 from test.sources import arrays

@@ -16,8 +16,8 @@ from datasets import load
 from extra.errors import DatasetError, UsageError
 from extra.nets.weights import set_values, values_of
 from extra.trainer import Task, finetune, fit, load_run
+from extra.trainer.image_plan import plan_steps
 from extra.trainer.inputs import gather_inputs
-from extra.trainer.plan import plan_steps
 from extra.trainer.presets import FINETUNING
 from extra.trainer.views import PLAIN
 from test.drawn import COLOURS, as_folder, bars, squares

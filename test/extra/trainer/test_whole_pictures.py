@@ -10,10 +10,10 @@ from PIL import Image
 from datasets import load
 from extra import augment
 from extra.errors import UsageError
-from extra.trainer import load_run, step
+from extra.trainer import feed, load_run, step
 from extra.trainer.hooks import Hooks
+from extra.trainer.image_plan import plan_steps
 from extra.trainer.inputs import gather_inputs
-from extra.trainer.plan import plan_steps
 from extra.trainer.presets import FINETUNING
 from test.processes import tinyfeed
 
@@ -44,8 +44,8 @@ def test_each_word_is_stored_in_the_run(word, greens, bars, tall, models):
 def crops(plan):
     x, (height, width) = step.Step(plan), plan.preparation.shape[1:]
     images, y, rows = next(x.feed.arguments(0))
-    draws, aspects = augment.Draws(rows, x.count), None if x._aspects is None else x._aspects[rows]
-    cut = step._augmented(images, y, draws, x.count, aspects, plan)[0].numpy() * 255
+    draws, aspects = augment.Draws(rows, x.count), None if x.feed._aspects is None else x.feed._aspects[rows]
+    cut = feed._augmented(images, y, draws, x.count, aspects, plan)[0].numpy() * 255
     assert cut.shape[2:] == (height, width)
     return cut
 

@@ -1,0 +1,129 @@
+"""Tokens that lie in files. They are read by position, so that a pass over them keeps none of them in memory."""
+
+import itertools
+import operator
+import os
+import weakref
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from extra.data.dataset import Array
+from extra.errors import DatasetError
+
+CHUNK = 1 << 20  # tokens that pass through memory at a time
+
+
+class Span(NamedTuple):
+    """So many tokens of a file, from the byte at `offset` on."""
+
+    path: Path
+    dtype: np.dtype[Any]
+    offset: int
+    length: int
+
+    def part(self, start: int, stop: int) -> "Span":
+        return self._replace(offset=self.offset + start * self.dtype.itemsize, length=stop - start)
+
+    def read(self, descriptor: int, starts: Sequence[int], length: int) -> Array:
+        """A row of `length` tokens for each of the `starts`."""
+        width, rows = self.dtype.itemsize, np.empty((len(starts), length), self.dtype)
+        for row, start in zip(rows, starts, strict=True):
+            for at in range(0, length, 1 << 26):  # one call gives less than 2 GB
+                part = row[at : at + (1 << 26)]
+                if os.preadv(descriptor, [part.data], self.offset + (start + at) * width) < part.nbytes:
+                    raise DatasetError(f"{self.path} was cut short while it was in use. Fetch its tokens again.")
+        return rows
+
+    def mapped(self) -> Array:
+        """A read-only map. It keeps the file open, so that `take` can read the very same one."""
+        if not self.length:
+            return np.frombuffer(b"", self.dtype)
+        with open(self.path, "rb") as file:
+            tokens: Any = np.memmap(file, self.dtype, "r", self.offset, self.length)
+            tokens.opened = self, os.dup(file.fileno())
+        weakref.finalize(tokens, os.close, tokens.opened[1])
+        return tokens
+
+
+class Shards:
+    """The tokens of several files, end to end. A slice of it is an array. No file stays open, so any number may be."""
+
+    ndim = 1
+    tokenizer: Any = None  # as `fetch_tokens` also leaves it on its arrays, for `windows` to pass on
+
+    def __init__(self, spans: Sequence[Span]) -> None:
+        self.spans, self.dtype = list(spans), spans[0].dtype
+        self._starts = list(itertools.accumulate((span.length for span in spans), initial=0))
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    @property
+    def shape(self) -> tuple[int]:
+        return (len(self),)
+
+    def between(self, start: int, stop: int) -> list[Span]:
+        """The spans that hold just these tokens."""
+        numbers = range(bisect_right(self._starts, start) - 1, min(len(self.spans), bisect_right(self._starts, stop)))
+        parts = (
+            self.spans[n].part(max(0, start - self._starts[n]), min(stop, self._starts[n + 1]) - self._starts[n])
+            for n in numbers
+        )
+        return [part for part in parts if part.length > 0]
+
+    def __getitem__(self, index: Any) -> Any:
+        if not isinstance(index, slice):
+            at = range(len(self))[operator.index(index)]
+            return self[at : at + 1][0]
+        chosen, parts = range(len(self))[index], [np.empty(0, self.dtype)]
+        low, high = sorted((chosen[0], chosen[-1])) if chosen else (0, -1)
+        for span in self.between(low, high + 1):
+            with open(span.path, "rb", buffering=0) as file:
+                parts.append(span.read(file.fileno(), [0], span.length)[0])
+        tokens = np.concatenate(parts)[:: chosen.step]
+        tokens.flags.writeable = False
+        return tokens
+
+    def __iter__(self) -> Iterator[Any]:
+        return itertools.chain.from_iterable(chunks(self))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self[:], dtype)
+
+    def __repr__(self) -> str:
+        return f"Shards({len(self):,} tokens of {self.dtype} in {len(self.spans)} files)"
+
+
+Stream = Array | Shards
+
+
+def joined(spans: Sequence[Span]) -> Stream:
+    return spans[0].mapped() if len(spans) == 1 else Shards(spans)
+
+
+def part_of(tokens: Stream, start: int, stop: int) -> Stream:
+    """A slice that reads nothing."""
+    return Shards(tokens.between(start, stop)) if isinstance(tokens, Shards) else tokens[start:stop]
+
+
+def take(tokens: Stream, starts: Array, length: int) -> Array:
+    """A row of `length` tokens for each of the `starts`.
+
+    Through a map, each row would add up to 64 KB to the process's resident memory, until that held the whole file.
+    """
+    if isinstance(tokens, Shards):
+        return np.stack([tokens[start : start + length] for start in starts.tolist()])
+    if opened := getattr(tokens, "opened", None):
+        return Span.read(*opened, starts.tolist(), length)  # type: ignore[call-arg]
+    rows: Array = np.lib.stride_tricks.sliding_window_view(tokens, length)[starts]
+    return rows
+
+
+def chunks(tokens: Stream, start: int = 0) -> Iterator[Array]:
+    """All the tokens from `start` on, a few at a time."""
+    for at in range(start, len(tokens), CHUNK):
+        yield take(tokens, np.array([at]), min(CHUNK, len(tokens) - at))[0]

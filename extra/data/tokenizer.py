@@ -1,0 +1,334 @@
+"""From text to tokens and back: characters, bytes, or the subwords of a tokenizer.json."""
+
+import functools
+import hashlib
+import itertools
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from extra.data.collate import to_numpy
+from extra.data.dataset import Array
+from extra.errors import DatasetError, TinyfeedError, UsageError
+from extra.system import hub
+from extra.system.files import StrPath
+from extra.system.options import option
+from extra.system.progress import note
+
+T = TypeVar("T")
+Documents = Iterable[Iterable[str]]  # each as blocks of its text
+FILE = "tokenizer.json"
+GPT2, GPT2_SIZE = "openai-community/gpt2", 50257
+_AT_A_TIME = 1 << 18  # characters
+_END_TOKENS = "<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "<|eos|>", "<|im_end|>", "[SEP]"
+# Where a long text may be cut, the best first. No subword holds both the end of a word and the space after it.
+_CUTS = re.compile(r".*\S(?= )", re.DOTALL), re.compile(r".*\S(?=\s)", re.DOTALL)
+_LONGEST_PIECE = 1 << 20  # characters with no space among them, after which it is cut anywhere
+
+
+def _in_groups(items: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
+    group, total = [], 0
+    for item in items:
+        group.append(item)
+        if (total := total + size(item) + 1) >= _AT_A_TIME:
+            yield group
+            group, total = [], 0
+    yield group
+
+
+def _code_points(text: str) -> Array:
+    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4")
+
+
+class Tokenizer:
+    """This base is for `size` tokens whose text is not known."""
+
+    kind = "unknown"
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def __str__(self) -> str:
+        return f"a vocabulary of {self.size:,}" + f" {self.kind}" * (self.kind != Tokenizer.kind)
+
+    @functools.cached_property
+    def is_known(self) -> bool:
+        """Whether it can turn tokens into text. A note gives the reason if it could, but is not at hand."""
+        try:
+            self._encode("")
+        except DatasetError as error:
+            note(f"{error.args[0]} Without the tokenizer, there are no bits for each byte, and no sample.")
+        except UsageError:
+            pass
+        else:
+            return True
+        return False
+
+    def _encode(self, text: str) -> Any:
+        raise UsageError(
+            f"The tokenizer of these tokens is not known. Name it with {option('tokenizer')} when you fetch them."
+        )
+
+    def _decode(self, ids: Array) -> str:
+        return str(self._encode(""))
+
+    def encode(self, text: str) -> Array:
+        if not isinstance(text, str):
+            raise UsageError(f"The text is a {type(text).__name__}. Give a string.")
+        return np.array(self._encode(text), np.int32)
+
+    def decode(self, ids: Any) -> str:
+        return self._decode(checked_tokens(ids, self.size).reshape(-1))
+
+    def encode_all(self, documents: Documents) -> Iterator[Array]:
+        """The tokens of all the documents, a few at a time."""
+        return (self.encode("".join(group)) for group in _in_groups(itertools.chain.from_iterable(documents), len))
+
+    def encode_prompt(self, text: str) -> Array:
+        """An empty prompt becomes a new line, or else the first token, since a model needs one to go on from."""
+        ids = self.encode(text)
+        return ids if len(ids) else np.array([self._opening()], np.int32)
+
+    def _opening(self) -> int:
+        return ord("\n")
+
+    def count_bytes(self, ids: Array) -> int:
+        """The length of their text in UTF-8."""
+        return len(self._decode(ids).encode(errors="replace"))
+
+    def decode_as_they_come(self, before: Array, ids: Iterable[int]) -> Iterator[str]:
+        """The text that `ids` add to the tokens `before`. A character that takes several tokens waits for its last."""
+        said, waiting = before[-8:].tolist(), list[int]()
+
+        def added() -> str:
+            return self.decode(said + waiting)[len(self.decode(said)) :]
+
+        for token in ids:
+            waiting.append(token)
+            if (text := added()) and not text.endswith("\ufffd"):
+                yield text
+                said, waiting = waiting, []
+        yield added()
+
+    def to_json(self) -> dict[str, Any]:
+        return {"kind": self.kind, "size": self.size}
+
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps(self.to_json()).encode()).hexdigest()[:16]
+
+
+def checked_tokens(ids: Any, size: int, what: str = "The tokens") -> Array:
+    """They are integers within a vocabulary of this size."""
+    array = to_numpy(ids)
+    if array.size and array.dtype.kind not in "iu":
+        raise UsageError(f"{what} are {array.dtype}. Give integers, as `encode` makes them.")
+    if array.size and not 0 <= array.min() <= array.max() < size:
+        outside = array.min() if array.min() < 0 else array.max()
+        raise UsageError(f"{what} hold {outside}, which is beyond the vocabulary. Give tokens from 0 to {size - 1}.")
+    return array.astype(np.int32)
+
+
+class Bytes(Tokenizer):
+    """Those of UTF-8."""
+
+    kind = "bytes"
+
+    def __init__(self) -> None:
+        super().__init__(256)
+
+    def _encode(self, text: str) -> Any:
+        return np.frombuffer(text.encode(errors="replace"), np.uint8)
+
+    def _decode(self, ids: Array) -> str:
+        return ids.astype(np.uint8).tobytes().decode(errors="replace")
+
+    def count_bytes(self, ids: Array) -> int:
+        return len(ids)
+
+
+class Characters(Tokenizer):
+    """A character's token is its place in the `alphabet`."""
+
+    kind = "characters"
+
+    def __init__(self, alphabet: str) -> None:
+        super().__init__(len(alphabet))
+        self._alphabet, self._points = alphabet, _code_points(alphabet)
+        self._tokens = np.full(self._points.max(initial=0) + 2, -1, np.int32)  # the last stands for all higher ones
+        self._tokens[self._points] = np.arange(self.size)
+
+    @classmethod
+    def of(cls, documents: Documents) -> "Characters":
+        """Those that the documents hold, in sorted order."""
+        held = np.zeros(0x110000, bool)
+        for group in _in_groups(itertools.chain.from_iterable(documents), len):
+            held[_code_points("".join(group))] = True
+        return cls("".join(map(chr, np.flatnonzero(held))))
+
+    def _encode(self, text: str) -> Any:
+        ids = self._tokens.take(_code_points(text), mode="clip")
+        if (unknown := np.flatnonzero(ids < 0)).size:
+            raise _unknown_characters(text[at] for at in unknown)
+        return ids
+
+    def _decode(self, ids: Array) -> str:
+        return self._points[ids].tobytes().decode("utf-32-le", "surrogatepass")
+
+    def _opening(self) -> int:
+        return max(0, self._alphabet.find("\n"))
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {"alphabet": self._alphabet}
+
+
+def _unknown_characters(characters: Iterable[str]) -> UsageError:
+    first = list(dict.fromkeys(characters))
+    return UsageError(
+        f"The vocabulary lacks {', '.join(map(repr, first[:10]))}{' and others' * (len(first) > 10)}. "
+        f"Use only characters that the training text has, or train with {option('tokenizer', 'bytes')}."
+    )
+
+
+def _pieces(blocks: Iterable[str]) -> Iterator[str]:
+    """The same text, cut where that changes no token."""
+    rest = ""
+    for block in blocks:
+        if rest:
+            matches = (cut.match(rest) for cut in _CUTS[: 1 if len(rest) < _LONGEST_PIECE else None])
+            end = next((match.end() for match in matches if match), len(rest) * (len(rest) >= _LONGEST_PIECE))
+            yield from [rest[:end]] * (end > 0)
+            rest = rest[end:]
+        rest += block
+    yield from [rest] * bool(rest)
+
+
+class Subwords(Tokenizer):
+    """Hugging Face's `tokenizers` does the work. `read` gives its JSON, and is not called while a `size` will do."""
+
+    kind = "subwords"
+
+    def __init__(self, name: str, read: Callable[[], bytes], size: int | None = None, hub: str | None = None) -> None:
+        self._name, self._read, self._hub = name, functools.cache(read), hub
+        super().__init__(size or max(self._library.get_vocab().values(), default=0) + 1)
+
+    @functools.cached_property
+    def _library(self) -> Any:
+        try:
+            import tokenizers
+        except ImportError:
+            raise DatasetError(
+                f'{self._name} needs the tokenizers extra: pip install ".[tokenizers]" in tinyfeed\'s folder.'
+            ) from None
+        content = self._read()
+        try:
+            library = tokenizers.Tokenizer.from_buffer(content)
+        except ValueError as error:
+            raise DatasetError(f"{self._name} is not a tokenizer ({str(error)[:120]}). Give a whole {FILE}.") from None
+        library.no_truncation()  # which the files of many models ask for
+        library.no_padding()
+        return library
+
+    @functools.cached_property
+    def _end(self) -> list[int]:
+        """The end token, if it has one."""
+        return [token for text in _END_TOKENS if (token := self._library.token_to_id(text)) is not None][:1]
+
+    def _encode_each(self, texts: list[str]) -> list[list[int]]:
+        library = self._library  # whose absence has its own error
+        try:
+            return [each.ids for each in library.encode_batch_fast(texts, add_special_tokens=False)]
+        except Exception as error:  # the library has no class of its own
+            raise UsageError(
+                f"{self._name} cannot encode the text ({error}). Give another text or tokenizer."
+            ) from None
+
+    def _encode(self, text: str) -> Any:
+        return self._encode_each([text])[0]
+
+    def _decode(self, ids: Array) -> str:
+        return str(self._library.decode(ids.tolist(), skip_special_tokens=False))
+
+    def encode_all(self, documents: Documents) -> Iterator[Array]:
+        """Some tokenizers mark the start of every text. So a later piece gets the character before it, for a while."""
+
+        def pieces() -> Iterator[tuple[list[int], str, str]]:
+            end: list[int] = []
+            for blocks in documents:
+                before = ""
+                for piece in _pieces(blocks):
+                    yield [] if before else end, before[-1:] * piece[0].isspace(), piece
+                    end, before = self._end, piece
+
+        for group in _in_groups(pieces(), lambda piece: len(piece[2])):
+            ids: list[int] = []
+            for (end, before, _), own in zip(group, self._encode_each([b + text for _, b, text in group]), strict=True):
+                ids += end + own[len(self._encode(before)) if before else 0 :]
+            yield np.array(ids, np.int32)
+
+    def encode_prompt(self, text: str) -> Array:
+        """Such a tokenizer drops a character that it lacks, or gives it a token that stands for any."""
+        unknown = self._library.token_to_id(getattr(self._library.model, "unk_token", None) or "<unk>")
+        dropped = [character for character in text if not character.isspace() and not self._encode(character)]
+        encoded = self._library.encode(text, add_special_tokens=False) if unknown in self.encode(text) else None
+        places = zip(encoded.ids, encoded.offsets, strict=True) if encoded else ()
+        if lacking := dropped + [text[start:end] for token, (start, end) in places if token == unknown]:
+            raise _unknown_characters(lacking)
+        return super().encode_prompt(text)
+
+    def _opening(self) -> int:
+        return [*self._end, *self._encode("\n"), 0][0]
+
+    def count_bytes(self, ids: Array) -> int:
+        """An end token is no part of the text."""
+        return super().count_bytes(ids[~np.isin(ids, self._end)])
+
+    def to_json(self) -> dict[str, Any]:
+        """One that could not be downloaded keeps its name, and may be downloaded later."""
+        is_absent = self._hub and not self.is_known
+        return super().to_json() | ({"hub": self._hub} if is_absent else {"file": self._read().decode()})
+
+
+def from_json(saved: dict[str, Any]) -> Tokenizer:
+    if "hub" in saved:
+        return on_hub(saved["hub"], saved["size"])
+    if saved["kind"] == Subwords.kind:
+        return Subwords("The run's tokenizer", saved["file"].encode, saved["size"])
+    if saved["kind"] == Characters.kind:
+        return Characters(saved["alphabet"])
+    return Bytes() if saved["kind"] == Bytes.kind else Tokenizer(saved["size"])
+
+
+def on_hub(name: str, size: int | None = None) -> Subwords:
+    def read() -> bytes:
+        try:
+            path = hub.model_file(name, FILE, None)
+        except TinyfeedError as error:
+            remedy = f"{option('tokenizer')} takes characters, bytes, a {FILE} or a model's name on the hub."
+            raise DatasetError(*error.args, remedy) from None
+        if path is None:
+            raise DatasetError(f"{name} has no {FILE}. Give a model that has one, or such a file.")
+        return path.read_bytes()
+
+    return Subwords(f"The tokenizer of {name}", read, size, name)
+
+
+def named(name: StrPath | Tokenizer | None) -> Tokenizer | None:
+    """From what a user gave as `tokenizer`. None stands for characters, which only a text can number."""
+    if isinstance(name, Tokenizer):
+        return name
+    if not isinstance(name, str | os.PathLike | None):
+        raise UsageError(f"`tokenizer` is a {type(name).__name__}. Give characters, bytes, a {FILE} or a hub name.")
+    word = os.fspath(name or Characters.kind).lower()
+    if name is None or word in (Characters.kind, Bytes.kind):
+        return Bytes() if word == Bytes.kind else None
+    path = Path(name).expanduser()
+    if (path := path / FILE if path.is_dir() else path).is_file():
+        return Subwords(str(path), path.read_bytes)
+    if path.suffix.lower() == ".json" or not isinstance(name, str):
+        raise DatasetError(f"The tokenizer {path} does not exist. Check the path.")
+    return on_hub(name)
