@@ -25,8 +25,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))  # so that a clo
 from tinyfeed import GPT_PRESETS, fetch_tokens, fit, training_command
 
 # Any field of Recipe may be added here. One that you change is kept as it is, and the others adapt to a short text.
-QUICK = replace(GPT_PRESETS["quick"], widths=(128,) * 3, context=64, batch_size=24, steps=400)
-FULL = replace(GPT_PRESETS["full"], widths=(128,) * 4, context=256, batch_size=16, steps=3000)
+QUICK = replace(GPT_PRESETS["quick"], widths=(128,) * 2, context=128, batch_size=16, steps=480)
+FULL = replace(GPT_PRESETS["full"], widths=(128,) * 4, context=256, batch_size=16, steps=2000)
 
 
 def main() -> None:

@@ -28,15 +28,15 @@ class Span(NamedTuple):
     def part(self, start: int, stop: int) -> "Span":
         return self._replace(offset=self.offset + start * self.dtype.itemsize, length=stop - start)
 
-    def read(self, descriptor: int, starts: Sequence[int], length: int) -> Array:
-        """A row of `length` tokens for each of the `starts`."""
-        width, rows = self.dtype.itemsize, np.empty((len(starts), length), self.dtype)
-        for row, start in zip(rows, starts, strict=True):
-            for at in range(0, length, 1 << 26):  # one call gives less than 2 GB
-                part = row[at : at + (1 << 26)]
-                if os.preadv(descriptor, [part.data], self.offset + (start + at) * width) < part.nbytes:
-                    raise DatasetError(f"{self.path} was cut short while it was in use. Fetch its tokens again.")
-        return rows
+    def tokens_of(self, content: bytes, count: int) -> Array:
+        if len(content) < count * self.dtype.itemsize:
+            raise DatasetError(f"{self.path} was cut short while it was in use. Fetch its tokens again.")
+        return np.frombuffer(content, self.dtype)
+
+    def read(self) -> Array:
+        with open(self.path, "rb") as file:
+            file.seek(self.offset)
+            return self.tokens_of(file.read(self.length * self.dtype.itemsize), self.length)
 
     def mapped(self) -> Array:
         """A read-only map. It keeps the file open, so that `take` can read the very same one."""
@@ -44,9 +44,34 @@ class Span(NamedTuple):
             return np.frombuffer(b"", self.dtype)
         with open(self.path, "rb") as file:
             tokens: Any = np.memmap(file, self.dtype, "r", self.offset, self.length)
-            tokens.opened = self, os.dup(file.fileno())
-        weakref.finalize(tokens, os.close, tokens.opened[1])
+            tokens.file = OpenSpan(self, os.dup(file.fileno()))
+        weakref.finalize(tokens, os.close, tokens.file.descriptor)
         return tokens
+
+
+class OpenSpan(NamedTuple):
+    """Reads rows of `length` tokens at some `starts`.
+
+    Through a map, each row would add 64 KB or more to the process's resident memory, until that held the whole file.
+    """
+
+    span: Span
+    descriptor: int
+
+    def _offsets(self, starts: Array) -> list[int]:
+        return list((self.span.offset + starts * self.span.dtype.itemsize).tolist())
+
+    def expect(self, starts: Array, length: int) -> None:
+        """Has the system fetch them from the disk meanwhile. macOS has no such call."""
+        if hasattr(os, "posix_fadvise"):
+            size = length * self.span.dtype.itemsize
+            for offset in self._offsets(starts):
+                os.posix_fadvise(self.descriptor, offset, size, os.POSIX_FADV_WILLNEED)
+
+    def rows(self, starts: Array, length: int) -> Array:
+        size = length * self.span.dtype.itemsize
+        content = b"".join([os.pread(self.descriptor, size, offset) for offset in self._offsets(starts)])
+        return self.span.tokens_of(content, len(starts) * length).reshape(-1, length)
 
 
 class Shards:
@@ -79,12 +104,10 @@ class Shards:
         if not isinstance(index, slice):
             at = range(len(self))[operator.index(index)]
             return self[at : at + 1][0]
-        chosen, parts = range(len(self))[index], [np.empty(0, self.dtype)]
+        chosen = range(len(self))[index]
         low, high = sorted((chosen[0], chosen[-1])) if chosen else (0, -1)
-        for span in self.between(low, high + 1):
-            with open(span.path, "rb", buffering=0) as file:
-                parts.append(span.read(file.fileno(), [0], span.length)[0])
-        tokens = np.concatenate(parts)[:: chosen.step]
+        parts = [span.read() for span in self.between(low, high + 1)]
+        tokens = np.concatenate([np.empty(0, self.dtype), *parts])[:: chosen.step]
         tokens.flags.writeable = False
         return tokens
 
@@ -110,15 +133,17 @@ def part_of(tokens: Stream, start: int, stop: int) -> Stream:
     return Shards(tokens.between(start, stop)) if isinstance(tokens, Shards) else tokens[start:stop]
 
 
-def take(tokens: Stream, starts: Array, length: int) -> Array:
-    """A row of `length` tokens for each of the `starts`.
+def file_of(tokens: Stream) -> OpenSpan | None:
+    """Only the whole of an array that `Span.mapped` made has one."""
+    return getattr(tokens, "file", None)
 
-    Through a map, each row would add up to 64 KB to the process's resident memory, until that held the whole file.
-    """
+
+def take(tokens: Stream, starts: Array, length: int) -> Array:
+    """A row of `length` tokens for each of the `starts`."""
     if isinstance(tokens, Shards):
         return np.stack([tokens[start : start + length] for start in starts.tolist()])
-    if opened := getattr(tokens, "opened", None):
-        return Span.read(*opened, starts.tolist(), length)  # type: ignore[call-arg]
+    if file := file_of(tokens):
+        return file.rows(starts, length)
     rows: Array = np.lib.stride_tricks.sliding_window_view(tokens, length)[starts]
     return rows
 

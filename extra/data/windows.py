@@ -12,7 +12,7 @@ from extra.data.collate import empty, to_numpy
 from extra.data.dataset import Array
 from extra.data.order import shuffled_rows
 from extra.data.rows import Pending, Source, View, as_column
-from extra.data.streams import Shards, Stream, take
+from extra.data.streams import Shards, Stream, file_of, take
 from extra.data.tokenizer import Tokenizer
 from extra.data.tokens import Tokens
 from extra.errors import UsageError
@@ -48,7 +48,11 @@ class Windows(Source):
         return x[0], y[0]
 
     def begin(self, rows: Array, pool: Executor) -> Pending:
-        return pool.submit(self.take, rows).result
+        """One file is read ahead by the system. A thread would double the time, by trading Python's lock at each row."""
+        if (file := file_of(self.tokens)) is None:
+            return pool.submit(self.take, rows).result
+        file.expect(self.offset + rows * self.length, self.length + 1)
+        return lambda: self.take(rows)
 
     def checksum(self, rows: Array) -> int:
         return zlib.crc32(self.take(rows)[0].astype("<i4").tobytes(), self.length)

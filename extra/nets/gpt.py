@@ -169,7 +169,7 @@ class GPT(Trainable):
         return lambda token: cache.advanced(self._logits(token, cache))
 
     def _logits(self, tokens: Tensor, past: Window) -> Tensor:
-        x = _norm(self.embedding(tokens)).dropout(self.dropout)
+        x = _norm(self.embedding(tokens))
         for block in self.blocks:
             x = block(x, past)
         return self.head(_norm(x))

@@ -94,10 +94,10 @@ GOING_ON = {
 # Of a preset for text, `epochs` is the most that a short text is read. More would have the net learn it by heart.
 _GPT = Recipe(
     name="quick",
-    widths=(128,) * 3,
-    context=64,
-    batch_size=24,
-    steps=400,
+    widths=(128,) * 2,
+    context=128,
+    batch_size=16,
+    steps=480,
     epochs=4,
     muon_lr=0.03,
     embedding_lr=0.2,
@@ -118,9 +118,10 @@ GPT_PRESETS = {
         widths=(128,) * 4,
         context=256,
         batch_size=16,
-        steps=3000,
+        steps=2000,
+        muon_lr=0.02,
         epochs=20,
-        dropout=0.1,
+        dropout=0.05,
         weight_decay=0.2,
     ),
 }

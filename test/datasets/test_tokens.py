@@ -215,7 +215,8 @@ def test_more_text_takes_no_more_memory():
 
 @pytest.fixture
 def published(monkeypatch):
-    publish(monkeypatch, "shakespeare", {"input.txt": TEXT.encode()}, is_text=True, places=("input.txt",))
+    fields = {"is_text": True, "places": ("input.txt",), "mirrors": ("http://127.0.0.1:9/",)}
+    publish(monkeypatch, "shakespeare", {"input.txt": TEXT.encode()}, **fields)
 
 
 def test_the_named_text_is_downloaded_once(published, server, cache):

@@ -26,11 +26,17 @@ pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 TURNED = bytes.fromhex("4d4d002a00000008 0001 011200030000000100060000 00000000")  # EXIF: orientation 6
 STAND_INS = """
 from dataclasses import replace
-from datasets.catalog import CATALOG
+from hashlib import sha256
+import pathlib
+from datasets.catalog import CATALOG, File
 from test.sources import arrays, npz
 CATALOG["mnist"] = replace(CATALOG["sample"], classes=None)
 photos = npz("stand-in.npz", arrays((3, 32, 32), (600, 50)))
 CATALOG["cifar10"] = replace(CATALOG["sample"], bundled=photos, classes=None)
+from test.texts import written
+text = pathlib.Path(written("input.txt")).read_bytes()
+CATALOG["shakespeare"] = replace(CATALOG["shakespeare"], files=(File("input.txt", len(text), sha256(text).hexdigest()),))
+written("stories.txt")
 """
 
 
