@@ -227,7 +227,9 @@ def locate(
         names = [name for name, entry in CATALOG.items() if entry.is_text == text]
         close = difflib.get_close_matches(path.name.lower(), names, 1) if len(path.parts) == 1 else []
         advice = f"Did you mean {close[0]}?" if close else f"Check the path, or give one of {', '.join(names)}."
-        raise DatasetError(f"{name_or_path} does not exist, and is not the name of a set. {advice}")
+        raise DatasetError(
+            f"{name_or_path} does not exist, and is not the name of a {'text' if text else 'set'}. {advice}"
+        )
     listing, signature = _listed(path, options, roots)
     listing.where = address or listing.where
     return path, address or str(path.resolve()), listing, signature

@@ -22,7 +22,8 @@ from extra.trainer import forward, image_plan, inputs, plan, presets, step
 from extra.trainer.hooks import Hooks
 from extra.trainer.text.generating import Reader
 from extra.trainer.text.passes import Passes
-from extra.trainer.text.planning import gather_text, plan_text
+from extra.trainer.text.planning import plan_text
+from extra.trainer.text.splits import gather_text
 
 COMMON = {"classes": 10, "size": 32, "mean": (0.5,) * 3, "std": (0.25,) * 3, "rule": {}, "origin": {"name": "tiny"}}
 
@@ -82,7 +83,7 @@ def measured(call):
 def text():
     """The preset that has dropout, with one block."""
     rows = gather_text(windows(np.arange(99_999) % 65, 64), None, None, None, None, Hooks())
-    with mock.patch("extra.nets.gpt.digest"):
+    with mock.patch("extra.nets.gpt.digest", return_value=""):
         planned = plan_text(rows, "full", {"widths": (64,)}, None, Hooks(), 0, 1, {})
     train, passes = step.Step(planned), Passes(planned.model, 64, 65)
     reader, arguments = Reader(planned.model, passes), train.feed.arguments(0)

@@ -1,5 +1,6 @@
 """The documents in a file of text, of JSON lines or of Parquet."""
 
+import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,7 +14,7 @@ from ..layout.naming import examples
 from ..members import Member, damaged
 from . import parquet, text
 
-_ROWS = 256  # of Parquet, at a time
+_ROWS = 256  # that are read at a time from Parquet, and from which the columns of JSON lines are told
 _USUAL_COLUMNS = "text", "content", "document", "body", "story"
 _ABOUT_THE_SET = re.compile(r"(readme|licen[cs]e|copying|notice)(\.\w+)?", re.IGNORECASE)
 
@@ -30,9 +31,9 @@ def _is_readable(member: Member) -> bool:
 def choose(members: Sequence[Member], where: str) -> list[Member]:
     """The files that hold the text. A README, a licence or a .json counts only where there is no other."""
     if not (readable := [member for member in members if _is_readable(member)]):
-        has = f"It has {examples(member.name for member in members)}" if members else "It is empty"
+        has = f"only binary or packed files: {examples(member.name for member in members)}" if members else "no file"
         raise DatasetError(
-            f"{where} holds no text. {has}. Give a text file, JSON lines, Parquet or token files, unpacked."
+            f"{where} holds no text, but {has}. Give text, JSON lines, Parquet or token files, unpacked."
         )
     texts = [member for member in readable if not _ABOUT_THE_SET.fullmatch(member.name)] or readable
     return [member for member in texts if _suffix(member) != "json"] or texts
@@ -68,9 +69,10 @@ def _rows(member: Member) -> Iterator[tuple[int, dict[str, Any]]]:
 
 
 def _from_json_lines(member: Member, given: str | None) -> Iterator[str | None]:
-    column = None
-    for number, row in _rows(member):
-        column = column or _text_column([k for k, v in row.items() if isinstance(v, str | None)], given, member)
+    first = list(itertools.islice(rows := _rows(member), _ROWS))
+    strings = {name: None for _, row in first for name, value in row.items() if isinstance(value, str)}
+    column = _text_column(list(strings), given, member) if first else ""
+    for number, row in itertools.chain(first, rows):
         if not isinstance(value := row.get(column, 0), str | None):
             raise DatasetError(f"Line {number} of {member} has no string under {column!r}. Mend or remove that line.")
         # JSON can spell half of a surrogate pair, which is no character.

@@ -82,6 +82,8 @@ def _unknown(listing: Listing) -> DatasetError:
                 f"{member} has no rows of pixels that make a square image, and no pictures came with it. If it is a "
                 f"label file, load the pictures' folder, with {option('labels', str(member))}."
             )
+    if [member.name.lower().rpartition(".")[2] for member in listing.members if member.size] == ["txt"]:
+        return DatasetError(f"{listing.where} holds no images. For text, use tinyfeed train-gpt, or fetch_tokens().")
     seen = ", ".join(member.name + " (empty)" * (not member.size) for member in listing.members[:3]) or "no files"
     return DatasetError(
         f"{listing.where} holds no data in a format that tinyfeed knows; it has {seen}"

@@ -121,6 +121,12 @@ class Tokenizer:
     def digest(self) -> str:
         return hashlib.sha256(json.dumps(self.to_json()).encode()).hexdigest()[:16]
 
+    def differs_from(self, other: "Tokenizer | None") -> bool:
+        """Whether both are known, and may give a text other tokens."""
+        if other is None or other is self:
+            return False
+        return self.is_known and other.is_known and self.digest() != other.digest()
+
 
 def checked_tokens(ids: Any, size: int, what: str = "The tokens") -> Array:
     """They are integers within a vocabulary of this size."""

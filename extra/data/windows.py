@@ -27,7 +27,8 @@ class Windows(Source):
 
     def __init__(self, tokens: Stream, length: int) -> None:
         self.tokens, self.length, self.offset = tokens, length, 0
-        self.tokenizer: Tokenizer | None = getattr(tokens, "tokenizer", None)
+        whole = tokens if hasattr(tokens, "tokenizer") else getattr(tokens, "base", None)  # a slice has its array's
+        self.tokenizer: Tokenizer | None = getattr(whole, "tokenizer", None)
 
     def __len__(self) -> int:
         return max(1, len(self.tokens) // self.length - 1)
@@ -48,7 +49,7 @@ class Windows(Source):
         return x[0], y[0]
 
     def begin(self, rows: Array, pool: Executor) -> Pending:
-        """One file is read ahead by the system. A thread would double the time, by trading Python's lock at each row."""
+        """One file is read ahead by the system. A thread is slower, since it trades Python's lock at each row."""
         if (file := file_of(self.tokens)) is None:
             return pool.submit(self.take, rows).result
         file.expect(self.offset + rows * self.length, self.length + 1)

@@ -44,7 +44,7 @@ class Window:
 
     def rotated(self, x: Tensor) -> Tensor:
         (cos, sin), (first, second) = self._rotation(x), x.chunk(2, -1)
-        return x * cos + second.cat(first, dim=-1) * sin
+        return (x * cos + second.cat(first, dim=-1) * sin).contiguous()
 
     def _rotation(self, x: Tensor) -> Sequence[Tensor]:
         table = _rotations(x.device, int(x.shape[1]))
@@ -102,7 +102,7 @@ class Block:
     def __call__(self, x: Tensor, past: Window) -> Tensor:
         def shifted(x: Tensor) -> Tensor:
             own, earlier = _norm(x).chunk(2, -1)
-            return own.cat(past.before(earlier), dim=-1)
+            return own.cat(past.before(earlier), dim=-1).contiguous()  # or a GPU would compute it anew in each product
 
         seen = shifted(x)
         q, k, v = (layer(seen).unflatten(-1, (-1, HEAD)) for layer in (self.query, self.key, self.value))

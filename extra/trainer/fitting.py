@@ -36,8 +36,9 @@ from extra.trainer.runs.identity import predates_0_3, takes_groups
 from extra.trainer.scoring import score_images
 from extra.trainer.tasks import DEFAULT_TASK, Task, task_named
 from extra.trainer.tasks.labelled import Labelled
-from extra.trainer.text.planning import gather_text, is_text, plan_text
+from extra.trainer.text.planning import plan_text
 from extra.trainer.text.scoring import score_text
+from extra.trainer.text.splits import gather_text, is_text
 from extra.trainer.transfer import backbones
 from extra.trainer.transfer.head import solve_head
 from extra.trainer.transfer.tuning import tuning_recipe

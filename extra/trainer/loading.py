@@ -22,7 +22,7 @@ from extra.trainer.runs.identity import MODEL_CODE, model_code, predates_0_3
 from extra.trainer.seen import Seen
 from extra.trainer.tasks import DEFAULT_TASK, TASKS, Task, task_named
 from extra.trainer.tasks.tokens import NextToken
-from extra.trainer.text.run import TextInput, TextRun
+from extra.trainer.text.run import TextPreparation, TextRun
 from extra.trainer.views import View, Views
 
 
@@ -79,7 +79,7 @@ def rebuild(folder: Path, saved: files.Saved, model: Model | None, task: object 
         net = _new_model(folder, about) if model is None else model
         is_text = isinstance(task, NextToken)
         run = (
-            TextRun(net, TextInput.from_json(about["input"]), folder)
+            TextRun(net, TextPreparation.from_json(about["input"]), folder)
             if is_text
             else _run_of_images(folder, saved, net, task)
         )

@@ -91,6 +91,9 @@ GOING_ON = {
     for family, recipe in FINETUNING.items()
 }
 
+# These were chosen on the last tenth of tiny Shakespeare's training text. At a like cost:
+# - For `quick`, more steps of two blocks beat fewer of three or four.
+# - For `full`, a wider net, more dropout or decay, and dropout of the embedding all lose.
 # Of a preset for text, `epochs` is the most that a short text is read. More would have the net learn it by heart.
 _GPT = Recipe(
     name="quick",
@@ -188,11 +191,11 @@ def choose_text_recipe(recipe: Recipe | str, keywords: dict[str, Any], main_rate
     return choose_recipe(recipe if base in GPT_PRESETS.values() else with_given(_GPT, **edited), keywords, main_rate)
 
 
-def adapted_to_text(recipe: Recipe, given: Collection[str], rows: int, parts: int) -> Recipe:
-    """Fits the batch and the length to a text of few windows. So many `parts` must be able to share a batch."""
+def adapted_to_text(recipe: Recipe, given: Collection[str], rows: int) -> Recipe:
+    """Fits the batch and the length to a text of few windows. A power of two can be shared among ranks."""
     if "batch_size" in recipe.adapt and "batch_size" not in given:
-        most = min(recipe.batch_size, max(1, rows // (STEPS_PER_EPOCH * recipe.accumulate)))
-        recipe = replace(recipe, batch_size=max(1, most // parts) * parts)
+        most = max(1, rows // (STEPS_PER_EPOCH * recipe.accumulate))
+        recipe = replace(recipe, batch_size=min(recipe.batch_size, 1 << most.bit_length() - 1))
     if "epochs" in given and "steps" not in given:
         recipe = replace(recipe, steps=None)
     elif "epochs" in recipe.adapt and recipe.steps and "steps" not in given:

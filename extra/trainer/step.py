@@ -191,7 +191,8 @@ class Step:
         loss = self.hooks.summed_loss(outputs, targets) if self.hooks.loss else task.loss(outputs, targets, self.recipe)
         loss, merit = loss.sum().float(), task.merit(outputs, y)
         self._columns = 1 if merit is None else 2
-        scores = Tensor.stack(loss, loss if merit is None else merit.sum().float()).to(self.devices[0])
+        # They are moved first, since tinygrad cannot move a stack of one sharded value with itself.
+        scores = Tensor.stack(*(t.to(self.devices[0]) for t in (loss, loss if merit is None else merit.sum().float())))
         objective = loss if self._sums_loss else loss / self.recipe.images_per_step
         if not self.half:
             return [scores.contiguous(), *objective.gradient(*self._params())]

@@ -16,7 +16,7 @@ def test_list_and_fetch_need_no_backend():
     env = NO_CHOICE | {"METAL": 1, "CUDA": 1}
     assert "4,000 train, 1,000 test" in tinyfeed("fetch", "sample", env=env).stdout
     states = dict(line.split()[:2] for line in tinyfeed("list", env=env).stdout.splitlines()[:-1])
-    assert list(states) == ["mnist", "fashion-mnist", "kmnist", "cifar10", "cifar100", "imagenette", "sample"]
+    assert " ".join(states) == "mnist fashion-mnist kmnist cifar10 cifar100 imagenette shakespeare sample"
     assert (states["sample"], states["cifar10"]) == ("cached", "170MB")
 
 

@@ -126,13 +126,14 @@ def test_the_column_of_text(make):
     [
         ("a.jsonl", b'{"text": "a"}\n{"text": "b', "Line 2 of a.jsonl is not a whole JSON object"),
         ("a.jsonl", b'{"text": "a"}\n{"text": 5}', "Line 2 of a.jsonl has no string under 'text'"),
+        ("a.jsonl", b'{"id": "a"}\n{"id": "b", "text": "c"}', "Line 1 of a.jsonl has no string under 'text'"),
         ("a.json", b'[\n{"text": "a"}]', "Line 1 of a.json"),
         ("a.txt", b"", "no text in a.txt"),
         ("a.pdf", b"%PDF-1.4", "a.pdf holds no text"),
         ("a.txt.gz", gzip.compress(TEXT.encode())[:-20], "a.txt.gz is damaged"),
         ("a.parquet", b"PAR1 and no more", "a.parquet is damaged"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_bad_files_are_refused_by_name(name, content, cause, cache):
     Path(name).write_bytes(content)
@@ -240,5 +241,6 @@ def test_with_no_network_it_takes_a_copy_or_asks_for_a_text(published):
 def test_the_texts_name_still_means_a_folder_of_pictures():
     with pytest.raises(UsageError, match="shakespeare is a text"):
         load("shakespeare")
+    assert "For text, use tinyfeed train-gpt" in refusal("train", written("a.txt"))
     image_folder("shakespeare", {"train": (np.arange(8, dtype=np.uint8).reshape(2, 1, 2, 2), [0, 1])}, ["a", "b"])
     assert load("shakespeare").classes == ("a", "b")

@@ -35,7 +35,8 @@ photos = npz("stand-in.npz", arrays((3, 32, 32), (600, 50)))
 CATALOG["cifar10"] = replace(CATALOG["sample"], bundled=photos, classes=None)
 from test.texts import written
 text = pathlib.Path(written("input.txt")).read_bytes()
-CATALOG["shakespeare"] = replace(CATALOG["shakespeare"], files=(File("input.txt", len(text), sha256(text).hexdigest()),))
+file = File("input.txt", len(text), sha256(text).hexdigest())
+CATALOG["shakespeare"] = replace(CATALOG["shakespeare"], files=(file,))
 written("stories.txt")
 """
 

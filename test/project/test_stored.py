@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from tinygrad import Tensor
 
-from datasets import DatasetError, batches, load, store
+from datasets import DatasetError, batches, fetch_tokens, load, store
 from extra.errors import UsageError
 from extra.nets import pretrained
 from extra.trainer import Recipe, finetune, fit, load_run
@@ -155,6 +155,25 @@ def test_tags_and_numbers_in_format_3(task):
     data = store.open_set(Path("set"), store.read_manifest(Path("set")))
     assert (data.task, data.aspects["train"].tolist()) == (task, [1] * 4)
     np.testing.assert_allclose(data.train.y, COLUMNS[task][:4], 1e-6)
+
+
+TEXT = "the cat sat on a mat, and a naïve dog ran off\n" * 9
+
+
+def with_text(monkeypatch, **options):
+    publish(monkeypatch, "verse", {"absent.txt": b""}, is_text=True)
+    tokens = fetch_tokens("verse", cache_dir="cache", download=False)
+    return tokens, fit(tokens, widths=(32,), context=16, batch_size=8, steps=6, precision="float32", **options)
+
+
+def test_a_texts_cache_run_and_checkpoint(monkeypatch):
+    shutil.copytree(STORED / "v3-text", ".", dirs_exist_ok=True)
+    tokens, resumed = with_text(monkeypatch, out="unfinished", resume=True)
+    assert tokens.decode(tokens.train) + tokens.decode(tokens.val) == TEXT and resumed.result["resumed_from_step"] == 3
+    np.testing.assert_allclose(losses("unfinished"), losses("finished"), 1e-4)
+    for run in (load_run("finished"), resumed):
+        np.testing.assert_allclose(run.logits(tokens.val[None, :16]), np.load("logits.npy"), atol=1e-3)
+    assert load_run("finished").generate("the", 20, top_k=3) == Path("sample.txt").read_text(encoding="utf-8")
 
 
 def test_checkpoint_1(data):

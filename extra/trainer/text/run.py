@@ -23,14 +23,14 @@ from extra.trainer.text.generating import Reader, Sampler, draw
 from extra.trainer.text.passes import Cover, Passes
 
 
-class TextInput(NamedTuple):
+class TextPreparation(NamedTuple):
     """What a model expects of its text. It is saved with the weights."""
 
     context: int
     tokenizer: Tokenizer
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> "TextInput":
+    def from_json(cls, saved: dict[str, Any]) -> "TextPreparation":
         return cls(int(saved["context"]), tokenizers.from_json(saved["tokenizer"]))
 
     def to_json(self) -> dict[str, Any]:
@@ -42,7 +42,7 @@ class TextRun(Run):
 
     _task: NextToken
 
-    def __init__(self, model: Model, text: TextInput, path: Path) -> None:
+    def __init__(self, model: Model, text: TextPreparation, path: Path) -> None:
         self.model, self.path, self.result, self._history = model, path, {}, None
         self._task, self._text, self._tokenizer = NextToken(), text, text.tokenizer
         self._passes = Passes(model, text.context, text.tokenizer.size)
@@ -92,7 +92,7 @@ class TextRun(Run):
     def _as_its_own(self, tokens: Any, theirs: Tokenizer | None) -> Any:
         """Another text may have numbered its characters otherwise, so it is encoded again."""
         ours = self._tokenizer
-        if theirs and theirs.is_known and ours.is_known and theirs.digest() != ours.digest():
+        if theirs and ours.differs_from(theirs):
             return ours.encode(theirs.decode(tokens[:]))
         for ids in chunks(tokens):
             checked_tokens(ids, ours.size)

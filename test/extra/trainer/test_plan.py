@@ -20,7 +20,7 @@ from test.sources import arrays
 
 SMALL = gather_inputs(SPLITS["train"], SPLITS["test"], None, None)
 CHANGES = {"widths": (32,), "epochs": 70, "steps": 9, "batch_size": 16, "mean": 0.1, "std": 0.1, "lr_shape": "cosine"}
-CHANGES |= {"scales": (0.7, 1), "shift": 3, "cutout": 2, "accumulate": 2, "precision": "bfloat16"}
+CHANGES |= {"scales": (0.7, 1), "shift": 3, "cutout": 2, "accumulate": 2, "precision": "bfloat16", "context": 9}
 
 
 def planned(recipe="quick", side=32, model=None, **keywords):

@@ -18,7 +18,8 @@ from extra.nets.weights import set_values, values_of
 from extra.trainer import GPT_PRESETS, Recipe, fit, load_run, presets
 from extra.trainer.hooks import Hooks
 from extra.trainer.text.generating import Sampler
-from extra.trainer.text.planning import gather_text, plan_text
+from extra.trainer.text.planning import plan_text
+from extra.trainer.text.splits import gather_text
 from test.processes import refusal, tinyfeed
 from test.runs import assert_same_run, interrupted, losses, result, weights
 from test.texts import TINY, TINY_FLAGS, mean_loss, nanogpt, prose, torch_gpt, trained_tokenizer, written
@@ -77,6 +78,7 @@ def test_another_text_is_scored_in_the_runs_own_tokens(trained, tokens):
     run, other = load_run(trained), fetch_tokens(written("b.txt", "the cat sat on a mat " * 20))
     expected = mean_loss(reference(trained), tokens.encode(other.decode(other.val)), 16)
     assert run.evaluate(other)["loss"] == pytest.approx(expected, 1e-5)
+    assert "loss " in repr(run) and "characters" in run._repr_html_()
     assert "lacks 'Z'" in refusal("evaluate", trained, written("c.txt", "Z" * 99))
 
 
@@ -173,7 +175,7 @@ def test_it_resumes_to_the_same_bits_across_epochs_and_with_dropout():
 
 
 def test_any_model_learns_from_windows(tokens, capsys):
-    rows, options = windows(tokens.train, 8), {"steps": 30, "batch_size": 16, "lr": 0.3, "precision": "float32"}
+    rows, options = windows(tokens.train[:5000], 8), {"steps": 30, "batch_size": 16, "lr": 0.3, "precision": "float32"}
     run = fit(rows, val=windows(tokens.val, 8), model=Bigram(), out="run", shift=3, **options)
     table = weights("run")["table.weight"]
     assert run.result["loss"] == pytest.approx(mean_loss(lambda x: table[x], tokens.val, 8), 1e-5)
@@ -232,11 +234,16 @@ def planned(train, recipe="quick", model=None, val=None, **keywords):
 def test_a_preset_adapts_to_a_short_text_unless_a_value_is_given(tokens):
     quick, plan = GPT_PRESETS["quick"], planned(tokens)
     assert plan.recipe.batch_size < quick.batch_size and plan.steps == quick.epochs * plan.steps_per_epoch
-    assert presets.adapted_to_text(quick, (), 10**6, 1).total_steps(10**6) == quick.steps
+    assert presets.adapted_to_text(quick, (), 10**6).total_steps(10**6) == quick.steps
     assert planned(tokens, steps=5000).steps == 5000 and planned(tokens, epochs=90).steps == 90 * plan.steps_per_epoch
     own = planned(tokens, Recipe(steps=7, batch_size=3)).recipe
     assert (own.steps, own.batch_size, own.muon_lr, own.widths) == (7, 3, quick.muon_lr, quick.widths)
     assert planned(fetch_tokens(written("b.txt", prose(20))), "full").recipe.context < 16
+
+
+def test_a_val_that_is_shorter_than_a_window_is_scored(tokens):
+    run = fit(windows(tokens.train, 8), val=windows(tokens.val[:4], 2), model=Bigram(), steps=1, batch_size=16)
+    assert run.result["tokens"] == 3
 
 
 def test_what_cannot_be_trained_is_refused(tokens):
