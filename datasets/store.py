@@ -33,6 +33,7 @@ MANIFEST = "manifest.json"
 Manifest = dict[str, Any]
 # These are kept beside the splits, since they are no part of the fingerprint.
 _BESIDE = _PATHS, _GROUPS, _ASPECTS = "paths", "groups", "aspects"
+_HELD = 1 << 24  # bytes that a column gains between two releases
 
 
 def _checksum(value: object) -> str:
@@ -149,12 +150,18 @@ class _Column:
         self.path, self.hash = folder / f".{secrets.token_hex(8)}.part", hashlib.sha256()
         self.file = open(os.devnull, "wb") if dry else open(self.path, "xb")  # noqa: SIM115  (`Writer.reset` closes it)
         self.dtype, self.row_shape, self.rows = first.dtype.newbyteorder("<"), first.shape[1:], 0
+        self._held = 0
 
     def append(self, rows: Array) -> None:
         flat = np.ascontiguousarray(rows, self.dtype).reshape(-1).view(np.uint8).data
         self.file.write(flat)
         self.hash.update(flat)
-        self.rows += len(rows)
+        self.rows, self._held = self.rows + len(rows), self._held + len(flat)
+
+    def release(self) -> None:
+        if self._held >= _HELD and hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(self.file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            self._held = 0
 
     def mapped(self) -> Array:
         return np.memmap(self.path, self.dtype, "r", shape=(self.rows, *self.row_shape))
@@ -177,6 +184,11 @@ class Writer:
             if column not in columns:
                 columns[column] = _Column(self._folder, rows, self._dry)
             columns[column].append(rows)
+
+    def append_tokens(self, split: str, tokens: Array) -> None:
+        """They leave the page cache as they reach the disk, since growing that can cost more than tokenising does."""
+        self.append(split, "tokens", tokens)
+        self._columns[split]["tokens"].release()
 
     def append_paths(self, split: str, paths: Sequence[str], aspects: Sequence[float]) -> None:
         if paths:

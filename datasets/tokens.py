@@ -98,7 +98,7 @@ def _tokenise(folder: Path, listing: Listing, given: Tokenizer | None, column: s
         for split, files in splits.items():
             count = 0
             for ids in tokenizer.encode_all(_documents(files, column, f"tokenising {split}")):
-                writer.append(split, "tokens", ids.astype(dtype))
+                writer.append_tokens(split, ids.astype(dtype))
                 count += len(ids)
             if not count:
                 raise DatasetError(f"There is no text in {examples(map(str, files))}. Give files that hold some.")

@@ -24,18 +24,18 @@ T = TypeVar("T")
 Documents = Iterable[Iterable[str]]  # each as blocks of its text
 FILE = "tokenizer.json"
 GPT2, GPT2_SIZE = "openai-community/gpt2", 50257
-_AT_A_TIME = 1 << 18  # characters
+_AT_A_TIME = 1 << 16  # characters. With more, the arrays of each group would take new pages from the system
 _END_TOKENS = "<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "<|eos|>", "<|im_end|>", "[SEP]"
 # Where a long text may be cut, the best first. No subword holds both the end of a word and the space after it.
 _CUTS = re.compile(r".*\S(?= )", re.DOTALL), re.compile(r".*\S(?=\s)", re.DOTALL)
 _LONGEST_PIECE = 1 << 20  # characters with no space among them, after which it is cut anywhere
 
 
-def _in_groups(items: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
+def _in_groups(items: Iterable[T], size: Callable[[T], int], times: int = 1) -> Iterator[list[T]]:
     group, total = [], 0
     for item in items:
         group.append(item)
-        if (total := total + size(item) + 1) >= _AT_A_TIME:
+        if (total := total + size(item) + 1) >= times * _AT_A_TIME:
             yield group
             group, total = [], 0
     yield group
@@ -270,7 +270,7 @@ class Subwords(Tokenizer):
                     yield [] if before else end, before[-1:] * piece[0].isspace(), piece
                     end, before = self._end, piece
 
-        for group in _in_groups(pieces(), lambda piece: len(piece[2])):
+        for group in _in_groups(pieces(), lambda piece: len(piece[2]), times=4):  # its threads need more work at once
             ids: list[int] = []
             for (end, before, _), own in zip(group, self._encode_each([b + text for _, b, text in group]), strict=True):
                 ids += end + own[len(self._encode(before)) if before else 0 :]

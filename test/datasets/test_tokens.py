@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import shutil
 import sys
 import tracemalloc
@@ -10,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from datasets import DatasetError, fetch_shakespeare, fetch_tokens, load
+from datasets import DatasetError, fetch_shakespeare, fetch_tokens, load, store
 from extra.data import tokenizer as tokenizers
 from extra.errors import UsageError
 from test.processes import python, refusal, tinyfeed
@@ -212,6 +213,19 @@ def test_more_text_takes_no_more_memory():
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 1.2 * peaks[1]
+
+
+@pytest.mark.parametrize("has_the_call", [True, False], ids=["linux", "macos"])
+def test_a_long_texts_tokens_leave_the_page_cache_and_stay_whole(has_the_call, monkeypatch):
+    advised = []
+    monkeypatch.setattr(store, "_HELD", len(TEXT) * 20)
+    monkeypatch.setattr(os, "POSIX_FADV_DONTNEED", "leave", raising=False)
+    monkeypatch.setattr(os, "posix_fadvise", lambda _, *how: advised.append(how), raising=False)
+    if not has_the_call:
+        monkeypatch.delattr(os, "posix_fadvise")
+    assert text_of(fetch_tokens(written("short.txt", TEXT))) == TEXT and not advised
+    assert text_of(fetch_tokens(written("long.txt", TEXT * 70))) == TEXT * 70
+    assert advised == [(0, 0, "leave")] * 3 * has_the_call
 
 
 @pytest.fixture
