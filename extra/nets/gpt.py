@@ -39,6 +39,10 @@ def _norm(x: Tensor) -> Tensor:
     return nn.RMSNorm(int(x.shape[-1]), elementwise_affine=False)(x)
 
 
+def _activation(x: Tensor) -> Tensor:
+    return x.relu().square()
+
+
 class Window:
     """How a place learns of the earlier ones, where all the tokens are given at once."""
 
@@ -108,7 +112,7 @@ class Block:
         q, k, v = (layer(seen).unflatten(-1, (-1, HEAD)) for layer in (self.query, self.key, self.value))
         attended = past.attend(past.rotated(_norm(q)), past.rotated(_norm(k)), v)
         x = x + self.mix(attended.transpose(1, 2).flatten(2)).dropout(self.dropout)
-        return x + self.down(self.up(shifted(x)).relu().square()).dropout(self.dropout)
+        return x + self.down(_activation(self.up(shifted(x)))).dropout(self.dropout)
 
 
 class GPT(Trainable):

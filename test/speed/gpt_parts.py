@@ -3,10 +3,8 @@
 import statistics
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 from unittest.mock import patch
 
-from tinygrad import Tensor
 from tinygrad.nn.optim import AdamW
 
 from datasets import fetch_tokens
@@ -47,7 +45,7 @@ CHANGES = {
     "no token shift": ([(gpt.Window, "before", lambda _, x: x)], QUICK),
     "queries and keys not normalised": ([(gpt, "_norm", lambda x: x if x.ndim == 4 else NORM(x))], QUICK),
     "attention not sharpened": ([(gpt, "_SHARPNESS", 1)], QUICK),
-    "GELU in place of squared ReLU": ([(Tensor, "relu", lambda x: SimpleNamespace(square=x.gelu))], QUICK),
+    "GELU in place of squared ReLU": ([(gpt, "_activation", lambda x: x.gelu())], QUICK),
 }
 
 
@@ -55,7 +53,7 @@ def parts(flags):
     """The last tenth of the training text is held out."""
     whole, text = fetch_tokens(flags.text), Path(flags.scratch, "training.txt")
     text.write_text(whole.decode(whole.train))
-    tokens = fetch_tokens(text, cache_dir=Path(flags.scratch, "cache"))
+    tokens, earlier = fetch_tokens(text, cache_dir=Path(flags.scratch, "cache")), []
     for name, (replaced, recipe) in CHANGES.items():
         gpt._rotations.cache_clear()
         for attribute in replaced:
@@ -63,6 +61,8 @@ def parts(flags):
         out = {"out": Path(flags.scratch, "run"), "overwrite": True}
         losses = [fit(tokens, recipe=recipe, seed=seed, **out).result["loss"] for seed in range(flags.seeds)]
         patch.stopall()
+        assert losses not in earlier, f"{name} had no effect"
+        earlier.append(losses)
         print(f"{name}: {statistics.mean(losses):.3f}, from {min(losses):.3f} to {max(losses):.3f}", flush=True)
 
 
