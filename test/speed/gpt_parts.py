@@ -1,4 +1,4 @@
-"""What each part of the GPT gives: the `quick` preset without it. The validation text is not used."""
+"""What each part of the GPT gives: a preset without it. The validation text is not used."""
 
 import statistics
 from dataclasses import replace
@@ -13,40 +13,33 @@ from extra.nets.layers import Embedding
 from extra.trainer import GPT_PRESETS, fit
 from test.speed.harness import parser, run_parts
 
-QUICK, NORM = GPT_PRESETS["quick"], gpt._norm
 
+def _changes(recipe):
+    """For each, the attributes that are replaced, and the recipe."""
 
-class WithLearntPositions(Embedding):
-    """Its last rows are for the places."""
+    class WithPlaces(Embedding):
+        def __init__(self, vocab_size, width):
+            super().__init__(vocab_size + recipe.context, width)
 
-    def __init__(self, vocab_size, width):
-        super().__init__(vocab_size + QUICK.context, width)
-        self.first_place = vocab_size
+        def __call__(self, tokens):
+            return super().__call__(tokens) + self.weight[-recipe.context :][: tokens.shape[1]]
 
-    def __call__(self, tokens):
-        return super().__call__(tokens) + self.weight[self.first_place :][: tokens.shape[1]]
-
-
-def _adamw(rate):
-    def optimizer(weights, lr, *_, weight_decay):
+    def adamw(weights, lr, *_, weight_decay):
         return AdamW(weights, lr, 0.9, 0.95, weight_decay=weight_decay)
 
-    return [(gpt, "Muon", optimizer)], replace(QUICK, muon_lr=rate)
-
-
-# For each, the attributes that are replaced, and the recipe.
-CHANGES = {
-    "none": ([], QUICK),
-    "learnt positions in place of rotary ones": (
-        [(gpt, "Embedding", WithLearntPositions), (gpt.Window, "rotated", lambda _, x: x * gpt._SHARPNESS**0.5)],
-        QUICK,
-    ),
-    **{f"AdamW at {rate} in place of Muon": _adamw(rate) for rate in (0.001, 0.003, 0.008)},
-    "no token shift": ([(gpt.Window, "before", lambda _, x: x)], QUICK),
-    "queries and keys not normalised": ([(gpt, "_norm", lambda x: x if x.ndim == 4 else NORM(x))], QUICK),
-    "attention not sharpened": ([(gpt, "_SHARPNESS", 1)], QUICK),
-    "GELU in place of squared ReLU": ([(gpt, "_activation", lambda x: x.gelu())], QUICK),
-}
+    norm, unrotated = gpt._norm, (gpt.Window, "rotated", lambda _, x: x * gpt._SHARPNESS**0.5)
+    return {
+        "none": ([], recipe),
+        "learnt positions in place of rotary ones": ([(gpt, "Embedding", WithPlaces), unrotated], recipe),
+        **{
+            f"AdamW at {rate} in place of Muon": ([(gpt, "Muon", adamw)], replace(recipe, muon_lr=rate))
+            for rate in (0.001, 0.003, 0.008)
+        },
+        "no token shift": ([(gpt.Window, "before", lambda _, x: x)], recipe),
+        "queries and keys not normalised": ([(gpt, "_norm", lambda x: x if x.ndim == 4 else norm(x))], recipe),
+        "attention not sharpened": ([(gpt, "_SHARPNESS", 1)], recipe),
+        "GELU in place of squared ReLU": ([(gpt, "_activation", lambda x: x.gelu())], recipe),
+    }
 
 
 def parts(flags):
@@ -54,7 +47,9 @@ def parts(flags):
     whole, text = fetch_tokens(flags.text), Path(flags.scratch, "training.txt")
     text.write_text(whole.decode(whole.train))
     tokens, earlier = fetch_tokens(text, cache_dir=Path(flags.scratch, "cache")), []
-    for name, (replaced, recipe) in CHANGES.items():
+    for name, (replaced, recipe) in _changes(GPT_PRESETS[flags.preset]).items():
+        if replaced and flags.only not in name:
+            continue
         gpt._rotations.cache_clear()
         for attribute in replaced:
             patch.object(*attribute).start()
@@ -69,5 +64,7 @@ def parts(flags):
 if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("--text", required=True, help="tiny Shakespeare's input.txt")
+    options.add_argument("--preset", choices=GPT_PRESETS, default="quick")
+    options.add_argument("--only", default="", help="a word of the changes to make")
     options.add_argument("--seeds", type=int, default=3)
     run_parts(options, parts)
