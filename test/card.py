@@ -17,8 +17,8 @@ from pathlib import Path
 
 from test.processes import ROOT
 
-# The most seconds that each may take. Together they stay under ten minutes, but for the search for kernels.
-STAGES = {"gradients": 80, "resume": 80, "94": 200, "resnet": 110, "vit": 110, "beam": 200}
+# The most seconds that each may take. Together they stay under twelve minutes, but for the search for kernels.
+STAGES = {"gradients": 80, "resume": 80, "94": 200, "resnet": 110, "vit": 110, "gpt": 110, "beam": 200}
 SEARCH = 3600  # seconds more for a stage that runs under BEAM
 
 

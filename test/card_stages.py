@@ -15,24 +15,27 @@ from tinygrad import Context, Tensor
 from tinygrad.codegen.opt import search
 from tinygrad.nn.state import get_parameters
 
-from datasets import DatasetError, load
+from datasets import DatasetError, fetch_tokens, load
 from extra.nets import weights
 from extra.nets.airbench import Net
 from extra.nn import accelerate
 from extra.runtime import backend, internals, selftest
 from extra.trainer import fit
+from extra.trainer.hooks import Hooks
 from extra.trainer.image_plan import plan_steps
 from extra.trainer.inputs import gather_inputs
 from extra.trainer.presets import PRESETS
 from extra.trainer.step import Step
-from test import runs
+from extra.trainer.text.planning import plan_text
+from extra.trainer.text.splits import gather_text
+from test import runs, texts
 from test.processes import CLI, start, tinyfeed, wait_for
 from test.sources import arrays, npz
 from test.speed import twins
 
 # Of all the gradients together, against the CPU's in float32. In low precision a pool may choose another pixel.
 TOLERANCES = {"float32": 1e-3, "half": 0.1, "bfloat16": 0.25}
-FIRST_STEPS = 5
+FIRST_STEPS, FLOAT32 = 5, {"precision": "float32"}
 LOSS_TOLERANCES = {"float32": 5e-3, "half": 0.02, "bfloat16": 0.02}  # of each of those steps, likewise
 searches = []  # the seconds that BEAM took for each kernel
 
@@ -121,13 +124,18 @@ def has_learnt(result, real):
     return result["accuracy"] > (0.9 if real else 0.8)
 
 
-def _first_losses_on_cpu(data, recipe):
+def _first_losses_on_cpu(plan):
     with Context(DEV="CPU", BEAM=0):
-        step = Step(plan_steps(gather_inputs(data, None, None, None), recipe, {"precision": "float32"}))
+        step = Step(plan())
         for arguments in itertools.islice(step.feed.arguments(0), FIRST_STEPS):
             step(*arguments)
         assert step.devices == ("CPU",)
         return step.read()[:, 0]
+
+
+def _gap_from_cpu(out, plan):
+    """The largest, among the first losses of the run in `out`. `plan` makes that run's plan in float32."""
+    return float(np.abs(np.divide(runs.losses(out)[:FIRST_STEPS], _first_losses_on_cpu(plan)) - 1).max())
 
 
 def preset_94(scratch, source, small):
@@ -147,8 +155,8 @@ def preset_94(scratch, source, small):
     run = fit(data, recipe=recipe, out=out, callbacks=[lambda _: searched.append(sum(searches))])
     found = {key: run.result[key] for key in ("precision", "images_per_second")}
     found["train_seconds"] = run.result["train_seconds"] - searched[-1]
-    gaps = np.divide(runs.losses(out)[:FIRST_STEPS], _first_losses_on_cpu(data, recipe)) - 1
-    found["first losses against the CPU's"] = gap = float(np.abs(gaps).max())
+    gap = _gap_from_cpu(out, lambda: plan_steps(gather_inputs(data, None, None, None), recipe, FLOAT32))
+    found["first losses against the CPU's"] = gap
     found |= {"data": source if real else "patterns", "accuracy": run.result["accuracy"] if real else None}
     if device := _pytorch_device():
         from test.speed import pytorch_run
@@ -156,6 +164,20 @@ def preset_94(scratch, source, small):
         theirs = pytorch_run.train(data, recipe, device, autocast=run.result["precision"] != "float32")
         found["pytorch"] = theirs | {"device": device, "accuracy": theirs["accuracy"] if real else None}
     return {"ok": has_learnt(run.result, real) and gap < LOSS_TOLERANCES[found["precision"]], "pytorch": None} | found
+
+
+def gpt(scratch, data, small):
+    """The default preset on made-up prose, whose 14 words it must learn to spell: guessing has a loss of about 3."""
+    tokens = fetch_tokens(texts.written(scratch / "prose.txt", texts.prose(200_000)), cache_dir=scratch)
+    keywords, out = texts.TINY if small else FLOAT32, tempfile.mkdtemp(dir=scratch)
+    run, text = fit(tokens, out=out, **keywords), gather_text(tokens, None, None, None, None, Hooks())
+    gap = _gap_from_cpu(out, lambda: plan_text(text, "quick", keywords, None, Hooks(), 0, 1, {}))
+    written = tokens.encode("the " + run.generate("the ", run.context - 4, temperature=0))
+    logits = run.logits(written[None])[0, 3:-1]
+    agrees = np.allclose(logits[np.arange(len(logits)), written[4:]], logits.max(1), atol=1e-3)
+    found = {key: run.result[key] for key in ("precision", "tokens_per_second", "train_seconds", "loss")}
+    found |= {"first losses against the CPU's": gap, "its cache writes the likeliest tokens": agrees}
+    return {"ok": found["loss"] < 1.5 and gap < LOSS_TOLERANCES["float32"] and agrees} | found
 
 
 def _timed(side, net, small):
@@ -182,7 +204,7 @@ def twin(net):
 
 
 STAGES = {"backend": open_backend, "gradients": gradients, "resume": resume, "94": preset_94, "beam": preset_94}
-STAGES |= {net: twin(net) for net in ("resnet", "vit")}
+STAGES |= {"gpt": gpt} | {net: twin(net) for net in ("resnet", "vit")}
 
 if __name__ == "__main__":
     name, scratch, data, *small = sys.argv[1:]

@@ -166,9 +166,9 @@ def test_the_check_of_a_card_passes_and_goes_on_past_a_failure():
     report = json.loads(Path("card.json").read_text())
     assert report["backend"] != "CPU"
     assert [(s["name"], s["ok"]) for s in report["stages"]] == [
-        (n, True) for n in ("gradients", "resume", "94", "resnet", "vit", "beam")
+        (n, True) for n in ("gradients", "resume", "94", "resnet", "vit", "gpt", "beam")
     ]
-    assert [stage["search_seconds"] > 0 for stage in report["stages"]] == [False] * 5 + [True]
+    assert [stage["search_seconds"] > 0 for stage in report["stages"]] == [False] * 6 + [True]
     run(*command, "--data", "absent", "--stages", "94", "94", env=env, status=1)
     stages = json.loads(Path("card.json").read_text())["stages"]
     assert [(stage["ok"], "absent" in stage["error"]) for stage in stages] == [(False, True)] * 2
