@@ -95,6 +95,8 @@ GOING_ON = {
 # - For `quick`, more steps of two blocks beat fewer of three or four.
 # - For `full`, a wider net, more dropout or decay, and dropout of the embedding all lose.
 # Of a preset for text, `epochs` is the most that a short text is read. More would have the net learn it by heart.
+# A longer text bears more, and may have an epoch for each so many of its tokens.
+_TOKENS_FOR_AN_EPOCH = 90_000
 _GPT = Recipe(
     name="quick",
     widths=(128,) * 2,
@@ -123,7 +125,7 @@ GPT_PRESETS = {
         batch_size=16,
         steps=2000,
         muon_lr=0.02,
-        epochs=20,
+        epochs=5,
         dropout=0.05,
         weight_decay=0.2,
     ),
@@ -199,7 +201,8 @@ def adapted_to_text(recipe: Recipe, given: Collection[str], rows: int) -> Recipe
     if "epochs" in given and "steps" not in given:
         recipe = replace(recipe, steps=None)
     elif "epochs" in recipe.adapt and recipe.steps and "steps" not in given:
-        recipe = replace(recipe, steps=max(1, min(recipe.steps, replace(recipe, steps=None).total_steps(rows))))
+        longest = replace(recipe, steps=None, epochs=max(recipe.epochs, rows * recipe.context / _TOKENS_FOR_AN_EPOCH))
+        recipe = replace(recipe, steps=max(1, min(recipe.steps, longest.total_steps(rows))))
     return replace(recipe, adapt=())
 
 

@@ -103,7 +103,10 @@ class TextRun(Run):
         rows = View(Windows(data.val, self.context)) if is_text else data
         if (source := windows_of(rows)) is None:
             raise UsageError(f"The run has learnt text, and `data` is a {type(data).__name__}. Give Tokens or windows.")
-        own = self._as_its_own(source.tokens, data.tokenizer if is_text else source.tokenizer)
+        try:
+            own = self._as_its_own(source.tokens, data.tokenizer if is_text else source.tokenizer)
+        except UsageError as error:
+            raise UsageError(f"{data.name if is_text else '`data`'} cannot be scored by this run. {error}") from None
         if len(own) < 2 or not len(rows):
             raise UsageError("There are fewer than two tokens to score. Give a longer text.")
         if not rows.is_whole and (own is not source.tokens or source.length != self.context):

@@ -79,7 +79,8 @@ def test_another_text_is_scored_in_the_runs_own_tokens(trained, tokens):
     expected = mean_loss(reference(trained), tokens.encode(other.decode(other.val)), 16)
     assert run.evaluate(other)["loss"] == pytest.approx(expected, 1e-5)
     assert "loss " in repr(run) and "characters" in run._repr_html_()
-    assert "lacks 'Z'" in refusal("evaluate", trained, written("c.txt", "Z" * 99))
+    said = refusal("evaluate", trained, written("c.txt", "Z" * 99))
+    assert "c.txt cannot be scored" in said and "lacks 'Z'" in said
 
 
 def test_generated_text_follows_the_logits_of_the_training_pass(trained, tokens):
@@ -239,6 +240,12 @@ def test_a_preset_adapts_to_a_short_text_unless_a_value_is_given(tokens):
     own = planned(tokens, Recipe(steps=7, batch_size=3)).recipe
     assert (own.steps, own.batch_size, own.muon_lr, own.widths) == (7, 3, quick.muon_lr, quick.widths)
     assert planned(fetch_tokens(written("b.txt", prose(20))), "full").recipe.context < 16
+
+
+@pytest.mark.parametrize(("rows", "steps"), [(116, 5 * 29), (468, 5 * 29), (2400, 1024), (3528, 2000), (10**6, 2000)])
+def test_the_full_preset_reads_a_short_text_five_times_and_a_longer_one_more_often(rows, steps):
+    """The fourth has as many windows as the text that the preset was chosen on."""
+    assert presets.adapted_to_text(GPT_PRESETS["full"], (), rows).steps == steps
 
 
 def test_a_val_that_is_shorter_than_a_window_is_scored(tokens):
