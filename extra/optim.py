@@ -15,7 +15,8 @@ _GRAM_STEPS = 3  # each multiplies the Gram matrix's rounding errors by 12, so a
 
 
 def _norm(matrix: Tensor) -> Tensor:
-    return matrix.square().sum().sqrt()
+    norm = matrix.square().sum().sqrt()
+    return norm if supported(matrix) else norm.contiguous()  # or each of a GPU's threads would sum it anew
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:

@@ -130,7 +130,8 @@ class Block(_Part):
     def __call__(self, x: Tensor) -> Tensor:
         for conv, norm in ((self.conv1, self.norm1), (self.conv2, self.norm2)):
             norm.eps = _HALF_EPS if x.dtype == dtypes.half else _EPS
-            x = norm(_convolve(conv, x).float()).cast(x.dtype)
+            y = _convolve(conv, x)
+            x = half.by_channel(norm, y) if x.dtype == dtypes.half else norm(y)
             norm.eps = _EPS
         return x
 

@@ -1,5 +1,7 @@
 """Products in half precision, laid out for a GPU's tensor cores. Trained weights and sums stay float32."""
 
+from collections.abc import Callable
+
 from tinygrad import Tensor
 
 
@@ -35,6 +37,17 @@ def max_pool2d(x: Tensor) -> Tensor:
     images, channels, down, across = *x.shape[:2], x.shape[2] // 2, x.shape[3] // 2
     windows = x.permute(2, 3, 0, 1)[: 2 * down, : 2 * across].reshape(down, 2, across, 2, images, channels)
     return windows.max((1, 3)).permute(2, 3, 0, 1)
+
+
+def by_channel(layer: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """A float32 layer that treats all pixels alike, such as BatchNorm, in the layout of `conv2d`.
+
+    tinygrad stores a result in the order of its axes, so given whole images, the layer would transpose them twice.
+    """
+    if not isinstance(x.device, str):  # sharded images cannot share an axis with their pixels
+        return layer(x.float()).half()
+    pixels = x.permute(2, 3, 0, 1)
+    return layer(pixels.flatten(0, 2).float()).half().reshape(pixels.shape).permute(2, 3, 0, 1)
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:

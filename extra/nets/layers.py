@@ -3,16 +3,30 @@
 import functools
 
 import numpy as np
-from tinygrad import Context, Tensor, dtypes, nn
+from tinygrad import Context, Tensor, dtypes, helpers, nn
 
 from extra.data.dataset import Array
+from extra.kernels.launch import supported
 from extra.nets import half
 
 
+def _splits_gradient(x: Tensor, weight: Tensor) -> bool:
+    """Whether each row of the batch gets a gradient of its own, to be summed afterwards.
+
+    A small weight's gradient has too few values to keep a GPU busy. The parts may be as large as `x` and the result.
+    """
+    if not helpers.TRAINING or x.ndim != 3 or supported(x):
+        return False
+    return int(weight.numel()) <= int(x.shape[1]) * int(sum(weight.shape))
+
+
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    if x.dtype != dtypes.half:
+    if x.dtype == dtypes.half:
+        y = half.matmul(x.reshape(-1, x.shape[-1]), weight.T).float().reshape(*x.shape[:-1], -1)
+    elif _splits_gradient(x, weight):
+        y = x @ weight.T.expand(x.shape[0], -1, -1).contiguous_backward()
+    else:
         return x.linear(weight.T, bias)
-    y = half.matmul(x.reshape(-1, x.shape[-1]), weight.T).float().reshape(*x.shape[:-1], -1)
     return y if bias is None else y + bias
 
 

@@ -7,14 +7,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from tinygrad import Context, GlobalCounters, Tensor, dtypes
 from tinygrad.nn.state import get_parameters, get_state_dict
 
 from datasets import load
 from extra import nn
-from extra.nets import airbench
-from extra.nets.half import max_pool2d
-from extra.nets.weights import set_values
+from extra.nets import airbench, layers
+from extra.nets.half import by_channel, max_pool2d
+from extra.nets.weights import place, set_values
 from extra.trainer import load_run
 from test import card_stages
 from test.compiled import tiny
@@ -122,6 +123,33 @@ def test_the_pool_in_half_precision_is_tinygrads_for_less_work(sides, gain):
         work.append(GlobalCounters.global_ops - before)
     np.testing.assert_equal(*found)
     assert 0 < work[0] <= work[1] / gain
+
+
+@pytest.mark.parametrize("devices", [("CPU",), ("CPU", "CPU:1")])
+def test_batch_norm_in_half_precision_is_pytorchs(devices):
+    x, slope = np.random.default_rng(0).normal(1, 2, (2, 4, 3, 5, 2)).astype(np.float16)
+    ours, theirs = nn.BatchNorm(3), torch.nn.BatchNorm2d(3).double()
+    place(get_parameters(ours), devices)
+    with Context(TRAINING=1):
+        y = by_channel(ours, source := Tensor(x, "CPU").shard(devices, 0))
+        [grad] = (y.float() * Tensor(slope, "CPU").shard(devices, 0)).sum().gradient(source)
+        Tensor.realize(y, grad, ours.running_var)
+    (expected := theirs(source := torch.tensor(x).double().requires_grad_())).backward(torch.tensor(slope))
+    for found, right in ((y, expected.detach()), (grad, source.grad), (ours.running_var, theirs.running_var)):
+        np.testing.assert_allclose(found.numpy(), right, atol=3e-3)
+
+
+@pytest.mark.parametrize(("outputs", "splits"), [(5, True), (50, False)])
+def test_only_a_small_weights_gradient_is_split_and_it_stays_the_same(outputs, splits, monkeypatch):
+    monkeypatch.setattr(layers, "supported", lambda _: False)  # as on a GPU
+    x, weight = (np.random.default_rng(0).standard_normal(shape, np.float32) for shape in ((3, 4, 6), (outputs, 6)))
+    given = Tensor(x), Tensor(weight)
+    with Context(TRAINING=1):
+        assert layers._splits_gradient(*given) == splits
+        grads = layers.linear(*given, Tensor.ones(outputs)).square().sum().gradient(*given)
+    slope = 2 * (x.astype(np.float64) @ weight.T + 1)
+    for grad, right in zip(grads, (slope @ weight, np.einsum("bto,bti->oi", slope, x)), strict=True):
+        np.testing.assert_allclose(grad.numpy(), right, 1e-4, 1e-4)
 
 
 def test_half_precision_can_be_sharded():
