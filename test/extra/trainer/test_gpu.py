@@ -221,3 +221,16 @@ def test_the_check_of_a_card_fails_where_the_first_losses_are_not_the_cpus(monke
     monkeypatch.setattr(card_stages, "_pytorch_device", lambda: None)
     monkeypatch.setattr(card_stages, "_first_losses_on_cpu", lambda *given: usual(*given) * [1, 1, 1, 1.03, 1])
     assert not card_stages.preset_94(Path(), "cifar10", small=True)["ok"]
+
+
+@pytest.mark.parametrize("fault", [None, "rates", "losses", "cache"])
+def test_the_check_of_a_card_fails_for_each_fault_of_the_gpt(fault, monkeypatch):
+    usual = card_stages._first_losses_on_cpu
+    faults = {
+        "rates": ("extra.trainer.optimizers.Rates.of", lambda _, group, *__: group.optimizer.lr * 0),
+        "losses": ("test.card_stages._first_losses_on_cpu", lambda plan: usual(plan) * [1, 1, 1, 1.01, 1]),
+        "cache": ("extra.nets.gpt.Cache.advanced", lambda _, logits: (-logits).contiguous().realize()),
+    }
+    if fault:
+        monkeypatch.setattr(*faults[fault])
+    assert card_stages.gpt(Path.cwd(), "cifar10", small=True)["ok"] is (fault is None)
