@@ -1,6 +1,9 @@
+import atexit
 import gc
 import os
+import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -9,6 +12,12 @@ from test import hub_server
 from test.server import Server
 
 os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))  # compiled kernels are shared by all the tests
+# No test sees the user's settings, token or downloads. The hub's cache would follow XDG_CACHE_HOME, from its import on.
+for _name in os.environ.keys() - {"TINYFEED_TEST_DEV"}:
+    if _name.startswith(("TINYFEED_", "HF_", "HUGGING", "TRANSFORMERS_", "KERAS_")) or _name.lower().endswith("_proxy"):
+        del os.environ[_name]
+os.environ["HF_HOME"] = tempfile.mkdtemp()
+atexit.register(shutil.rmtree, os.environ["HF_HOME"], ignore_errors=True)
 # The README's command installs with --no-compile, since most of PyTorch is never imported. The rest is compiled once.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
@@ -41,9 +50,6 @@ def _own_surroundings(tmp_path, tmp_path_factory, monkeypatch):
     """Each test has an empty cache, home folder and working folder, and no network."""
     monkeypatch.setenv("TINYFEED_CACHE", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
-    for name in list(os.environ):
-        if name.lower().endswith("_proxy") or name in ("TINYFEED_MIRRORS", "KERAS_HOME"):
-            monkeypatch.delenv(name)
     monkeypatch.chdir(tmp_path)
 
 
@@ -97,5 +103,4 @@ def hub(tmp_path):
     with Server(handler=hub_server.Handler) as server:
         server.models, server.COMMIT = {}, "c0ffee" * 6 + "0123"
         server.env = {"HF_ENDPOINT": server.base, "HF_HUB_CACHE": tmp_path / "hub"}
-        server.env |= {"HF_HUB_OFFLINE": None, "HF_TOKEN": None}
         yield server
