@@ -301,7 +301,7 @@ class Subwords(Tokenizer):
 
 def from_json(saved: dict[str, Any]) -> Tokenizer:
     if "hub" in saved:
-        return on_hub(saved["hub"], saved["size"])
+        return on_hub(saved["hub"], saved["size"], of_run=True)
     if saved["kind"] == Subwords.kind:
         return Subwords("The run's tokenizer", saved["file"].encode, saved["size"])
     if saved["kind"] == Characters.kind:
@@ -309,13 +309,16 @@ def from_json(saved: dict[str, Any]) -> Tokenizer:
     return Bytes() if saved["kind"] == Bytes.kind else Tokenizer(saved["size"])
 
 
-def on_hub(name: str, size: int | None = None) -> Subwords:
+def on_hub(name: str, size: int | None = None, of_run: bool = False) -> Subwords:
+    """A run that holds only the name can be given no other tokenizer."""
+
     def read() -> bytes:
+        instead = "copy the hub's cache from a machine that has it" if of_run else hub.GIVE_A_FOLDER
         try:
-            path = hub.model_file(name, FILE, None)
+            path = hub.model_file(name, FILE, None, instead)
         except TinyfeedError as error:
             remedy = f"{option('tokenizer')} takes characters, bytes, a {FILE} or a model's name on the hub."
-            raise DatasetError(*error.args, remedy) from None
+            raise DatasetError(*error.args, *[remedy] * (not of_run)) from None
         if path is None:
             raise DatasetError(f"{name} has no {FILE}. Give a model that has one, or such a file.")
         return path.read_bytes()

@@ -114,7 +114,7 @@ def on_the_hub(folder, calls, home):
     """
     with Server(handler=Hub) as hub:
         hub.files = {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*.*")}
-        env = {"HF_ENDPOINT": hub.base, "HF_HOME": home, "HF_HUB_OFFLINE": None}
+        env = {"HF_ENDPOINT": hub.base, "HF_HOME": home}
         return python(code, env=env).stdout.splitlines(), hub.requests
 
 
@@ -124,6 +124,7 @@ def test_only_the_chosen_subset_is_downloaded_and_then_opens_offline(repository,
     said, requests = on_the_hub(repository, [("0", "", "blurred"), offline, ("1", "", "sharp")], tmp_path / "hub")
     assert said[:2] == [load(repository, config="blurred").fingerprint] * 2 and "OFFLINE=1 forbids" in said[2]
     assert not [path for path in requests if "sharp" in path]
+    assert on_the_hub(repository, [offline], tmp_path / "hub") == (said[:1], [])
 
 
 def test_the_hubs_conversion_to_parquet_is_a_revision(tmp_path):

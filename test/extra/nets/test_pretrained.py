@@ -213,3 +213,24 @@ def test_the_hub_is_asked_only_when_that_is_allowed_and_only_for_json_and_safete
     assert fetched == cached == str({"name": "some/vit", "revision": hub.COMMIT})
     files = [path.rpartition("/")[2] for method, path in hub.requests if "some/vit" in path and method == "HEAD"]
     assert files == ["config.json", "preprocessor_config.json", "model.safetensors"]
+
+
+def test_offline_no_request_at_all_is_made_for_a_file_that_is_cached_absent_or_unknown(hub):
+    hub.models["some/model"] = Path()
+    Path("held.json").write_text("{}")
+    code = """
+        import sys
+        from extra.errors import TinyfeedError
+        from extra.system.hub import model_file
+        for name, file in zip(sys.argv[1::2], sys.argv[2::2]):
+            try:
+                print(model_file(name, file, None))
+            except TinyfeedError as error:
+                print(error)
+    """
+    asked = "some/model", "held.json", "some/model", "absent.json", "no/such/name", "held.json"
+    held, absent, wrong = python(code, *asked, env=hub.env | {"TINYFEED_OFFLINE": 0}).stdout.splitlines()
+    assert Path(held).read_text() == "{}" and absent == "None" and "OWNER/NAME" in wrong
+    hub.requests.clear()
+    *same, unknown = python(code, *asked, "some/model", "other.json", env=hub.env).stdout.splitlines()
+    assert same == [held, absent, wrong] and "TINYFEED_OFFLINE=1 forbids" in unknown and hub.requests == []

@@ -217,6 +217,22 @@ def test_a_run_holds_its_subwords_and_one_of_gpt_2_trains_without_them(capsys):
 
 
 @pytest.mark.slow
+def test_a_run_that_trained_without_its_tokenizer_has_text_once_that_is_downloaded(hub):
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    words = Tokenizer(models.WordLevel({f"w{token}": token for token in range(50257)}, unk_token="w1"))
+    words.pre_tokenizer, hub.models["openai-community/gpt2"] = pre_tokenizers.Whitespace(), Path()
+    fit(fetch_tokens(nanogpt("set", np.arange(2000) % 7 * 7000)), out="run", **TINY)
+    words.save("tokenizer.json")
+    command = "generate", "run", "--prompt", "w0 w7000", "--length", 3, "--top-k", 1
+    said = refusal(*command, env=hub.env)
+    assert "Allow it once, or copy" in said and "--tokenizer" not in said and not hub.requests
+    for offline in (0, 1):
+        said = tinyfeed(*command, env=hub.env | {"TINYFEED_OFFLINE": offline}).stdout
+        assert said.split() == ["w0", "w7000", "w14000", "w21000", "w28000"]
+
+
+@pytest.mark.slow
 def test_a_text_that_is_learnt_by_heart_is_said_to_be_and_patience_keeps_the_best(capsys):
     tokens = fetch_tokens(written("a.txt", prose(150)))
     last = fit(tokens, **TINY | {"steps": 300}).result["loss"]
