@@ -15,6 +15,7 @@ FOLDERS = ["datasets", "extra", "examples"]
 TORCH = "torch==2.13.0"  # the yardstick of the tests and of the figures in the docs
 # NVRTC, and the headers for half precision. 12.8 is the first for sm_120, and 13 needs a newer driver and card.
 CUDA = [f"nvidia-cuda-{part}-cu12>=12.8; sys_platform == 'linux'" for part in ("nvrtc", "runtime")]
+CUDA += ["triton>=3.6; sys_platform == 'linux'"]
 
 
 class BuildWithPath(build_py):

@@ -11,7 +11,7 @@ from extra.data.loader import Batches, Transform, batches
 from extra.data.normalization import Normalization
 from extra.data.rows import Columns, View, random_split
 from extra.errors import DatasetError, UsageError
-from extra.kernels.loading.take_scaled import scaled_taker
+from extra.kernels.cpu.loading.take_scaled import scaled_taker
 from extra.system.files import StrPath
 from extra.system.limits import usable_cores
 

@@ -24,7 +24,9 @@ from extra.system.version import VERSION
 BACKENDS = "CPU", "METAL", "CUDA", "NV", "AMD", "CL"
 CHOOSERS = "DEV", "GPU", "CLANG", *BACKENDS
 SETTINGS = *CHOOSERS, "CC", "NUM_CPU_THREADS", "CUDA_VISIBLE_DEVICES", "TINYFEED_OFFLINE", "TINYFEED_ACCELERATE"
+SETTINGS += ("TINYFEED_KERNELS",)
 PACKAGES = "tinygrad numpy Pillow ziglang huggingface_hub pyarrow onnx mpi4py nvidia-cuda-nvrtc-cu12 nvidia-cuda-nvrtc"
+PACKAGES += " triton"
 FEATURES = r"\b(avx2|fma|avx512f|avx512_bf16|amx_bf16|asimd|bf16|sve)\b"
 PATIENCE = 120  # seconds
 

@@ -10,6 +10,8 @@ from tinygrad import Tensor, dtypes
 
 from extra.data.normalization import Normalization
 from extra.errors import UsageError
+from extra.kernels import images
+from extra.kernels.operations import call
 from extra.runtime import backend  # noqa: F401  (chooses the device)
 
 __all__ = [
@@ -81,11 +83,21 @@ def normalize(x: Tensor, mean: Sequence[float], std: Sequence[float]) -> Tensor:
         raise UsageError(
             f"There are {len(mean)} means and {len(std)} deviations for {x.shape[1]} channels. Give one each."
         )
-    return Normalization.of(mean, std, uint8=x.dtype == dtypes.uint8).on_device(x)
+    return normalized(x, Normalization.of(mean, std, uint8=x.dtype == dtypes.uint8))
+
+
+def normalized(x: Tensor, by: Normalization) -> Tensor:
+    scale = tuple(1 / divisor for divisor in by.divisor)
+    return call("normalize_images", x, by.offset, scale, stock=images.normalized)
+
+
+def pick(x: Tensor, positions: Tensor) -> Tensor:
+    """These rows of a column that lies on the device."""
+    return call("pick_images", x, positions, stock=images.picked)
 
 
 def flip(x: Tensor, which: Tensor) -> Tensor:
-    return _per_image(which).where(x.flip(3), x)
+    return call("flip_images", x, which, stock=images.flipped)
 
 
 def random_flip(x: Tensor, draws: Draws) -> Tensor:
@@ -104,20 +116,9 @@ def alternating_flip(x: Tensor, draws: Draws, epoch: Tensor) -> Tensor:
     return flip(x, ((draws.bits("flip", each_step=False) >> 31).cast(dtypes.int32) + _counter(epoch, "epoch")) % 2 == 1)
 
 
-def _reflected(size: int, count: int, offsets: Tensor) -> Tensor:
-    """For each offset, `count` positions from there on, folded back at both ends of an axis of `size`."""
-    period = max(1, 2 * (size - 1))
-    positions = (Tensor.arange(count) + offsets.reshape(-1, 1)).abs() % period
-    return positions.minimum(period - positions).contiguous()
-
-
 def shift(x: Tensor, rows: Tensor, columns: Tensor, size: tuple[int, int] | None = None) -> Tensor:
     """A window of `size` on each image, from `rows` pixels down and `columns` right, reflected at the edges."""
-    n, c, h, w = map(int, x.shape)
-    height, width = size or (h, w)
-    # One axis at a time: tinygrad would split a gather from the flat batch into partial sums.
-    x = x.contiguous().gather(2, _reflected(h, height, rows)[:, None, :, None].expand(n, c, height, w)).contiguous()
-    return x.gather(3, _reflected(w, width, columns)[:, None, None, :].expand(n, c, height, width)).contiguous()
+    return call("shift_images", x, rows, columns, size or tuple(map(int, x.shape[2:])), stock=images.shifted)
 
 
 def random_shift(x: Tensor, draws: Draws, pixels: int, size: int | tuple[int, int] | None = None) -> Tensor:

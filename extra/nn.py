@@ -8,11 +8,10 @@ import contextlib
 from tinygrad import Tensor, dtypes, nn
 
 from extra.errors import UsageError
-from extra.kernels.launch import installed
+from extra.graph import reroute
+from extra.kernels.choice import installed
 from extra.kernels.operations import Operations, call
-from extra.kernels.precision import bfloat16_pays
 from extra.kernels.window import Sizes
-from extra.runtime import reroute
 
 __all__ = ["BatchNorm", "BatchNormGELU", "Conv2d", "Conv2dMaxPool", "Linear", "accelerate", "gelu", "max_pool2d"]
 
@@ -29,14 +28,13 @@ def accelerate(precision: str = "float32") -> contextlib.AbstractContextManager[
     """
     if precision not in ("auto", "float32", "bfloat16"):
         raise UsageError(f"`precision` is {precision!r}. Give auto, float32 or bfloat16.")
-    installed()
-    return reroute.Rerouting(Operations(bfloat16=precision == "bfloat16" or (precision == "auto" and bfloat16_pays())))
+    return for_run(precision)
 
 
 def for_run(precision: str) -> contextlib.AbstractContextManager[object]:
     """`accelerate` for any precision that a run may have."""
     installed()
-    return reroute.Rerouting(Operations(bfloat16=precision == "bfloat16", int16=precision == "int16"))
+    return reroute.Rerouting(Operations(precision))
 
 
 def _arguments(layer: nn.Conv2d) -> tuple[object, ...]:
@@ -111,7 +109,7 @@ def gelu(x: Tensor, approximate: str = "tanh") -> Tensor:
     Half-precision values are taken in float32, since the gradient of the cube overflows from 256 on.
     """
     if x.dtype == dtypes.half:
-        return x.float().gelu(approximate).half()
+        return gelu(x.float(), approximate).half()
     return call("gelu", x, approximate)
 
 

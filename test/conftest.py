@@ -68,7 +68,7 @@ def ran(monkeypatch):
     from tinygrad import Context
     from tinygrad.engine import realize
 
-    from extra.runtime.profile import OURS
+    from extra.graph.profile import OURS
 
     names, usual = [], realize.track_stats
 

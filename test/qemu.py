@@ -13,7 +13,8 @@ from pathlib import Path
 
 from tinygrad.runtime.ops_cpu import CPUProgram
 
-from extra.runtime import compiler, program
+from extra.kernels.cpu import program
+from extra.runtime import compiler
 
 # There is no C library. One thread runs all of a kernel's tasks.
 DRIVER = """

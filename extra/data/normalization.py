@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-from tinygrad import Tensor, dtypes
 
 from extra.data.dataset import Array
 
@@ -31,11 +30,3 @@ class Normalization(NamedTuple):
         centred: Array = np.subtract(x, offset, dtype=np.float32)
         centred /= divisor
         return centred
-
-    def on_device(self, x: Tensor) -> Tensor:
-        # These are constants in the kernel. Tensors made from lists would be copied to the device at each step.
-        offset, scale = (
-            Tensor.stack(*(Tensor(value, dtype=dtypes.float32) for value in values)).reshape(1, -1, 1, 1)
-            for values in (self.offset, [1 / value for value in self.divisor])
-        )
-        return (x.float() - offset) * scale

@@ -1,5 +1,6 @@
 """The questions of `tinyfeed doctor` that need tinygrad."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -8,9 +9,10 @@ import numpy as np
 from tinygrad import Tensor
 
 from extra.errors import BackendError, TinyfeedError
-from extra.kernels.launch import installed
+from extra.kernels import choice
+from extra.kernels.cpu.precision import bfloat16_gain
 from extra.kernels.operations import FLOAT32
-from extra.kernels.precision import bfloat16_gain, bfloat16_pays
+from extra.kernels.triton import fitness
 from extra.runtime import backend, cards, compile_cache, compiler, parts, patches, selftest
 from extra.system.files import can_write
 
@@ -30,13 +32,26 @@ def _cache() -> str:
 
 def _our_kernels() -> str:
     a = np.arange(12, dtype=np.float32).reshape(3, 4)
-    if not installed():
+    if not choice.installed():
         return "this version of tinygrad cannot run tinyfeed's fast kernels"
     if not np.array_equal(FLOAT32.dot(Tensor(a), Tensor(a.T.copy())).numpy(), a @ a.T):
         raise BackendError("tinyfeed's kernels compute wrongly. Set CC to another clang, and report this.")
     return (
-        f"bfloat16 has {bfloat16_gain():.2f} times the speed, so auto is {'bfloat16' if bfloat16_pays() else 'float32'}"
+        f"bfloat16 has {bfloat16_gain():.2f} times the speed, so auto is {choice.for_device('CPU').precision('auto')}"
     )
+
+
+def _gpu_kernels(device: str) -> str:
+    """Where the Triton kernels could run, a convolution is compiled and checked."""
+    asked = choice.asked_for()
+    if not fitness.obstacle(device):
+        os.environ[choice.VARIABLE] = "triton"
+        FLOAT32.conv2d(Tensor.ones(2, 8, 8, 8), Tensor.ones(16, 8, 3, 3)).realize()
+    if reason := fitness.obstacle(device):
+        return f"it runs on the portable kernels and not on Triton's, since {reason.removesuffix('.')}"
+    if asked == "triton":
+        return "it runs on the Triton kernels"
+    return f"it runs on the portable kernels, and {choice.VARIABLE}=triton chooses Triton's"
 
 
 def _backend() -> str:
@@ -47,6 +62,7 @@ def _backend() -> str:
         more = _our_kernels()
     else:
         more = f"no half precision: {why}" if (why := backend.why_no_half(device)) else "so is half precision"
+        more += f"; {_gpu_kernels(device)}"
     return f"works: {backend.describe(device)}, {selftest.renderer(device)} renderer; float32 is right; {more}"
 
 

@@ -1,50 +1,32 @@
-"""Whether it pays on this CPU to round the operands of products to bfloat16, or to 16-bit integers."""
+"""Precision as a policy. A model is written in float32, and the backend of its device rounds what it can.
 
-import ctypes
-import functools
-import time
-from collections.abc import Callable
+That is the operands of convolutions, matrix multiplications and attention, and on a GPU the images between layers.
+This file has what half precision's narrow range asks for besides.
+"""
 
-import numpy as np
+import copy
+from collections.abc import Sequence
 
-from extra.kernels.sources import load_function
-from extra.runtime import backend, keeping, program
+from tinygrad import Tensor, nn
 
-WORTH_IT = 1.3  # times float32's peak. Rounding the operands costs some of the gain
-
-
-def _measure(bfloat16: bool, definitions: str) -> float:
-    data, builds = np.zeros(64 * 64, np.float32), [load_function("peak"), load_function("peak", bfloat16, definitions)]
-
-    def seconds(peak: Callable[..., None]) -> float:
-        started = time.perf_counter()
-        peak(ctypes.c_void_p(data.ctypes.data), ctypes.c_long(1000))
-        return time.perf_counter() - started
-
-    # The best of many turns of a millisecond, since other programs can only slow one down.
-    float32, rounded = np.min([[seconds(build) for build in builds] for _ in range(25)], axis=0)
-    return float(float32 / rounded)
+LARGEST_HALF = 65504  # which stands in for a value that overflowed
+SMALLEST_HALF = 2**-24
+HALF_EPS = 1e-4
+LOSS_SCALE = 256  # without which the gradients of a mean loss would round to zero
 
 
-@functools.cache
-def _gain(kind: str) -> float:
-    """How many times as fast as float32 this CPU multiplies in that type. It is measured once, and kept on disk.
-
-    The CPU's flag cannot decide: on some of Intel's cores these instructions are the slower ones.
-    """
-    if not program.available():
-        return 0.0
-    measure = functools.partial(_measure, kind == "bfloat16", "#define INT16\n" * (kind == "int16"))
-    return keeping.remembered(f"{kind} on {backend.describe('CPU')} as {program.target()}", measure)
+def suited_norm(layer: nn.BatchNorm, precision: str) -> nn.BatchNorm:
+    """With an epsilon that half precision cannot hold, the gradient of a constant channel would overflow it."""
+    if precision != "half" or layer.eps >= SMALLEST_HALF:
+        return layer
+    twin = copy.copy(layer)  # which has the same Tensors
+    twin.eps = HALF_EPS
+    return twin
 
 
-def bfloat16_gain() -> float:
-    return _gain("bfloat16")
-
-
-def int16_pays() -> bool:
-    return _gain("int16") >= WORTH_IT
-
-
-def bfloat16_pays() -> bool:
-    return bfloat16_gain() >= WORTH_IT
+def gradients(loss: Tensor, weights: Sequence[Tensor], precision: str, *, is_mean: bool) -> list[Tensor]:
+    """Of a batch's loss, which is its mean or its sum."""
+    if precision != "half":
+        return loss.gradient(*weights)
+    scale = LOSS_SCALE if is_mean else 1
+    return [grad.clip(-LARGEST_HALF, LARGEST_HALF) / scale for grad in (loss * scale).gradient(*weights)]

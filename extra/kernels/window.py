@@ -1,11 +1,12 @@
-"""The geometry of a convolution or a pooling. Must match window.h."""
+"""The geometry of a convolution or a pooling. Must match cpu/window.h."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from tinygrad import Tensor
 
-from extra.kernels.launch import Declined, channels_first, channels_last
+from extra.graph.reroute import Declined
+from extra.kernels.shapes import channels_first, channels_last
 
 Sizes = int | Sequence[int]
 
@@ -80,6 +81,6 @@ def stock_padding(w: Window, dilation: Sequence[int] = (1, 1)) -> tuple[int, ...
     return *x, *y
 
 
-def stock_conv(w: Window, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def stock_conv(w: Window, x: Tensor, weight: Tensor, bias: Tensor | None, dilation: Sequence[int] = (1, 1)) -> Tensor:
     """tinygrad's own convolution of channels-last images, as NCHW."""
-    return channels_first(x).conv2d(weight, bias, stride=(w.y.stride, w.x.stride), padding=stock_padding(w))
+    return channels_first(x).conv2d(weight, bias, 1, (w.y.stride, w.x.stride), dilation, stock_padding(w, dilation))

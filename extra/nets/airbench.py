@@ -4,24 +4,21 @@ import itertools
 import math
 import zlib
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
-from tinygrad import Tensor, dtypes
+from tinygrad import Tensor
 from tinygrad.nn.optim import SGD, AdamW
 from tinygrad.nn.state import get_parameters, get_state_dict
 
 from extra import nn
 from extra.data.dataset import Array, rows_per_chunk
-from extra.nets import half
 from extra.nets.contract import Group, Model, Trainable
 from extra.nets.weights import set_values
 from extra.optim import Muon
 from extra.runtime.randomness import host_generator
 
 _MIXED = 0.1  # how much of its random values a filter keeps beside the identity
-_LARGEST_HALF = 1024  # of a whitened value
-_EPS, _HALF_EPS = 1e-12, 1e-4  # with the first, the gradient of a constant channel would overflow half precision
 
 
 def _uniform(tensor: Tensor, rng: np.random.Generator) -> Array:
@@ -55,14 +52,6 @@ def _is_new(layer: Any) -> bool:
     )
 
 
-def _convolve(conv: nn.Conv2d, x: Tensor) -> Tensor:
-    """`conv(x)`, also for half-precision input."""
-    if x.dtype == conv.weight.dtype:
-        return conv(x)
-    y = half.conv2d(x, conv.weight, conv.bias, 1, cast(int, conv.padding))
-    return half.max_pool2d(y) if isinstance(conv, nn.Conv2dMaxPool) else y
-
-
 class Whiten(_Part):
     """A frozen 2x2 convolution that decorrelates the patches of the training images, a trained bias, and GELU.
 
@@ -90,10 +79,7 @@ class Whiten(_Part):
         set_values(self.conv, {"weight": np.concatenate([filters, -filters]), "bias": np.zeros(self.width)})
 
     def __call__(self, x: Tensor) -> Tensor:
-        y = _convolve(self.conv, x)
-        if y.dtype == dtypes.half:  # whitening magnifies a rare colour, and the next sums must stay in range
-            y = y.clip(-_LARGEST_HALF, _LARGEST_HALF)
-        y = nn.gelu(y)
+        y = nn.gelu(self.conv(x))
         return y if self.trains else y.detach()
 
 
@@ -108,7 +94,7 @@ class Block(_Part):
         self.conv1 = nn.Conv2dMaxPool(channels, width, 3, padding=1, bias=False)
         self.conv2 = nn.Conv2d(width, width, 3, padding=1, bias=False)
         self.conv1._coarse = self.conv2._coarse = True  # an error of 1e-5 is nothing beside a batch's noise
-        self.norm1, self.norm2 = (nn.BatchNormGELU(width, eps=_EPS, momentum=0.4) for _ in range(2))
+        self.norm1, self.norm2 = (nn.BatchNormGELU(width, eps=1e-12, momentum=0.4) for _ in range(2))
         for norm in (self.norm1, self.norm2):
             assert norm.weight is not None
             norm.weight.is_param_(False)  # the next BatchNorm would undo most of a learnt scale
@@ -128,17 +114,12 @@ class Block(_Part):
             set_values(conv, {"weight": weight})
 
     def __call__(self, x: Tensor) -> Tensor:
-        for conv, norm in ((self.conv1, self.norm1), (self.conv2, self.norm2)):
-            norm.eps = _HALF_EPS if x.dtype == dtypes.half else _EPS
-            y = _convolve(conv, x)
-            x = half.by_channel(norm, y) if x.dtype == dtypes.half else norm(y)
-            norm.eps = _EPS
-        return x
+        return x.sequential([self.conv1, self.norm1, self.conv2, self.norm2])
 
 
 def pooled(x: Tensor) -> Tensor:
     """Each channel's maximum over the map."""
-    return nn.max_pool2d(x, list(map(int, x.shape[2:]))).flatten(1).float()
+    return nn.max_pool2d(x, list(map(int, x.shape[2:]))).flatten(1)
 
 
 class Head(_Part):

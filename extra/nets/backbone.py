@@ -146,7 +146,7 @@ class Backbone(Trainable):
                 "tinyfeed.normalize(x, net.mean, net.std), or give the pixels to a run's `features`."
             )
         if x.ndim == 4 and self.resizes and x.shape[2:] != (self.size, self.size):
-            x = resized(x.float(), self.size, self.size).cast(x.dtype)
+            x = resized(x, self.size, self.size)
         if x.ndim != 4 or x.shape[1] != len(self.mean) or min(map(int, x.shape[2:])) < self.smallest_side:
             raise UsageError(
                 f"The images have the shape {x.shape}. Give {self.describe()} NCHW images of {len(self.mean)} "

@@ -34,7 +34,7 @@ class Trainable:
     recipe_fields: tuple[str, ...] = ("adam_lr", "adam_decay")  # the rates and decays that it trains by
     main_rate: ClassVar[str] = "adam_lr"  # the one of them that the option `lr` sets
     sums_loss: ClassVar[bool] = False  # whether the rates of `groups` are for a batch's summed loss, and not its mean
-    takes_half: bool = False  # whether it accepts half-precision images while its weights stay float32
+    takes_half: bool = False  # whether its values stay within half precision's range, so that "auto" may round them
     stateless: bool = False  # whether its first call makes no Tensor that later calls need
 
     size: int | None = None  # the side of the pictures that it was made for

@@ -16,7 +16,7 @@ import onnx
 import tinygrad
 from tinygrad import Context, Tensor, dtypes
 
-from extra.runtime.reroute import as_stock
+from extra.graph.reroute import as_stock
 from extra.system.version import VERSION
 
 OPSET, IR_VERSION = 17, 8  # the first with LayerNormalization; runtimes have read them since 2022

@@ -3,40 +3,14 @@
 import functools
 
 import numpy as np
-from tinygrad import Context, Tensor, dtypes, helpers, nn
+from tinygrad import Context, Tensor, nn
 
 from extra.data.dataset import Array
-from extra.kernels.launch import supported
-from extra.nets import half
-
-
-def _splits_gradient(x: Tensor, weight: Tensor) -> bool:
-    """Whether each row of the batch gets a gradient of its own, to be summed afterwards.
-
-    A small weight's gradient has too few values to keep a GPU busy. The parts may be as large as `x` and the result.
-    """
-    if not helpers.TRAINING or x.ndim != 3 or supported(x):
-        return False
-    return int(weight.numel()) <= int(x.shape[1]) * int(sum(weight.shape))
-
-
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    if x.dtype == dtypes.half:
-        y = half.matmul(x.reshape(-1, x.shape[-1]), weight.T).float().reshape(*x.shape[:-1], -1)
-    elif _splits_gradient(x, weight):
-        y = x @ weight.T.expand(x.shape[0], -1, -1).contiguous_backward()
-    else:
-        return x.linear(weight.T, bias)
-    return y if bias is None else y + bias
 
 
 class Linear(nn.Linear):
     def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
         self.weight, self.bias = Tensor.empty(outputs, inputs), Tensor.empty(outputs) if bias else None
-
-    def __call__(self, x: Tensor) -> Tensor:
-        """The result is float32, also for half-precision input."""
-        return linear(x, self.weight, self.bias)
 
 
 class Embedding(nn.Embedding):
@@ -50,12 +24,6 @@ class Conv2d(nn.Conv2d):
     def __init__(self, inputs: int, outputs: int, taps: int, stride: int) -> None:
         self.kernel_size, self.stride, self.padding, self.dilation, self.groups = (taps, taps), stride, taps // 2, 1, 1
         self.weight, self.bias = Tensor.empty(outputs, inputs, taps, taps), None
-
-    def __call__(self, x: Tensor) -> Tensor:
-        """The result is float32, also for half-precision input."""
-        if x.dtype != dtypes.half:
-            return super().__call__(x)
-        return half.conv2d(x, self.weight, None, self.stride, self.kernel_size[0] // 2).float()
 
 
 def bicubic(old: int, new: int) -> Array:

@@ -18,7 +18,7 @@ class ConvNorm:
         return int(self.conv.weight.shape[0])
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self.norm(self.conv(x)).cast(x.dtype)
+        return self.norm(self.conv(x))
 
 
 class Residual:
@@ -67,4 +67,4 @@ class ResNet(Backbone):
 
     def body(self, x: Tensor) -> Tensor:
         x = cast(Tensor, self.stem(x).relu().max_pool2d((3, 3), stride=2, padding=1))
-        return x.sequential([block for stage in self.stages for block in stage]).float().mean((2, 3))
+        return x.sequential([block for stage in self.stages for block in stage]).mean((2, 3))

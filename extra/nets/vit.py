@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from tinygrad import Tensor, dtypes, nn
+from tinygrad import Tensor, nn
 
-from extra.nets import half
 from extra.nets.backbone import Backbone
-from extra.nets.layers import Linear, linear, resized
+from extra.nets.layers import Linear, resized
 
 
 class Layer:
@@ -19,22 +18,19 @@ class Layer:
         self.mix, self.up, self.down = Linear(width, width), Linear(width, hidden * (1 + gated)), Linear(hidden, width)
         self.scale1, self.scale2 = (Tensor.empty(width) if scaled else None for _ in range(2))
 
-    def __call__(self, x: Tensor, kind: Any, first_only: bool = False) -> Tensor:
-        """`x` is float32, and `kind` is the type of the products' operands.
-
-        With `first_only`, it gives the first token alone, which saves five sixths of the layer's work.
-        """
-        seen = self.norm1(x).cast(kind)
+    def __call__(self, x: Tensor, first_only: bool = False) -> Tensor:
+        """With `first_only`, it gives the first token alone, which saves five sixths of the layer's work."""
+        seen = self.norm1(x)
         x, asking = (x[:, :1], seen[:, :1]) if first_only else (x, seen)
         q, k, v = (
-            part.cast(kind).unflatten(-1, (self.heads, -1)).transpose(1, 2)
+            part.unflatten(-1, (self.heads, -1)).transpose(1, 2)
             for part in (self.query(asking), self.key(seen), self.value(seen))
         )
-        y = half.attention(q, k, v) if kind == dtypes.half else q.scaled_dot_product_attention(k, v)
+        y = q.scaled_dot_product_attention(k, v)
         y = self.mix(y.transpose(1, 2).flatten(2))
         x = x + (y if self.scale1 is None else y * self.scale1)
-        y = self.up(self.norm2(x).cast(kind))
-        y = self.down((y.chunk(2, -1)[0].silu() * y.chunk(2, -1)[1] if self.gated else y.gelu("none")).cast(kind))
+        y = self.up(self.norm2(x))
+        y = self.down(y.chunk(2, -1)[0].silu() * y.chunk(2, -1)[1] if self.gated else y.gelu("none"))
         return x + (y if self.scale2 is None else y * self.scale2)
 
 
@@ -88,7 +84,7 @@ class ViT(Backbone):
         images, channels, patch = x.shape[0], x.shape[1], self.patch
         down, across = int(x.shape[2]) // patch, int(x.shape[3]) // patch
         x = x[..., : down * patch, : across * patch].reshape(images, channels, down, patch, across, patch)
-        x = linear(x.permute(0, 2, 4, 1, 3, 5).reshape(images, down * across, -1), self.filters.flatten(1), self.bias)
+        x = x.permute(0, 2, 4, 1, 3, 5).reshape(images, down * across, -1).linear(self.filters.flatten(1).T, self.bias)
         positions = (self.token + self.positions[:, :1]).cat(self.patch_positions(down, across), dim=1)
         return (x.pad((None, (1, 0), None)) + positions).contiguous()
 
@@ -98,9 +94,9 @@ class ViT(Backbone):
         return (len(self.layers) + 2) * tokens * (8 * inner + 2 * hidden + 2 * layer.heads * tokens)
 
     def body(self, x: Tensor) -> Tensor:
-        x, kind = self.tokens(x), x.dtype
+        x = self.tokens(x)
         for layer in self.layers:
-            x = layer(x, kind, first_only=layer is self.layers[-1] and not (self.with_mean or self.with_max))
+            x = layer(x, first_only=layer is self.layers[-1] and not (self.with_mean or self.with_max))
         x = self.norm(x)
         pools = [x[:, 1:].mean(1)] if self.with_mean else []
         pools += [x[:, 1:].max(1)] if self.with_max else []

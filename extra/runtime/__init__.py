@@ -1,1 +1,1 @@
-"""All that touches tinygrad's private parts: the device, the compiler and programs."""
+"""Devices, compilers, and the table of patches to tinygrad."""

@@ -13,7 +13,7 @@ from pathlib import Path
 from tinygrad import Device
 
 from extra.errors import BackendError, UsageError
-from extra.runtime import allocation, cards, compiler, forks, internals, nvidia, selftest, turns
+from extra.runtime import allocation, cards, compiler, cuda, forks, internals, nvidia, selftest, turns
 from extra.system.options import option
 from extra.system.progress import note
 
@@ -124,6 +124,8 @@ def _prepare(backend: str) -> None:
             )
         if backend in ("CUDA", "NV", "NULL"):
             nvidia.install()
+        if backend == "CUDA":
+            cuda.install()
         if backend == "CPU":
             forks.keep_buffers_private()
             allocation.install()

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from tinygrad import Context, Device, Tensor, TinyJit, UOp, dtypes
 
 from extra.runtime import forks, parts, patches
-from extra.runtime.deferred import reshaped
+from extra.runtime.nodes import reshaped
 from extra.runtime.turns import turn
 
 T = TypeVar("T")

@@ -61,10 +61,19 @@ schedules = _Kept("tinyfeed_schedules", _settings, lambda linear: len(linear.src
 _TABLES = {"engine.realize.to_program_cache": programs, "schedule.schedule_cache": schedules}
 
 
+def recall(table: str, key: str) -> Any:
+    """What `keep` was given with this compiler and this CPU's features, or None."""
+    return helpers.diskcache_get(f"tinyfeed_{table}", key)
+
+
+def keep(table: str, key: str, value: Any) -> Any:
+    return helpers.diskcache_put(f"tinyfeed_{table}", key, value)
+
+
 def remembered(question: str, measure: Callable[[], float]) -> float:
-    """What `measure` gave when this was first asked, with this compiler and this CPU's features."""
-    found: float | None = helpers.diskcache_get("tinyfeed_measurements", question)
-    return helpers.diskcache_put("tinyfeed_measurements", question, measure()) if found is None else found
+    """What `measure` gave when this was first asked."""
+    found = recall("measurements", question)
+    return float(keep("measurements", question, measure()) if found is None else found)
 
 
 @contextlib.contextmanager

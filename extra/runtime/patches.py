@@ -38,6 +38,12 @@ PATCHES = {
     "runtime.support.compiler_cuda.NVRTCCompiler.__init__": Patch(
         "to take the NVRTC that suits the driver, also from pip", "tinygrad looks for NVRTC itself"
     ),
+    "runtime.ops_cuda.CUDAProgram.__init__": Patch(
+        "to give a Triton kernel its shared memory", "NVIDIA GPUs get the portable kernels"
+    ),
+    "runtime.graph.cuda.CUDAGraph.supports_uop": Patch(
+        "to keep a slice of a JIT's input out of its graph", "a replay may read an earlier input's slice"
+    ),
     "engine.worker._init_worker": Patch("to give compile workers our compiler and cache", _NO_WORKERS),
     "engine.worker._WorkerProcess.terminate": Patch("to end workers that ignore SIGTERM", _NO_WORKERS),
     "engine.worker.worker_pool": Patch("so that a forked child leaves its parent's workers alone", _NO_WORKERS),

@@ -154,7 +154,7 @@ class Resident(Streamed):
 
     def batch(self, count: Tensor, *arguments: Tensor) -> tuple[Tensor, ...]:
         positions = self._order[count % self.steps_per_epoch].flatten().contiguous()
-        return tuple(column[positions].contiguous() for column in self._columns)
+        return tuple(augment.pick(column, positions) for column in self._columns)
 
 
 def feed_for(plan: Plan) -> Feed:

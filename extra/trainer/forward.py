@@ -10,6 +10,7 @@ from tinygrad.nn.state import get_parameters
 
 from extra.data import collate
 from extra.data.dataset import Array
+from extra.kernels.choice import for_device
 from extra.nets.backbone import Backbone
 from extra.nets.contract import Model, contract
 from extra.nn import for_run
@@ -29,11 +30,6 @@ GATHERED_BATCHES = 16  # whose unsure images share the batches of their views, s
 def jit(function: Callable[..., Any], stateless: bool) -> Callable[..., Any]:
     """Code that may make state on its first call must not be captured until its second."""
     return internals.jit_at_once(function) if stateless else TinyJit(function)
-
-
-def tensor_cores(precision: str) -> Context:
-    """To be held around a JIT's call. Without it, tensor cores would take no convolution."""
-    return Context(TC_OPT=2) if precision == "half" else Context()
 
 
 class Batched:
@@ -56,7 +52,7 @@ class Batched:
     def _traced(self, x: Tensor) -> Tensor:
         with Context(TRAINING=0), for_run(self._precision):
             rows = self._input(x).shard(self._devices(), 0)
-            return self.call(rows.half() if self._precision == "half" else rows).to(x.device).contiguous().realize()
+            return self.call(rows).to(x.device).contiguous().realize()
 
     @turn()
     @keeping.keeping_kernels()
@@ -72,7 +68,7 @@ class Batched:
             self._jits[key] = jit(self._traced, contract(self._model).stateless)
         batch = collate.empty((size, *rows.shape[1:]), rows.dtype)
         batch[: len(rows)], batch[len(rows) :] = rows, 0
-        with tensor_cores(self._precision):
+        with for_device(devices[0]).generating(self._precision):
             outputs = self._jits[key](collate.to_tensor(batch, ours=True).to(devices[0])).numpy()[: len(rows)]
         self._captured = [tensor.uop for tensor in weights]
         return outputs

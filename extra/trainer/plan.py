@@ -10,11 +10,12 @@ from tinygrad.nn.state import get_parameters
 
 from extra.data.dataset import Array
 from extra.errors import TrainingError, UsageError
-from extra.kernels.precision import bfloat16_gain, bfloat16_pays, int16_pays
+from extra.graph import fallbacks
+from extra.kernels.choice import for_device
 from extra.nets import weights
 from extra.nets.backbone import Backbone
 from extra.nets.contract import Model, contract
-from extra.runtime import backend, cards, fallbacks, internals
+from extra.runtime import backend, cards, internals
 from extra.system.limits import usable_memory
 from extra.system.options import option
 from extra.system.progress import note
@@ -102,41 +103,48 @@ class Solution(NamedTuple):
     earlier_seconds: float = 0  # that a resumed run had trained for
 
 
-def _obstacle(precision: str, model: Model, device: str, devices: int) -> str | None:
-    if precision == "bfloat16" and not backend.is_cpu(device):
-        return f"bfloat16 is for our CPU kernels, and this is {device}"
-    if precision == "bfloat16" and devices > 1:
+def _obstacle(precision: str, device: str, devices: int) -> str | None:
+    kernels = for_device(device if devices == 1 else (device,) * devices)
+    if precision == "float32":
+        return None
+    if devices > 1 and not kernels.takes_shards:
         return "sharded Tensors stay on tinygrad's own kernels"
-    if precision == "half" and not contract(model).takes_half:
-        return "this model takes only float32"
-    return backend.why_no_half(device) if precision == "half" else None
+    if precision not in kernels.precisions:
+        return f"{device} runs on our {kernels.name} kernels, which have no {precision}"
+    return kernels.precisions[precision].obstacle(device)
+
+
+def _agreed_to_pay(precision: str, device: str) -> bool:
+    """The ranks may have unlike processors."""
+    found = for_device(device).precisions.get(precision)
+    return all(world().gather(found is not None and found.pays))
 
 
 def choose_precision(recipe: Recipe, model: Model, device: str, earlier: str | None = None, devices: int = 1) -> str:
     """Under "auto", a resumed run goes on in the precision that it had `earlier`, where this device has that."""
-    wanted, on_cpu = recipe.precision, backend.is_cpu(device)
+    wanted, offered = recipe.precision, for_device(device).precisions
     if wanted == "auto" and earlier:
         wanted = earlier
-    elif wanted == "auto" and on_cpu:
-        wanted = "bfloat16" if all(world().gather(bfloat16_pays())) else "float32"
+    elif wanted == "auto" and "half" in offered:
+        wanted = "half" if recipe.half and contract(model).takes_half else "float32"
     elif wanted == "auto":
-        wanted = "half" if recipe.half else "float32"
-    if obstacle := next(filter(None, world().gather(_obstacle(wanted, model, device, devices))), None):
+        wanted = "bfloat16" if _agreed_to_pay("bfloat16", device) else "float32"
+    if obstacle := next(filter(None, world().gather(_obstacle(wanted, device, devices))), None):
         if recipe.precision != "auto":
             note(f"{option('precision', wanted)} has no effect: {obstacle}.")
-        elif wanted == "half" and not on_cpu and contract(model).takes_half and internals.has_half(device):
+        elif wanted == "half" and "half" in offered and internals.has_half(device):
             note(f"This run is in float32 and not in half precision: {obstacle}.")
         return "float32"
-    if wanted == "bfloat16" and bfloat16_gain() < 1:
-        note(f"This CPU is slower in bfloat16 than with {option('precision', 'float32')}.")
+    if wanted in offered and offered[wanted].is_slower:
+        note(f"This CPU is slower in {wanted} than with {option('precision', 'float32')}.")
     return wanted
 
 
 def frozen_precision(recipe: Recipe, net: Backbone, device: str) -> str:
     """For a pass that only takes features. Where bfloat16 does not pay, "auto" may still round to integers."""
     chosen = choose_precision(recipe, net, device)
-    may_round = (recipe.precision, chosen) == ("auto", "float32") and backend.is_cpu(device) and net.has_wide_layers
-    return "int16" if may_round and all(world().gather(int16_pays())) else chosen
+    may_round = (recipe.precision, chosen) == ("auto", "float32") and net.has_wide_layers
+    return "int16" if may_round and _agreed_to_pay("int16", device) else chosen
 
 
 def check_batch(recipe: Recipe, inputs: Problem, parts: int) -> None:

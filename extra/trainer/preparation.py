@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 from tinygrad import Tensor
 
+from extra import augment
 from extra.data import images as pictures
 from extra.data.collate import to_numpy
 from extra.data.dataset import Array, Dataset, Files, Split, rows_per_chunk, with_groups
@@ -192,7 +193,7 @@ class Preparation:
 
     def normalize(self, x: Tensor) -> Tensor:
         """For a batch of any type that is on the scale of the training images."""
-        return x.float() if self.normalization is None else self.normalization.on_device(x)
+        return x.float() if self.normalization is None else augment.normalized(x, self.normalization)
 
     def __call__(self, x: Tensor) -> Tensor:
         """Floats that are given to a model of uint8 images are taken to be normalised already."""

@@ -13,6 +13,8 @@ from tinygrad.nn.state import get_state_dict
 
 from extra import augment
 from extra.data.dataset import Array
+from extra.kernels import precision
+from extra.kernels.choice import for_device
 from extra.nets.contract import Group, contract
 from extra.nets.weights import place, set_values
 from extra.nn import accelerate, for_run
@@ -20,13 +22,11 @@ from extra.runtime import backend, internals
 from extra.runtime.randomness import RandomStream
 from extra.trainer.averaging import Average
 from extra.trainer.feed import feed_for
-from extra.trainer.forward import jit, tensor_cores
+from extra.trainer.forward import jit
 from extra.trainer.optimizers import Rates, make_groups, own_state
 from extra.trainer.plan import Plan
 
 LOG_LENGTH = 32  # steps whose loss and metric the device keeps until they are read
-LOSS_SCALE = 256  # in half precision, where the gradients of a mean loss would round to zero
-LARGEST_HALF = 65504  # which stands in for a weight's gradient that overflowed
 RETRACE_IMAGES = 50_000  # with so many still to go, a step without the finished groups repays tracing it
 
 
@@ -44,7 +44,6 @@ class Step:
         model, recipe, hooks = self.model, self.recipe, self.hooks = plan.model, plan.recipe, plan.hooks
         devices, world = self.devices, self.world = plan.devices, plan.world
         device, self.steps = devices[0], plan.steps
-        self.half = self.precision == "half"
         self.weights = get_state_dict(model)
         place([*self.weights.values(), *own_state(hooks.optimizers, model).values()], devices)
         self._move_optimizers(devices if len(devices) > 1 else device)
@@ -64,6 +63,7 @@ class Step:
         Tensor.realize(self._turn, self._sizes, self.log, *self._random.tensors, *self.state().values())
         self.done = self._read = 0
         self._sides: tuple[int, ...] | None = None
+        self._backend = for_device(device)
         self._active: list[Group] = []
         self._jits: list[Callable[..., Tensor]] = []
 
@@ -113,7 +113,7 @@ class Step:
         internals.release_cached_buffers(self.devices[0])
 
     def _trace_if_due(self) -> None:
-        """Traces the step anew for other sides, and to leave out a group whose rate has reached zero.
+        """Traces the step anew for other sides or kernels, and to leave out a group whose rate has reached zero.
 
         Leaving one out saves its part of the backward pass, and changes no bit, unless its gradient counts in a norm.
         """
@@ -121,8 +121,9 @@ class Step:
         sides, end = self.feed.part(self.done)
         trains = [active or bool(self.recipe.clip_norm) for active in trains]
         repays = backend.is_cpu(self.devices[0]) and (end - self.done) * self.recipe.images_per_step >= RETRACE_IMAGES
-        if sides != self._sides or (sum(trains) < len(self._active) and repays):
-            self._sides = sides
+        kernels = for_device(self.devices[0])  # which changes if one of its kernels fails its check
+        if (sides, kernels) != (self._sides, self._backend) or (sum(trains) < len(self._active) and repays):
+            self._sides, self._backend = sides, kernels
             self._active = list(itertools.compress(self.groups, trains))
             if not self.hooks.optimizers:
                 contract(self.model).train_only(trains)
@@ -141,7 +142,7 @@ class Step:
         """Returns `stop`; with several ranks, the mean of their nonzero ones, so that they all stop together."""
         self._trace_if_due()
         self._rates.prepare(self.done)
-        with Context(TRAINING=1), tensor_cores(self.precision), self._random.in_use(), accelerate():
+        with Context(TRAINING=1), self._backend.generating(self.precision), self._random.in_use(), accelerate():
             if self._add:
                 for _ in range(self.recipe.accumulate):
                     self._add(*arguments)
@@ -185,7 +186,7 @@ class Step:
     def _sums_of(self, x: Tensor, y: Tensor, rows: Tensor) -> list[Tensor]:
         task, draws = self.plan.inputs.task, augment.Draws(rows, self.count, self._sizes[2:3])
         x, targets = self.feed.prepared(x, y, rows, draws, self.count // self._sizes[1:2], self._sides or ())
-        x, y, targets = (tensor.shard(self.devices, 0) for tensor in (x.half() if self.half else x, y, targets))
+        x, y, targets = (tensor.shard(self.devices, 0) for tensor in (x, y, targets))
         with for_run(self.precision):
             outputs = task.outputs(self.model(x), x)
         loss = self.hooks.summed_loss(outputs, targets) if self.hooks.loss else task.loss(outputs, targets, self.recipe)
@@ -194,11 +195,8 @@ class Step:
         # They are moved first, since tinygrad cannot move a stack of one sharded value with itself.
         scores = Tensor.stack(*(t.to(self.devices[0]) for t in (loss, loss if merit is None else merit.sum().float())))
         objective = loss if self._sums_loss else loss / self.recipe.images_per_step
-        if not self.half:
-            return [scores.contiguous(), *objective.gradient(*self._params())]
-        scale = 1 if self._sums_loss else LOSS_SCALE
-        grads = (objective * scale).gradient(*self._params())
-        return [scores.contiguous(), *(grad.clip(-LARGEST_HALF, LARGEST_HALF) / scale for grad in grads)]
+        grads = precision.gradients(objective, self._params(), self.precision, is_mean=not self._sums_loss)
+        return [scores.contiguous(), *grads]
 
     def _clipped(self, grads: Sequence[Tensor]) -> Sequence[Tensor]:
         if not self.recipe.clip_norm:

@@ -15,9 +15,11 @@ import torch
 from tinygrad import Context, Tensor, TinyJit, Variable, dtypes, function, nn
 from tinygrad.nn.state import get_parameters, get_state_dict
 
+from extra.graph import fallbacks, reroute
+from extra.kernels.cpu import program
 from extra.kernels.operations import Operations
 from extra.nn import accelerate
-from extra.runtime import fallbacks, patches, program, reroute
+from extra.runtime import patches
 from test import programs
 from test.needs import HAS_GPU, opencl, some_slow
 from test.processes import CLI, NO_CHOICE, finish, python, start, tinyfeed

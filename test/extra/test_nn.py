@@ -11,8 +11,8 @@ from tinygrad import Context, Tensor, TinyJit
 from tinygrad.nn.state import get_parameters, get_state_dict, load_state_dict
 
 from extra import nn
-from extra.kernels import launch
-from extra.kernels.threading import threads
+from extra.kernels.cpu import launch
+from extra.kernels.cpu.threading import threads
 
 pytestmark = pytest.mark.usefixtures("ran")
 

@@ -34,7 +34,7 @@ def wheel(clone):
     wanted = {f"tinyfeed/{path.relative_to(ROOT)}" for path in files if "__pycache__" not in path.parts}
     assert {
         "tinyfeed/extra/py.typed",
-        "tinyfeed/extra/kernels/convolution/conv.c",
+        "tinyfeed/extra/kernels/cpu/convolution/conv.c",
         "tinyfeed/datasets/sample/sample.npz",
     } <= wanted
     assert wanted <= names and all(name.startswith("tinyfeed") for name in names)

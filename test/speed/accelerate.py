@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from extra.kernels.precision import bfloat16_pays
+from extra.kernels.cpu.precision import bfloat16_pays
 from test.processes import ROOT
 from test.speed.earlier import in_turns
 from test.speed.harness import KEEP_MEMORY, parser, say_machine, verdict

@@ -8,9 +8,8 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from datasets import load
-from extra.kernels import sources
-from extra.kernels.convolution import winograd
-from extra.runtime import program
+from extra.kernels.cpu import program, sources
+from extra.kernels.cpu.convolution import winograd
 from extra.system.limits import usable_cores
 from test.speed import contestants
 from test.speed.harness import parser, run_parts, seconds

@@ -9,8 +9,8 @@ import pytest
 from tinygrad.runtime.support.compiler_cpu import ClangCompiler
 from tinygrad.runtime.support.elf import elf_loader, jit_loader
 
-from extra.kernels import sources
-from extra.kernels.convolution import toom_cook
+from extra.kernels.cpu import sources
+from extra.kernels.cpu.convolution import toom_cook
 from extra.runtime import compiler
 from test.needs import qemu
 from test.processes import NO_CHOICE, ROOT, run

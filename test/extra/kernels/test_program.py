@@ -1,11 +1,11 @@
-"""These fail when the private parts of tinygrad that extra/runtime/program.py uses change."""
+"""These fail when the private parts of tinygrad that extra/kernels/cpu/program.py uses change."""
 
 import numpy as np
 import pytest
 from tinygrad import Context, Tensor, TinyJit, Variable
 
 from extra import nn
-from extra.runtime import program
+from extra.kernels.cpu import program
 from test.processes import python
 
 
@@ -37,8 +37,8 @@ def test_tinygrads_own_kernels_run_their_parts_on_the_pool():
         import numpy as np
         from tinygrad import Tensor, TinyJit
         from extra import nn
-        from extra.kernels.threading.threads import pool
-        from extra.runtime import program
+        from extra.kernels.cpu.threading.threads import pool
+        from extra.kernels.cpu import program
         pool()
         spread, parts = program._Replay.spread, []
         program._Replay.spread = lambda *arguments: parts.append(arguments[2].value) or spread(*arguments)

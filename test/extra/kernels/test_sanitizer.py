@@ -10,10 +10,10 @@ import pytest
 from tinygrad import Context, Tensor
 
 from extra import nn
-from extra.kernels import sources
-from extra.kernels.convolution import winograd
-from extra.kernels.products.linear_int16 import linear_int16
-from extra.runtime import compiler, program
+from extra.kernels.cpu import program, sources
+from extra.kernels.cpu.convolution import winograd
+from extra.kernels.cpu.products.linear_int16 import linear_int16
+from extra.runtime import compiler
 from test.extra.kernels import test_int16, test_winograd
 from test.extra.kernels.cases import CASES
 from test.extra.kernels.test_cases import traced

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from tinygrad import Context, Tensor
 
 from extra import nn
-from extra.kernels.convolution import winograd
+from extra.kernels.cpu.convolution import winograd
 from extra.nets import Net
 
 TOLERANCES = {5: 2e-5, 6: 4e-5, 7: 1e-4}  # of the largest value

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from datasets import load
-from extra.kernels import precision as measured
+from extra.kernels.cpu import precision as measured
 from extra.trainer import fit, plan
 from test.processes import python
 from test.runs import RECIPE, assert_same_run, interrupted, losses, result
@@ -44,7 +44,7 @@ def test_asking_for_a_slow_or_absent_precision_gets_a_note(gain, capsys):
 
 
 def test_the_measurement_is_made_once_and_emulation_never_pays(tmp_path):
-    code = "from extra.kernels.precision import *; print(bfloat16_gain(), bfloat16_pays())"
+    code = "from extra.kernels.cpu.precision import *; print(bfloat16_gain(), bfloat16_pays())"
     env = {"CACHEDB": tmp_path / "cache.db"}
     assert python(code, env=env).stdout == python(code, env=env).stdout
     if "x86_64" in measured.program.target():

@@ -1,0 +1,118 @@
+"""The table that a kind of device fills in, and the way from a device to its table."""
+
+import contextlib
+import enum
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tinygrad import Tensor, UOp
+
+from extra.graph.memory import Arithmetic, Memory
+from extra.graph.reroute import Declined
+from extra.graph.views import Shape
+
+Place = str | tuple[str, ...]  # a device, or the devices of a sharded Tensor
+WORTH_IT = 1.3  # times float32's peak. Rounding the operands costs some of the gain
+
+
+class Reads(enum.Enum):
+    """How a kernel wants its inputs."""
+
+    DENSE = "in the plain order"
+    VIEWS = "with any strides"
+    FORMULAS = "as they are, since it has them stored in a type and an order of its own"
+
+
+class Binding(NamedTuple):
+    """A launch at the moment when it gets its buffers."""
+
+    name: str
+    settings: Any
+    shapes: tuple[Shape, ...]  # of its results
+    inputs: list[UOp]
+    wanted: set[int]  # the results that will be read
+    memory: Memory
+    device: str
+
+
+class Kernel(NamedTuple):
+    """How a backend runs a launch. `bind` gives the results, each a view of memory or a cast of one."""
+
+    bind: Callable[[Binding], Sequence[UOp]]
+    reads: Reads = Reads.DENSE
+
+
+class Precision(NamedTuple):
+    """What a backend says of a precision that it has."""
+
+    obstacle: Callable[[str], str | None] = lambda device: None  # why a device cannot use it, if it cannot
+    gain: Callable[[], float] | None = None  # how many times as fast as float32 it multiplies, where that is measured
+
+    @property
+    def pays(self) -> bool:
+        return self.gain is not None and self.gain() >= WORTH_IT
+
+    @property
+    def is_slower(self) -> bool:
+        return self.gain is not None and self.gain() < 1
+
+
+class UnfitError(Exception):
+    """A backend's `finish` found that it cannot serve a device, which from now on gets another."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Backend:
+    """What tinyfeed can do on a kind of device. Whatever it lacks or declines goes to `fallback`, or else to stock."""
+
+    name: str
+    # By the names that kernels/operations.py asks for. Each gets checked arguments, and the keyword `precision`.
+    operations: Mapping[str, Callable[..., Tensor]]
+    fallback: "Backend | None" = None
+    takes_shards: bool = False
+
+    precisions: Mapping[str, Precision]  # besides float32
+    # Given a precision, the settings under which tinygrad is to generate its own kernels.
+    generating: Callable[[str], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
+
+    kernels: Mapping[str, Kernel] = field(default_factory=dict)  # by the names of launches
+    fusions: Mapping[str, Callable[[Any], Sequence[Tensor] | None]] = field(default_factory=dict)  # its own, likewise
+    arithmetic: Arithmetic | None = None  # its pointwise kernel, with the limits of that
+    traced: Callable[[str, Any], None] = lambda name, settings: None  # hears of a launch long before it runs
+    # Given a lowered graph and a device, it compiles its calls there, and gives a function from old nodes to new.
+    finish: Callable[[UOp, str], Callable[[UOp], UOp]] | None = None
+
+    def precision(self, asked: str) -> str:
+        """Under "auto" it is bfloat16, which has float32's range, where that pays."""
+        if asked == "auto":
+            return "bfloat16" if self.precisions.get("bfloat16", Precision()).pays else "float32"
+        return asked if asked in self.precisions else "float32"
+
+    def call(self, name: str, asked: str, *arguments: Any) -> Tensor:
+        """Its operation of this name, in the precision that was `asked` for if it has that."""
+        try:
+            if name not in self.operations:
+                raise Declined
+            return self.operations[name](*arguments, precision=self.precision(asked))
+        except Declined:
+            if self.fallback is None or name not in self.fallback.operations:
+                raise
+        return self.fallback.call(name, asked, *arguments)
+
+
+def in_any_precision(operation: Callable[..., Any]) -> Callable[..., Any]:
+    """For the table: an operation that rounds nothing."""
+    return lambda *arguments, precision: operation(*arguments)
+
+
+_choose: Callable[[Place], Backend]
+
+
+def choose_with(choose: Callable[[Place], Backend]) -> None:
+    global _choose
+    _choose = choose
+
+
+def of(device: Any) -> Backend:
+    return _choose(device)

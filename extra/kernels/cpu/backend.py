@@ -1,0 +1,76 @@
+"""The table of the backend for CPUs."""
+
+import math
+from typing import Any
+
+from tinygrad import dtypes
+
+from extra.graph.backends import Backend, Kernel, Precision, Reads, in_any_precision
+from extra.graph.memory import Arithmetic
+from extra.kernels import activation, loss, matmul, newton_schulz, norm, pooling
+from extra.kernels.cpu import launch, precision
+from extra.kernels.cpu.attention.attention import attention
+from extra.kernels.cpu.convolution import conv, winograd
+from extra.kernels.cpu.indexing.take import take
+from extra.kernels.cpu.losses.softmax import softmax
+from extra.kernels.cpu.norms import norm as norm_kernels
+from extra.kernels.cpu.norms.layer_norm import layer_norm
+from extra.kernels.cpu.pointwise.instructions import MOST_AXES, MOST_BUFFERS, MOST_STEPS
+from extra.kernels.cpu.products import linear_int16
+from extra.kernels.cpu.products import matmul as matmul_kernel
+from extra.kernels.cpu.random.uniform import rand
+
+_FILES = {"activation": "pointwise", "convolution": "winograd", "convolution_grad": "winograd_grad"}
+
+
+def _traced(name: str, settings: Any) -> None:
+    settings = getattr(settings, "plan", settings)
+    bfloat16 = getattr(settings, "bfloat16", False) or getattr(settings, "precision", "") == "bfloat16"
+    launch.start_compiling(_FILES.get(name, name), settings, bfloat16)
+
+
+CPU = Backend(
+    name="cpu",
+    operations={
+        "convolve": conv.convolve,
+        "convolve_transposed": conv.convolve_transposed,
+        "product": matmul.product,
+        "linear": linear_int16.linear,
+        "attention": attention,
+        "max_pool": in_any_precision(pooling.max_pool),
+        "activate": in_any_precision(activation.activate),
+        "softmax": in_any_precision(softmax),
+        "cross_entropy": in_any_precision(loss.cross_entropy),
+        "layer_norm": in_any_precision(layer_norm),
+        "batch_norm": in_any_precision(norm.batch_norm),
+        "group_norm": in_any_precision(norm.group_norm),
+        "take": in_any_precision(take),
+        "rand": in_any_precision(rand),
+        "norm": in_any_precision(newton_schulz.norm),
+        "orthogonalize": in_any_precision(newton_schulz.ON_OUR_KERNELS),
+    },
+    precisions={
+        "bfloat16": Precision(gain=precision.bfloat16_gain),
+        "int16": Precision(gain=precision.int16_gain),  # for frozen linear layers
+    },
+    kernels={
+        "convolution": Kernel(winograd.bind),
+        "convolution_grad": Kernel(winograd.bind_gradient),
+        "matmul": Kernel(matmul_kernel.bind, Reads.VIEWS),
+        **dict.fromkeys(("moments", "normalize", "normalize_grad"), Kernel(norm_kernels.bind)),
+        **dict.fromkeys(("max_pool", "cross_entropy"), Kernel(launch.AsLaunched())),
+    },
+    arithmetic=Arithmetic(
+        launch.pointwise,
+        loaded=(dtypes.float32, dtypes.bool, dtypes.uint8, dtypes.int32, dtypes.uint32),
+        axes=MOST_AXES,
+        buffers=MOST_BUFFERS,
+        steps=MOST_STEPS,
+        pieces=512,
+        elements=math.inf,
+        long_sum=1 << 17,
+        few_sums=2048,
+        sum_parts=16,
+    ),
+    traced=_traced,
+)
