@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import types
 from unittest import mock
 
@@ -43,6 +44,34 @@ def _check(pointers, mask, writes):
         raise FaultError(f"A kernel {'writes' if writes else 'reads'} outside its buffers.")
 
 
+def _permuted(a, b, selector):
+    """PTX's `prmt`: each nibble picks one of the eight bytes, and its top bit asks for that byte's sign."""
+    result = 0
+    for place in range(4):
+        nibble = selector >> 4 * place & 15
+        byte = (b if nibble & 4 else a) >> 8 * (nibble & 3) & 255
+        result |= ((byte >> 7) * 255 if nibble & 8 else byte) << 8 * place
+    return result
+
+
+_PTX = {"xor.b32": np.bitwise_xor, "and.b32": np.bitwise_and, "sub.u32": np.subtract, "prmt.b32": _permuted}
+
+
+def _inline_asm(text, constraints, arguments, dtype, is_pure, pack):
+    """Runs the few instructions that our kernels use, on registers that are packed as the compiler packs them."""
+    arrays = np.broadcast_arrays(*(argument.handle.data for argument in arguments))
+    given = [column for array in arrays for column in array.reshape(-1, pack).copy().view(np.uint32).T]
+    results = constraints.count("=")
+    registers = {f"${results + number}": column for number, column in enumerate(given)}
+    for instruction, operands in re.findall(r"^(\w\S+) (.+);", getattr(text, "value", text), re.MULTILINE):
+        target, *sources = operands.split(", ")
+        values = (registers[word] if word in registers else np.uint32(int(word, 0)) for word in sources)
+        registers[target] = _PTX[instruction](*values)
+    packed = np.stack([registers[f"${number}"] for number in range(results)], 1)
+    values = packed.view(arrays[0].dtype).reshape(arrays[0].shape)
+    return tl.tensor(interpreter.TensorHandle(values, dtype), tl.block_type(dtype, list(values.shape)))
+
+
 def _mend():
     """The interpreter takes bfloat16 and comparisons for integers, checks no address, and ignores TF32's rounding."""
     builder = interpreter.InterpreterBuilder
@@ -78,6 +107,7 @@ def _mend():
     builder.get_bf16 = lambda self, value: _as_bfloat16(np.float32([value]))
     object.__setattr__(interpreter.interpreter_builder.options, "sanitize_overflow", False)
     _check_hints()
+    tl.inline_asm_elementwise = _inline_asm
     common.sizes = types.SimpleNamespace
 
 

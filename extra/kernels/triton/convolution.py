@@ -86,9 +86,9 @@ def _operations(c: Convolution) -> int:
     return 2 * math.prod(c.window.output_shape(1)) * math.prod(c.weight_shape)
 
 
-def _tile(c: Convolution, pixels: int, channels: int, filters: int) -> tiles.Tile:
+def _tile(c: Convolution, pixels: int, channels: int, filters: int, is_wide: bool = False) -> tiles.Tile:
     depth = c.window.y.taps * c.window.x.taps * c.plan.padded(channels)
-    return tiles.tile(c.plan.gpu, pixels, filters, depth, c.plan.operands.itemsize)
+    return tiles.tile(c.plan.gpu, pixels, filters, depth, c.plan.operands.itemsize, is_wide=is_wide)
 
 
 def _forward_tile(c: Convolution) -> tiles.Tile:
@@ -137,7 +137,7 @@ def bind(b: Binding) -> list[UOp]:
 def _input_gradient(b: Binding, weight: UOp, dy: UOp, routes: UOp | None) -> UOp:
     c, w = b.settings, b.settings.window
     pixels = math.prod(w.input_shape[:3])
-    tile = _tile(c, pixels, c.filters, w.channels)
+    tile = _tile(c, pixels, c.filters, w.channels, is_wide=c.pool)
     sizes = _sizes(c, c.filters, w.channels, [side.reversed() for side in _sides(c)], tile)
     flipped = _operand(b, weight.flip((2, 3)).permute(1, 2, 3, 0))
     dx, *_ = launch.run(
@@ -158,7 +158,8 @@ def _weight_gradient(b: Binding, x: UOp, dy: UOp, routes: UOp | None) -> UOp:
     filters, pixels = plan.padded(c.filters), math.prod(w.output_shape(1))
     shape = filters, w.y.taps, w.x.taps, plan.padded(w.channels)
     columns = math.prod(shape[1:])
-    tile = tiles.tile(plan.gpu, filters, columns, pixels, plan.operands.itemsize, ceil_div(pixels, tiles.SHORTEST_SPAN))
+    most_ranges = ceil_div(pixels, tiles.SHORTEST_SPAN)
+    tile = tiles.tile(plan.gpu, filters, columns, pixels, plan.operands.itemsize, most_ranges, is_wide=c.pool)
     count = ceil_div(filters, tile.m) * ceil_div(columns, tile.n)
     span = tiles.span(plan.gpu, count, pixels, tile)
     ranges = ceil_div(pixels, span)

@@ -14,12 +14,13 @@ SHORTEST_SPAN = 512  # terms of a sum that repay a range of their own
 class Gpu(NamedTuple):
     shared: int  # bytes of shared memory that a program may have
     processors: int  # of the largest GPU that is common
-    rows: int  # of the largest tile of 16-bit operands. Each warp takes 32
+    longest: int  # side of a tile of 16-bit operands. The other is at most 128
+    per_warp: int = 2048  # results. Before Hopper's instructions, a warp's registers hold its operands too
 
 
 GPUS = {
     80: Gpu(163 << 10, 108, 128),
-    90: Gpu(227 << 10, 132, 256),
+    90: Gpu(227 << 10, 132, 256, 4096),
     100: Gpu(227 << 10, 148, 128),
     120: Gpu(99 << 10, 170, 128),
 }
@@ -45,18 +46,19 @@ def power_of_two(size: int, least: int, most: int) -> int:
     return min(max(1 << (size - 1).bit_length(), least), most)
 
 
-def tile(gpu: Gpu, rows: int, columns: int, depth: int, itemsize: int, matrices: int = 1) -> Tile:
+def tile(gpu: Gpu, rows: int, columns: int, depth: int, itemsize: int, matrices: int = 1, is_wide: bool = False) -> Tile:
     """The largest that the registers hold, since a larger one loads less for each result, unless too few would result.
 
-    Float32 operands need twice the registers, for their two parts.
+    Float32 operands need twice the registers, for their two parts. A tile `is_wide` where its left operand is the
+    dearer one to load.
     """
     is_narrow = itemsize == 2
-    m = power_of_two(rows, 64, gpu.rows if is_narrow else 64)
-    n = power_of_two(columns, 16, 128 if is_narrow else 64)
+    n = power_of_two(columns, 16, (gpu.longest if is_wide and rows > 64 else 128) if is_narrow else 64)
+    m = power_of_two(rows, 64, gpu.longest * 128 // max(n, 128) if is_narrow else 64)
     k = power_of_two(depth, 16, 128 // itemsize)
     while m > 64 and matrices * ceil_div(rows, m) * ceil_div(columns, n) < gpu.processors:
         m //= 2
-    return Tile(m, n, k, warps=max(4, m // 32))
+    return Tile(m, n, k, warps=max(4, m * max(n, 128) // gpu.per_warp))
 
 
 def span(gpu: Gpu, tiles: int, depth: int, tile: Tile) -> int:

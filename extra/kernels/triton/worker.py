@@ -36,6 +36,8 @@ def build(
     hints = {(number,): [["tt.divisibility", 16]] for number, (_, is_aligned) in enumerate(pointers) if is_aligned}
     for tried in range(stages, 0, -1):
         options = {"num_warps": warps, "num_stages": tried, "enable_fp_fusion": True}
+        if stages > 1:  # a matrix multiplication, of which ptxas would spill a little to fit more programs
+            options["maxnreg"] = 255
         code = triton.compiler.ASTSource(function, signature, {}, hints)
         kernel = triton.compile(code, GPUTarget("cuda", architecture, 32), options)
         if kernel.metadata.global_scratch_size or kernel.metadata.profile_scratch_size:

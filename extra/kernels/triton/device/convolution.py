@@ -14,6 +14,28 @@ import triton.language as tl
 from extra.kernels.triton.device.common import activated, load, multiply_add, rounded, store
 from extra.kernels.triton.device.norm import store_moments
 
+# Four 16-bit values are in $2 and $3, their routes in $4 and their corners in $5. A byte's top bit is set where those two
+# are equal, and `prmt` spreads it over a value's mask. That takes a third of the instructions of Triton's own `where`.
+_ROUTED = tl.constexpr("""{
+.reg .b32 equal, mask;
+xor.b32 equal, $4, $5;
+sub.u32 equal, 0x80808080, equal;
+prmt.b32 mask, equal, 0, 0x9988;
+and.b32 $0, $2, mask;
+prmt.b32 mask, equal, 0, 0xBBAA;
+and.b32 $1, $3, mask;
+}""")
+
+
+@triton.jit
+def _routed(values: tl.tensor, routes: tl.tensor, corner: tl.tensor) -> tl.tensor:
+    """The values whose route is that corner, and zeros."""
+    if values.dtype == tl.float32:
+        values = tl.where(routes == corner, values, 0.0)
+    else:
+        values = tl.inline_asm_elementwise(_ROUTED, "=r,=r,r,r,r,r", [values, routes, corner], values.dtype, True, 4)
+    return values
+
 
 @triton.jit
 def _pixels(
@@ -33,7 +55,7 @@ def _pixels(
     else:
         at = ((image * (height // 2) + (row >> 1)) * (width // 2) + (column >> 1)) * channels + channel
         corner = ((row & 1) * 2 + (column & 1)).to(tl.int8)
-        values = tl.where(tl.load(routes + at, inside, 0) == corner, tl.load(images + at, inside, 0.0), 0.0)
+        values = _routed(tl.load(images + at, inside, 0.0), tl.load(routes + at, inside, 0), corner)
     return values
 
 
