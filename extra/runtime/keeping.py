@@ -14,6 +14,7 @@ from typing import Any
 from tinygrad import UOp, helpers
 
 from extra.runtime import parts, patches
+from extra.runtime.nodes import Ops
 
 _FEWEST_KERNELS = 16  # of a schedule that is worth keeping
 _HARMLESS = {"TRAINING", "ALLOW_DEVICE_USAGE", "MAX_BUFFER_SIZE", "DEBUG", "PARALLEL", "NUM_CPU_THREADS", "DEV"}
@@ -36,10 +37,13 @@ def _settings() -> object:
 
 
 class _Kept(dict[Any, UOp]):
-    """One of tinygrad's tables, backed by its compile cache. `context` is what a value depends on besides its key."""
+    """One of tinygrad's tables, backed by its compile cache. `context` is what a value depends on besides its key.
 
-    def __init__(self, table: str, context: Callable[[], object], worth: Callable[[UOp], bool]) -> None:
-        self._table, self._context, self._worth = table, context, worth
+    `stored` gives what is to be kept of a value, or None if it is not worth keeping.
+    """
+
+    def __init__(self, table: str, context: Callable[[], object], stored: Callable[[UOp], UOp | None]) -> None:
+        self._table, self._context, self._stored = table, context, stored
 
     def _place(self, key: Any) -> tuple[str, str]:
         return self._table, hashlib.sha256(repr([key, _code_generator(), self._context()]).encode()).hexdigest()
@@ -53,11 +57,34 @@ class _Kept(dict[Any, UOp]):
         return self[key] if key in self else default  # noqa: SIM401
 
     def __setitem__(self, key: Any, value: UOp) -> None:
-        super().__setitem__(key, helpers.diskcache_put(*self._place(key), value) if self._worth(value) else value)
+        stored = self._stored(value)
+        super().__setitem__(key, value if stored is None else helpers.diskcache_put(*self._place(key), stored))
 
 
-programs = _Kept("tinyfeed_programs", lambda: None, lambda _: True)
-schedules = _Kept("tinyfeed_schedules", _settings, lambda linear: len(linear.src) >= _FEWEST_KERNELS)
+@parts.or_else(lambda program: program)
+def _without_steps(program: UOp) -> UOp:
+    """A launch needs only a program's parameters and its code. A JIT would walk the rest several times over."""
+    sink, steps, *code = program.src
+    if program.arg.local_size is None:  # which tinygrad will search for
+        return program
+    parameters = tuple(step for step in steps.src if step.op is Ops.PARAM)
+    return program.replace(src=(sink.replace(src=()), steps.replace(src=parameters), *code))
+
+
+def _schedule(function: UOp) -> UOp | None:
+    linear: UOp | None = parts.find("schedule.lower_sink_to_linear")(function)
+    return linear
+
+
+@functools.cache
+def _scheduler() -> Any:
+    """tinygrad's own rule copies its globals when it is first used, so after that it would never see our table."""
+    pattern = parts.find("uop.ops.UPat")(Ops.SINK, name="function")
+    return parts.find("uop.ops.PatternMatcher")([(pattern, _schedule)])
+
+
+programs = _Kept("tinyfeed_programs", lambda: None, _without_steps)
+schedules = _Kept("tinyfeed_schedules", _settings, lambda linear: linear if len(linear.src) >= _FEWEST_KERNELS else None)
 _TABLES = {"engine.realize.to_program_cache": programs, "schedule.schedule_cache": schedules}
 
 
@@ -81,7 +108,8 @@ def keeping_kernels() -> Iterator[None]:
     """Inside this block tinygrad uses our tables, unless its cache is off or it searches for kernels."""
     with contextlib.ExitStack() as stack:
         needed = "helpers.CCACHE", "helpers.BEAM", "helpers.diskcache_get", "helpers.ContextVar._cache"
-        if parts.has(*_TABLES, *needed) and helpers.CCACHE and not helpers.BEAM:
-            for path, table in _TABLES.items():
+        scheduling = "schedule.pm_schedule", "schedule.lower_sink_to_linear"
+        if parts.has(*_TABLES, *needed, *scheduling) and helpers.CCACHE and not helpers.BEAM:
+            for path, table in (_TABLES | {"schedule.pm_schedule": _scheduler()}).items():
                 stack.callback(patches.put, path, patches.put(path, table))
         yield

@@ -55,6 +55,7 @@ PATCHES = {
     "helpers.diskcache_put": Patch("to go on if the cache cannot be written", _OWN_CACHE),
     "engine.realize.to_program_cache": Patch("to keep generated code on disk", "each run generates it again"),
     "schedule.schedule_cache": Patch("to keep schedules on disk", "each run schedules again"),
+    "schedule.pm_schedule": Patch("so that the scheduler sees those schedules", "each run schedules again"),
     "runtime.ops_cpu.mmap": Patch("to give a forked child buffers of its own", "a forked child cannot use the CPU"),
     "runtime.ops_cpu.CPUAllocator._alloc": Patch("for huge pages", "large kernels are a tenth slower"),
     "runtime.ops_cpu.CPUDevice.graph": Patch("to replay a JIT from a list", "each kernel costs 80 microseconds more"),

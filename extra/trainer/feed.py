@@ -141,7 +141,8 @@ class Resident(Streamed):
     def __init__(self, plan: ImagePlan) -> None:
         super().__init__(plan)
         images, rows, share = self._images, np.arange(len(self._images)), plan.recipe.images_per_step // plan.world.size
-        columns = self._on_host(images.images(rows), images.targets, images.source_rows(rows))
+        pixels = np.asarray(images.x) if images.rows is None else images.images(rows)  # the whole set needs no copy
+        columns = self._on_host(pixels, images.targets, images.source_rows(rows))
         self._columns = [Tensor(column, self._device).realize() for column in columns]
         self._order = Tensor.empty(self.steps_per_epoch, share, dtype=dtypes.int32, device=self._device)
 

@@ -21,6 +21,8 @@ from extra.trainer.tasks import Task
 from extra.trainer.views import Outputs, Views
 
 BATCH_PIXELS = 252 * 32 * 32  # on a CPU, and for a model that does not say what memory it needs
+SMALL_GPU_BATCH = 1024  # the least that a GPU takes of small images, or it would wait for the host
+SMALL_PIXELS = 32 * 32
 BATCH_OUTPUTS = 1 << 21
 CARD_PIXELS = 256 * 224 * 224  # in a batch on a GPU. More would keep it no busier
 ASSUMED_MEMORY = 4 << 30  # of a card that does not say
@@ -106,8 +108,10 @@ class Forward(Batched):
         """A forward pass keeps under a quarter of what a training step does, so this leaves most of a card free."""
         device, needed = self._devices()[0], contract(self._model).training_bytes(*self._preparation.shape[1:])
         usual = max(1, min(BATCH_PIXELS // self._pixels, self._most))
-        if backend.is_cpu(device) or not needed:
+        if backend.is_cpu(device):
             return usual
+        if not needed:
+            return min(max(usual, SMALL_GPU_BATCH), self._most) if self._pixels <= SMALL_PIXELS else usual
         fitting = min((cards.memory(device) or ASSUMED_MEMORY) // needed, CARD_PIXELS // self._pixels, self._most)
         return 1 << max(1, fitting).bit_length() - 1
 
