@@ -14,8 +14,7 @@ from setuptools.command.editable_wheel import editable_wheel
 FOLDERS = ["datasets", "extra", "examples"]
 TORCH = "torch==2.13.0"  # the yardstick of the tests and of the figures in the docs
 # NVRTC, and the headers for half precision. 12.8 is the first for sm_120, and 13 needs a newer driver and card.
-CUDA = [f"nvidia-cuda-{part}-cu12>=12.8; sys_platform == 'linux'" for part in ("nvrtc", "runtime")]
-CUDA += ["triton>=3.6; sys_platform == 'linux'"]
+NVRTC = [f"nvidia-cuda-{part}-cu12>=12.8; sys_platform == 'linux'" for part in ("nvrtc", "runtime")]
 
 
 class BuildWithPath(build_py):
@@ -69,7 +68,7 @@ setup(
         "parquet": ["pyarrow"],
         "onnx": ["onnx"],
         "tokenizers": ["tokenizers>=0.20"],
-        "cuda": CUDA,
+        "cuda": [*NVRTC, "triton>=3.6; sys_platform == 'linux'"],
         "mpi": ["mpi4py>=4.1", "mpich"],
         "bench": [TORCH, "psutil", "matplotlib", "requests"],
         "test": [
@@ -89,7 +88,7 @@ setup(
             "ipykernel",
             "nbclient",
             "setuptools>=70.1",
-            *CUDA,
+            *NVRTC,
             "psutil",
         ],
         "lint": ["ruff", "mypy", "types-tqdm"],

@@ -115,7 +115,7 @@ def main(name, *steps):
     for kind in steps:
         if kind == "train":
             call = step.Step(planned)
-            assert call.half and next(call.feed.arguments(0)) == ()  # a step takes nothing from the host
+            assert call.precision == "half" and next(call.feed.arguments(0)) == ()  # a step takes nothing from the host
         elif kind == "features":
             head = image_plan.plan_head(data, {}, planned.model, Hooks(), 0, data.task.solver)
             call = functools.partial(

@@ -83,6 +83,18 @@ def ran(monkeypatch):
 
 
 @pytest.fixture
+def portable(monkeypatch):
+    """Gives the CPU the portable backend, which is otherwise for GPUs."""
+    from tinygrad import Context
+
+    from extra.kernels import choice
+
+    monkeypatch.setattr(choice, "CPU", choice.PORTABLE)
+    with Context(DEV="CPU"):
+        yield
+
+
+@pytest.fixture
 def cache():
     return Path(os.environ["TINYFEED_CACHE"])
 

@@ -23,7 +23,7 @@ LINES = 12  # for our kernels, and for tinygrad's
 OURS: set[str] = set()  # the names of our kernels
 _seconds = collections.defaultdict[tuple[bool, UOp], float](float)  # by whether a JIT ran it, and by program
 _calls = collections.Counter[tuple[bool, UOp]]()
-_causes: dict[UOp, str] = {}  # the user's operation behind a buffer, and behind a stock program
+_causes: dict[UOp, str] = {}  # the user's operation behind a buffer, and behind a stock program's source
 _REALIZING = tuple(f"{name} at" for name in ("realize", "item", "numpy", "tolist", "data"))
 _metadata = parts.find("uop.ops.all_metadata")
 
@@ -31,6 +31,10 @@ _metadata = parts.find("uop.ops.all_metadata")
 def record(program: UOp, seconds: float, in_jit: bool = True) -> None:
     _seconds[in_jit, program] += seconds
     _calls[in_jit, program] += 1
+
+
+def _source(program: UOp) -> UOp:
+    return program.src[2]
 
 
 def _made_by(node: UOp) -> Any:
@@ -67,7 +71,7 @@ def name_programs(linear: UOp) -> None:
     capturing = parts.find("engine.realize.capturing")
     for call in reversed((capturing[0]._linears[-1] if capturing and not linear.src else linear).src):
         if call.src[0].op is Ops.SINK and str(call.device).startswith("CPU") and (cause := _causes.get(call.src[1])):
-            _causes[to_program(call.src[0], Device["CPU"].renderer)] = cause
+            _causes[_source(to_program(call.src[0], Device["CPU"].renderer))] = cause
             for buffer in call.src[2:]:
                 _causes.setdefault(buffer, cause)
 
@@ -109,7 +113,7 @@ def _report() -> None:
     for (jitted, program), seconds in _seconds.items():
         if jitted == in_jit:
             name = program.arg.function_name
-            table, name = (ours, name) if name in OURS else (stock, _causes.get(program, name))
+            table, name = (ours, name) if name in OURS else (stock, _causes.get(_source(program), name))
             table[name] += seconds
             calls[name] += _calls[jitted, program]
     total, lines = ours.total() + stock.total(), []

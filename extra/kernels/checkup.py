@@ -10,7 +10,7 @@ from tinygrad import Tensor
 
 from extra.errors import BackendError, TinyfeedError
 from extra.kernels import choice
-from extra.kernels.cpu.precision import bfloat16_gain
+from extra.kernels.cpu.precision import gain
 from extra.kernels.operations import FLOAT32
 from extra.kernels.triton import fitness
 from extra.runtime import backend, cards, compile_cache, compiler, parts, patches, selftest
@@ -37,7 +37,7 @@ def _our_kernels() -> str:
     if not np.array_equal(FLOAT32.dot(Tensor(a), Tensor(a.T.copy())).numpy(), a @ a.T):
         raise BackendError("tinyfeed's kernels compute wrongly. Set CC to another clang, and report this.")
     return (
-        f"bfloat16 has {bfloat16_gain():.2f} times the speed, so auto is {choice.for_device('CPU').precision('auto')}"
+        f"bfloat16 has {gain('bfloat16'):.2f} times the speed, so auto is {choice.for_device('CPU').precision('auto')}"
     )
 
 

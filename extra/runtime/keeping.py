@@ -4,6 +4,7 @@ tinygrad itself caches only machine code, by its source. Scheduling a step and w
 """
 
 import contextlib
+import dataclasses
 import functools
 import hashlib
 import os
@@ -71,6 +72,19 @@ def _without_steps(program: UOp) -> UOp:
     return program.replace(src=(sink.replace(src=()), steps.replace(src=parameters), *code))
 
 
+def _without_values(linear: UOp) -> UOp | None:
+    """tinygrad numbers a schedule's own buffers from zero, so one may be the very node of a live Tensor.
+
+    A pickle would take that Tensor's values along, and hand them to another in the process that loads it.
+    """
+    if len(linear.src) < _FEWEST_KERNELS:
+        return None
+    own = [node for node in linear.toposort(enter_calls=False) if node.op is Ops.BUFFER and node.device]
+    renumbered = {node: node.replace(arg=dataclasses.replace(node.arg, slot=-2 - node.arg.slot)) for node in own}
+    linear = linear.substitute(renumbered, walk=True)
+    return None if any(node.op is Ops.BUFFER and node.realized for node in linear.toposort()) else linear
+
+
 def _schedule(function: UOp) -> UOp | None:
     linear: UOp | None = parts.find("schedule.lower_sink_to_linear")(function)
     return linear
@@ -84,7 +98,7 @@ def _scheduler() -> Any:
 
 
 programs = _Kept("tinyfeed_programs", lambda: None, _without_steps)
-schedules = _Kept("tinyfeed_schedules", _settings, lambda linear: linear if len(linear.src) >= _FEWEST_KERNELS else None)
+schedules = _Kept("tinyfeed_bare_schedules", _settings, _without_values)
 _TABLES = {"engine.realize.to_program_cache": programs, "schedule.schedule_cache": schedules}
 
 

@@ -17,6 +17,7 @@ LAYERS = [
     ["extra.nn", "extra.optim", "extra.augment", "extra.utils"],
     ["extra.data"],
     ["extra.kernels"],
+    ["extra.graph"],
     ["extra.runtime"],
     ["extra.system"],
     ["extra.errors"],

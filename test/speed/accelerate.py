@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from extra.kernels.cpu.precision import bfloat16_pays
+from extra.kernels.cpu.backend import CPU
 from test.processes import ROOT
 from test.speed.earlier import in_turns
 from test.speed.harness import KEEP_MEMORY, parser, say_machine, verdict
@@ -86,7 +86,7 @@ if __name__ == "__main__":
     options.add_argument("--precision", default="float32", choices=("auto", "float32", "bfloat16"))
     options.add_argument("--checkout", help="the path of a checkout of an earlier version")
     flags = options.parse_args()
-    flags.lower = flags.precision == "bfloat16" or (flags.precision == "auto" and bfloat16_pays())
+    flags.lower = flags.precision == "bfloat16" or (flags.precision == "auto" and CPU.precisions["bfloat16"].pays)
     say_machine()
     if flags.precision == "auto" and not flags.lower:
         print("bfloat16 does not pay on this CPU, so both sides stay in float32.")

@@ -50,8 +50,8 @@ CPU = Backend(
         "orthogonalize": in_any_precision(newton_schulz.ON_OUR_KERNELS),
     },
     precisions={
-        "bfloat16": Precision(gain=precision.bfloat16_gain),
-        "int16": Precision(gain=precision.int16_gain),  # for frozen linear layers
+        "bfloat16": Precision(gain=lambda: precision.gain("bfloat16")),
+        "int16": Precision(gain=lambda: precision.gain("int16")),  # for frozen linear layers
     },
     kernels={
         "convolution": Kernel(winograd.bind),

@@ -27,7 +27,7 @@ def _measure(bfloat16: bool, definitions: str) -> float:
 
 
 @functools.cache
-def _gain(kind: str) -> float:
+def gain(kind: str) -> float:
     """How many times as fast as float32 this CPU multiplies in that type. It is measured once, and kept on disk.
 
     The CPU's flag cannot decide: on some of Intel's cores these instructions are the slower ones.
@@ -36,11 +36,3 @@ def _gain(kind: str) -> float:
         return 0.0
     measure = functools.partial(_measure, kind == "bfloat16", "#define INT16\n" * (kind == "int16"))
     return keeping.remembered(f"{kind} on {backend.describe('CPU')} as {program.target()}", measure)
-
-
-def bfloat16_gain() -> float:
-    return _gain("bfloat16")
-
-
-def int16_gain() -> float:
-    return _gain("int16")

@@ -22,6 +22,11 @@ def _stored(x: Tensor) -> Tensor:
     return x.half().contiguous().contiguous_backward()
 
 
+def _saturated(x: Tensor) -> Tensor:
+    """One infinity would turn a whole batch into NaN. The gradient passes as it is, so it need not compute `x` again."""
+    return x.clip(-LARGEST_HALF, LARGEST_HALF).detach() + (x - x.detach())
+
+
 def _matmul(a: Tensor, b: Tensor) -> Tensor:
     with as_stock():
         return _stored(_stored(a) @ _stored(b)).float()
@@ -58,10 +63,12 @@ def convolve(c: Convolution, x: Tensor, weight: Tensor, bias: Tensor | None) -> 
     if (w.y.stride, w.x.stride) != (1, 1):  # or the input's gradient would be no plain product
         windows = _stored(windows)
     filters = _stored(weight.permute(2, 3, 0, 1))
-    y = (windows.permute(4, 5, 0, 1, 2, 3).unsqueeze(5) * filters[:, :, None, None, None]).sum((0, 1, 6))
-    y = _stored(y if bias is None else y + bias.half())
+    y = (windows.permute(4, 5, 0, 1, 2, 3).unsqueeze(5) * filters[:, :, None, None, None]).sum(
+        (0, 1, 6), dtype="float32"
+    )
+    y = _stored(_saturated(y if bias is None else y + bias))
     y = _pooled(y) if c.pool else y
-    return y.float().clip(-LARGEST_HALF, LARGEST_HALF).permute(2, 0, 1, 3)
+    return y.float().permute(2, 0, 1, 3)
 
 
 def _by_pixels(layer: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
@@ -81,4 +88,6 @@ def batch_norm(layer: nn.BatchNorm, x: Tensor) -> Tensor:
 
 
 def activate(x: Tensor, kind: int) -> Tensor:
+    if x.ndim != 4:
+        raise Declined
     return _by_pixels(lambda pixels: stock_activation(pixels, kind), x)

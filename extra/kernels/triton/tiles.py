@@ -46,7 +46,9 @@ def power_of_two(size: int, least: int, most: int) -> int:
     return min(max(1 << (size - 1).bit_length(), least), most)
 
 
-def tile(gpu: Gpu, rows: int, columns: int, depth: int, itemsize: int, matrices: int = 1, is_wide: bool = False) -> Tile:
+def tile(
+    gpu: Gpu, rows: int, columns: int, depth: int, itemsize: int, matrices: int = 1, is_wide: bool = False
+) -> Tile:
     """The largest that the registers hold, since a larger one loads less for each result, unless too few would result.
 
     Float32 operands need twice the registers, for their two parts. A tile `is_wide` where its left operand is the

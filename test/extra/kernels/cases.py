@@ -198,6 +198,7 @@ def products():
     ):
         add(f"deep or batched product {shapes}", "matmul", lambda a, b: a @ b, None, *shapes)
     add("linear", "matmul", holding(lambda: nn.Linear(7, 5)), F.linear, (2, 3, 7), (5, 7), (5,), layouts=LAYOUTS)
+    add("wide linear", "matmul", holding(lambda: nn.Linear(40, 24)), F.linear, (3, 50, 40), (24, 40), (24,))
     add("batched product", "matmul", lambda a, b: a @ b, None, (2, 3, 7, 5), (2, 3, 5, 19), layouts=LAYOUTS)
     add("a sum of products", "matmul", lambda x, w: sum(x[:, at] @ w for at in range(5)), None, (7, 5, 9), (9, 20))
 

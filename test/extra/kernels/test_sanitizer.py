@@ -16,7 +16,7 @@ from extra.kernels.cpu.products.linear_int16 import linear_int16
 from extra.runtime import compiler
 from test.extra.kernels import test_int16, test_winograd
 from test.extra.kernels.cases import CASES
-from test.extra.kernels.test_cases import traced
+from test.extra.kernels.running import traced
 
 needs_asan = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="needs gcc's libasan")
 pytestmark = [needs_asan, pytest.mark.slow]

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from tinygrad import Context, Tensor
 
 from extra import nn
-from extra.kernels.cpu.convolution import winograd
+from extra.kernels.cpu.convolution import conv, winograd
 from extra.nets import Net
 
 TOLERANCES = {5: 2e-5, 6: 4e-5, 7: 1e-4}  # of the largest value
@@ -17,8 +17,8 @@ TOLERANCES = {5: 2e-5, 6: 4e-5, 7: 1e-4}  # of the largest value
 
 @pytest.fixture
 def planned(monkeypatch):
-    seen, usual = [], winograd.convolve
-    monkeypatch.setattr(winograd, "convolve", lambda s, *inputs: seen.append(s) or usual(s, *inputs))
+    seen, usual = [], conv.in_one_launch
+    monkeypatch.setattr(conv, "in_one_launch", lambda c, *inputs: seen.append(c.plan) or usual(c, *inputs))
     return seen
 
 

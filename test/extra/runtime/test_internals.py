@@ -1,6 +1,7 @@
 """These fail when the private parts of tinygrad that extra/runtime/internals.py uses change."""
 
 import gc
+import struct
 import weakref
 from pathlib import Path
 
@@ -71,6 +72,25 @@ def test_a_kernel_is_lowered_once_for_all_processes(tmp_path):
     """
     env = {"DEV": "CPU", "CACHEDB": tmp_path / "cache.db"}
     assert [python(code, env=env).stdout for _ in range(2)] == ["lowered\n[3.0, 6.0]\n", "[3.0, 6.0]\n"]
+
+
+def test_a_schedule_is_kept_after_an_earlier_realize_and_holds_no_tensors_values(tmp_path):
+    code = """
+        from tinygrad import Tensor, schedule
+        from extra.runtime import backend, keeping
+        live = [Tensor([1234.5] * 7).realize() for _ in range(40)]  # numbered as the schedule's own buffers will be
+        usual = schedule.create_schedule
+        schedule.create_schedule = lambda graph: print("scheduled") or usual(graph)
+        with keeping.keeping_kernels():
+            matrix, x = Tensor.empty(7, 7), Tensor.empty(7)
+            for _ in range(20):
+                x = matrix @ x
+            x.realize()
+    """
+    env = {"DEV": "CPU", "CACHEDB": tmp_path / "cache.db", "NOOPT": 1}
+    assert [python(code, env=env).stdout for _ in range(2)] == ["scheduled\n", ""]
+    kept = b"".join(path.read_bytes() for path in tmp_path.glob("cache-*"))
+    assert b"tinyfeed_bare_schedules" in kept and struct.pack("7f", *[1234.5] * 7) not in kept
 
 
 def test_largest_buffer():

@@ -44,6 +44,6 @@ def test_all_that_changes_in_tinygrad_is_in_the_table():
 
 def test_each_row_names_a_part_of_this_tinygrad_and_each_swap_an_operation():
     assert all(map(patches.is_present, patches.PATCHES | patches.SWAPS)) and not patches.is_present("tensor.Gone")
-    assert all(callable(getattr(Operations(bfloat16=False), swap.operation)) for swap in patches.SWAPS.values())
+    assert all(callable(getattr(Operations("float32"), swap.operation)) for swap in patches.SWAPS.values())
     with pytest.raises(KeyError, match="not in the table"):
         patches.put("tensor.Tensor.exp", None)

@@ -8,13 +8,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from tinygrad import Context, GlobalCounters, Tensor, dtypes
+from tinygrad import Context, GlobalCounters, Tensor
 from tinygrad.nn.state import get_parameters, get_state_dict
 
 from datasets import load
 from extra import nn
-from extra.nets import airbench, layers
-from extra.nets.half import by_channel, max_pool2d
+from extra.kernels import precision
+from extra.kernels.portable import half
+from extra.nets import airbench
 from extra.nets.weights import place, set_values
 from extra.trainer import load_run
 from test import card_stages
@@ -69,55 +70,63 @@ def test_the_steps_compile_to_few_kernels_on_tensor_cores(net, target):
 
 
 def gradient_in(kind, net, x):
-    with Context(TRAINING=1):
-        logits = net(Tensor(x).cast(kind))
-        loss = logits.sparse_categorical_crossentropy(Tensor(np.arange(len(x)) % 10), reduction="sum")
+    with Context(TRAINING=1), nn.for_run(kind):
+        loss = net(Tensor(x)).sparse_categorical_crossentropy(Tensor(np.arange(len(x)) % 10), reduction="sum")
         Tensor.realize(*(grads := loss.gradient(*(tensor for tensor in get_parameters(net) if tensor.is_param))))
     return np.concatenate([grad.numpy().ravel() for grad in grads])
 
 
 @pytest.mark.parametrize("marked", [False, True], ids=["constant channels", "a red mark"])
-def test_grey_scans_stored_as_rgb_overflow_nothing_in_half_precision(marked):
+def test_grey_scans_stored_as_rgb_overflow_nothing_in_half_precision(marked, portable):
     x = np.random.default_rng(0).standard_normal((8, 1, 5, 5), np.float32).repeat(3, 1)
     (net := airbench.Net.of(3, [32], 10)).initialize(0, x)
     x[0, :, 2, 2] += np.array([30, -30, -30]) * marked
     assert (net.whiten.conv(Tensor(x)).abs().max().item() > 256) == marked
-    assert np.isfinite(gradient_in(dtypes.half, net, x)).all()
+    assert np.isfinite(gradient_in("half", net, x)).all()
 
 
 @pytest.mark.parametrize("family", ["resnet", "vit"])
-def test_pretrained_nets_have_the_same_gradients_in_half_precision(family):
+def test_pretrained_nets_have_the_same_gradients_in_half_precision(family, portable):
     net, rng = tiny(family, width=8), np.random.default_rng(0)
     state = {name: tensor for name, tensor in get_state_dict(net).items() if tensor.is_param}
     set_values(state, {name: rng.normal(t.ndim == 1, t[0].numel() ** -0.5 / 2, t.shape) for name, t in state.items()})
     x = rng.standard_normal((4, 3, 16, 16), np.float32)
-    with nn.accelerate():
-        half, full = (gradient_in(kind, net, x) for kind in (dtypes.half, dtypes.float))
-    assert 0 < np.linalg.norm(half - full) < 0.03 * np.linalg.norm(full)
+    rounded, full = (gradient_in(kind, net, x) for kind in ("half", "float32"))
+    assert 1e-5 * np.linalg.norm(full) < np.linalg.norm(rounded - full) < 0.03 * np.linalg.norm(full)
 
 
-def test_half_precision_gives_the_values_and_gradients_of_float32():
+def test_half_precision_gives_the_values_and_gradients_of_float32(portable):
     x = np.random.default_rng(0).standard_normal((16, 3, 7, 6), np.float32)
-    with Context(DEV="CPU", TRAINING=1):
-        for conv in (nn.Conv2d(3, 8, 2), nn.Conv2dMaxPool(3, 8, 3, padding=1, bias=False)):
-            conv.weight = Tensor(x[:8, :, : conv.weight.shape[2], : conv.weight.shape[2]].round())
-            found = []
-            for kind in (
-                dtypes.half,
-                dtypes.float,
-            ):  # of numbers whose sums a half holds exactly, or the pool may differ
-                y = airbench._convolve(conv, (source := Tensor((x * 64).round() / 64)).cast(kind))
-                grads = y.float().square().mean().gradient(source, conv.weight)
-                found.append([tensor.numpy() for tensor in (y, *grads)])
-            assert [array.dtype for array in found[0]] == [np.float16, np.float32, np.float32]
-            for half, full in zip(*found, strict=True):
-                assert np.linalg.norm(half - full) < 2e-3 * np.linalg.norm(full)
+    for conv in (nn.Conv2d(3, 8, 2), nn.Conv2dMaxPool(3, 8, 3, padding=1, bias=False)):
+        conv.weight = Tensor(x[:8, :, : conv.weight.shape[2], : conv.weight.shape[2]].round())
+        found = []
+        for kind in ("half", "float32"):
+            with Context(TRAINING=1), nn.for_run(kind):
+                y = conv(source := Tensor((x * 64).round() / 64))  # a half holds their sums, or the pool may differ
+            found.append([tensor.numpy() for tensor in (y, *y.square().mean().gradient(source, conv.weight))])
+        assert [array.dtype for array in found[0]] == [np.float32] * 3
+        assert not np.array_equal(found[0][1], found[1][1])
+        for rounded, full in zip(*found, strict=True):
+            assert np.linalg.norm(rounded - full) < 2e-3 * np.linalg.norm(full)
+
+
+def test_half_precision_saturates(portable):
+    conv = nn.Conv2d(1, 2, 1, bias=False)
+    conv.weight = Tensor([300.0, -300]).reshape(2, 1, 1, 1)
+    with nn.for_run("half"):
+        assert conv(Tensor.full((1, 1, 1, 1), 300.0)).flatten().tolist() == [65504, -65504]
+
+
+def in_pixel_order(x):
+    """The pool as the convolution in half precision takes it."""
+    pixels = x[..., : x.shape[2] // 2 * 2, : x.shape[3] // 2 * 2].permute(2, 3, 0, 1)
+    return half._pooled(pixels).permute(2, 3, 0, 1)
 
 
 @pytest.mark.parametrize(("sides", "gain"), [((31, 31), 5), ((15, 8), 2), ((6, 7), 1)])  # tinygrad simplifies the last
 def test_the_pool_in_half_precision_is_tinygrads_for_less_work(sides, gain):
     x, found, work = np.random.default_rng(0).integers(0, 9, (4, 8, *sides)).astype(np.float16), [], []  # with ties
-    for pool in (max_pool2d, Tensor.max_pool2d):
+    for pool in (in_pixel_order, Tensor.max_pool2d):
         y, before = pool(source := Tensor(x, "CPU").realize()), GlobalCounters.global_ops
         found.append([tensor.numpy() for tensor in (*y.square().sum().gradient(source), y)])
         work.append(GlobalCounters.global_ops - before)
@@ -126,12 +135,12 @@ def test_the_pool_in_half_precision_is_tinygrads_for_less_work(sides, gain):
 
 
 @pytest.mark.parametrize("devices", [("CPU",), ("CPU", "CPU:1")])
-def test_batch_norm_in_half_precision_is_pytorchs(devices):
-    x, slope = np.random.default_rng(0).normal(1, 2, (2, 4, 3, 5, 2)).astype(np.float16)
+def test_batch_norm_in_half_precision_is_pytorchs(devices, portable):
+    x, slope = np.random.default_rng(0).normal(1, 2, (2, 4, 3, 5, 2)).astype(np.float32)
     ours, theirs = nn.BatchNorm(3), torch.nn.BatchNorm2d(3).double()
     place(get_parameters(ours), devices)
-    with Context(TRAINING=1):
-        y = by_channel(ours, source := Tensor(x, "CPU").shard(devices, 0))
+    with Context(TRAINING=1), nn.for_run("half"):
+        y = ours(source := Tensor(x, "CPU").shard(devices, 0))
         [grad] = (y.float() * Tensor(slope, "CPU").shard(devices, 0)).sum().gradient(source)
         Tensor.realize(y, grad, ours.running_var)
     (expected := theirs(source := torch.tensor(x).double().requires_grad_())).backward(torch.tensor(slope))
@@ -139,26 +148,35 @@ def test_batch_norm_in_half_precision_is_pytorchs(devices):
         np.testing.assert_allclose(found.numpy(), right, atol=3e-3)
 
 
+@pytest.mark.parametrize(("eps", "used"), [(1e-12, 1e-4), (1e-5, 1e-5)])
+def test_only_an_epsilon_that_half_precision_cannot_hold_is_raised(eps, used, portable):
+    x, layer = np.float32([[1e-3], [-1e-3]]), nn.BatchNorm(1, eps)
+    with Context(TRAINING=1), nn.for_run("half"):
+        np.testing.assert_allclose(layer(Tensor(x)).numpy(), x / np.sqrt(1e-6 + used), 1e-5)
+    assert layer.eps == eps and layer.num_batches_tracked.item() == 1
+    assert precision.suited_norm(layer, "float32") is layer
+
+
 @pytest.mark.parametrize(("outputs", "splits"), [(5, True), (50, False)])
-def test_only_a_small_weights_gradient_is_split_and_it_stays_the_same(outputs, splits, monkeypatch):
-    monkeypatch.setattr(layers, "supported", lambda _: False)  # as on a GPU
+def test_only_a_small_weights_gradient_is_split_and_it_stays_the_same(outputs, splits, portable):
     x, weight = (np.random.default_rng(0).standard_normal(shape, np.float32) for shape in ((3, 4, 6), (outputs, 6)))
     given = Tensor(x), Tensor(weight)
-    with Context(TRAINING=1):
-        assert layers._splits_gradient(*given) == splits
-        grads = layers.linear(*given, Tensor.ones(outputs)).square().sum().gradient(*given)
+    with Context(TRAINING=1), nn.accelerate():
+        grads = given[0].linear(given[1].T, Tensor.ones(outputs)).square().sum().gradient(*given)
+    stored = [node.shape for node in grads[1].uop.toposort() if node.op.name == "CONTIGUOUS"]
+    assert ((3, 6, outputs) in stored) == splits
     slope = 2 * (x.astype(np.float64) @ weight.T + 1)
     for grad, right in zip(grads, (slope @ weight, np.einsum("bto,bti->oi", slope, x)), strict=True):
         np.testing.assert_allclose(grad.numpy(), right, 1e-4, 1e-4)
 
 
-def test_half_precision_can_be_sharded():
-    with Context(DEV="CPU", TRAINING=1):
-        conv, x = nn.Conv2dMaxPool(2, 4, 3, padding=1, bias=False), np.arange(64, dtype=np.float16).reshape(2, 2, 4, 4)
+def test_half_precision_can_be_sharded(portable):
+    with Context(TRAINING=1), nn.for_run("half"):
+        conv, x = nn.Conv2dMaxPool(2, 4, 3, padding=1, bias=False), np.arange(64, dtype=np.float32).reshape(2, 2, 4, 4)
         found = []
         for devices in (("CPU",), ("CPU", "CPU:1")):
             conv.weight = Tensor(np.arange(72, dtype=np.float32).reshape(4, 2, 3, 3) % 3).shard(devices)
-            y = airbench._convolve(conv, Tensor(x / 64).shard(devices, 0)).float()
+            y = conv(Tensor(x / 64).shard(devices, 0))
             found.append([y.numpy(), y.sum().gradient(conv.weight)[0].numpy()])
         np.testing.assert_equal(*found)
 

@@ -12,11 +12,7 @@ from test.runs import RECIPE, assert_same_run, interrupted, losses, result
 
 @pytest.fixture
 def gain(monkeypatch):
-    def set_to(value):
-        for module in (measured, plan):
-            monkeypatch.setattr(module, "bfloat16_gain", lambda: value)
-
-    return set_to
+    return lambda value: monkeypatch.setattr(measured, "gain", lambda _: value)
 
 
 def test_auto_follows_the_measurement_and_a_resumed_run_keeps_its_choice(gain):
@@ -44,7 +40,7 @@ def test_asking_for_a_slow_or_absent_precision_gets_a_note(gain, capsys):
 
 
 def test_the_measurement_is_made_once_and_emulation_never_pays(tmp_path):
-    code = "from extra.kernels.cpu.precision import *; print(bfloat16_gain(), bfloat16_pays())"
+    code = "from extra.kernels.cpu.backend import CPU; p = CPU.precisions['bfloat16']; print(p.gain(), p.pays)"
     env = {"CACHEDB": tmp_path / "cache.db"}
     assert python(code, env=env).stdout == python(code, env=env).stdout
     if "x86_64" in measured.program.target():

@@ -81,8 +81,7 @@ def test_a_head_in_bfloat16_is_scored_in_float32_and_has_features_of_its_own(mod
 def test_auto_rounds_a_wide_models_features_to_integers_unless_float32_ones_are_kept(
     models, photos, monkeypatch, capsys
 ):
-    for name, value in (("bfloat16_pays", lambda: False), ("int16_pays", lambda: True)):
-        monkeypatch.setattr(f"extra.trainer.plan.{name}", value)
+    monkeypatch.setattr("extra.kernels.cpu.precision.gain", {"bfloat16": 1, "int16": 2}.get)
     data = load(photos, size=32)
     exact = finetune(data, models["dinov2"])
     monkeypatch.setattr("extra.nets.vit.ViT.has_wide_layers", True)

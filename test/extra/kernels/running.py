@@ -1,0 +1,105 @@
+"""Runs the table of cases, by us and by PyTorch in float64. As a script, it does so on the default device's backend:
+
+python -m test.extra.kernels.running PRECISION [PATTERN]      prints a line of JSON for each case whose name matches
+"""
+
+import json
+import re
+import sys
+import warnings
+from unittest import mock
+
+import numpy as np
+import torch
+from tinygrad import Context, Device, Tensor
+
+from extra.graph import backends, programs
+from extra.kernels.choice import for_device
+from extra.nn import for_run
+from test.extra.kernels.cases import CASES
+
+_TYPES = {"float32": torch.float32, "half": torch.float16, "bfloat16": torch.bfloat16}
+
+
+def lying(values, layout):
+    """A Tensor of these values, whose memory has that layout."""
+    if layout == "a slice" and values.ndim:
+        return Tensor(np.pad(values, 1)).realize()[(slice(1, -1),) * values.ndim]
+    order = list(range(values.ndim))
+    if layout == "reversed axes":
+        order.reverse()
+    elif layout == "channels last" and values.ndim > 2:
+        order.append(order.pop(1))
+    stored = Tensor(values.transpose(order).reshape(-1).copy()).realize()
+    return stored.reshape(values.transpose(order).shape).permute(np.argsort(order).tolist())
+
+
+def arrays_of(case, precision="float32"):
+    """The random ones are exact in that precision, so that rounding them cannot change a pool's choice."""
+    rng = np.random.default_rng(0)
+
+    def drawn(shape):
+        return torch.tensor(np.float32(case.scale * rng.standard_normal(shape))).to(_TYPES[precision]).float().numpy()
+
+    return [given if isinstance(given, np.ndarray) else drawn(given) for given in case.inputs]
+
+
+def traced(case, precision="float32"):
+    """The result and the gradients, not yet computed, and the gradient that they start from."""
+    inputs = [lying(array, case.layout) for array in arrays_of(case, precision)]
+    with for_run(precision), Context(TRAINING=int(case.training)):
+        y = case.ours(*inputs)
+        dy = np.asarray(np.random.default_rng(1).standard_normal(y.shape), np.float32)
+        return [y, *y.gradient(*filter(Tensor.is_floating_point, inputs), gradient=lying(dy, case.layout))], dy
+
+
+def by_pytorch(case, dy, precision="float32"):
+    twins = [torch.tensor(array) for array in arrays_of(case, precision)]
+    twins = [twin.double().requires_grad_() if twin.is_floating_point() else twin for twin in twins]
+    y = case.theirs(*twins)
+    grads = torch.autograd.grad(y, [twin for twin in twins if twin.requires_grad], torch.tensor(dy).double())
+    return [tensor.detach().numpy() for tensor in (y, *grads)]
+
+
+def outcome(case, precision):
+    """The operations that the backend took, the kernels of ours that ran, and the largest error.
+
+    That is a share of the largest value in float32. In a lower precision, where a pool may tie, it is one of the norm.
+    A case of which the backend takes nothing would only test tinygrad, and is not computed.
+    """
+    taken, usual = set(), backends.Backend.call
+
+    def call(backend, name, *arguments):
+        result = usual(backend, name, *arguments)
+        taken.add(name)
+        return result
+
+    with mock.patch.object(backends.Backend, "call", call):
+        results, dy = traced(case, precision)
+    if not taken and not ("pointwise" in case.kernels and for_device(Device.DEFAULT).arithmetic):
+        return {"taken": [], "kernels": [], "error": None}
+    with for_run("float32"), mock.patch.object(programs, "call", wraps=programs.call) as called:
+        Tensor.realize(*(results := [result.contiguous() for result in results]))
+    size = (lambda x: np.abs(x).max()) if precision == "float32" else np.linalg.norm
+    pairs = zip(results, by_pytorch(case, dy, precision), strict=True)
+    errors = [size(result.numpy() - expected) / (size(expected) + 1e-25) for result, expected in pairs]
+    kernels = {each.args[0].arg.name for each in called.call_args_list if each.args[0].src}
+    return {"taken": sorted(taken), "kernels": sorted(kernels), "error": float(np.max(np.nan_to_num(errors, nan=1e9)))}
+
+
+def with_few_images(case):
+    """The CPU needs many to take Winograd's method, and Triton's interpreter would need minutes for them."""
+    first, *others = case.inputs
+    return case._replace(inputs=((min(first[0], 3), *first[1:]), *others)) if "winograd" in case.kernels else case
+
+
+def outcomes(precision, pattern=""):
+    warnings.filterwarnings("ignore", "Using padding")
+    with Context(NOOPT=1):  # which compiles far sooner
+        for name in filter(re.compile(pattern).search, CASES):
+            yield name, outcome(with_few_images(CASES[name]), precision)
+
+
+if __name__ == "__main__":
+    for name, found in outcomes(*sys.argv[1:]):
+        print(json.dumps([name, found]), flush=True)
