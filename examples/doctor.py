@@ -23,8 +23,8 @@ from extra.system.version import VERSION
 
 BACKENDS = "CPU", "METAL", "CUDA", "NV", "AMD", "CL"
 CHOOSERS = "DEV", "GPU", "CLANG", *BACKENDS
-SETTINGS = *CHOOSERS, "CC", "NUM_CPU_THREADS", "CUDA_VISIBLE_DEVICES", "TINYFEED_OFFLINE", "TINYFEED_ACCELERATE"
-SETTINGS += ("TINYFEED_KERNELS",)
+OWN_SETTINGS = "TINYFEED_OFFLINE", "TINYFEED_ACCELERATE", "TINYFEED_KERNELS"
+SETTINGS = *CHOOSERS, "CC", "NUM_CPU_THREADS", "CUDA_VISIBLE_DEVICES", *OWN_SETTINGS
 PACKAGES = "tinygrad numpy Pillow ziglang huggingface_hub pyarrow onnx mpi4py nvidia-cuda-nvrtc-cu12 nvidia-cuda-nvrtc"
 PACKAGES += " triton"
 FEATURES = r"\b(avx2|fma|avx512f|avx512_bf16|amx_bf16|asimd|bf16|sve)\b"

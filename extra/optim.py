@@ -16,7 +16,7 @@ def _norm(matrix: Tensor) -> Tensor:
 
 
 def orthogonalize(matrix: Tensor, steps: int) -> Tensor:
-    return call("orthogonalize", matrix, steps, stock=newton_schulz.ON_STOCK_KERNELS)
+    return call("orthogonalize", matrix, steps, stock=newton_schulz.ON_STOCK_KERNELS.take)
 
 
 class Muon(Optimizer):

@@ -2,6 +2,7 @@
 
 import ctypes
 import ctypes.util
+import importlib.util
 import platform
 import shutil
 import sys
@@ -34,6 +35,7 @@ any_gpu = pytest.mark.skipif(
     not (HAS_OPENCL or _HAS_DRIVER),
     reason="needs a GPU, or an OpenCL driver such as Debian's pocl-opencl-icd",
 )
+triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton, from the `cuda` extra")
 qemu = pytest.mark.skipif(not shutil.which("qemu-aarch64"), reason="needs Debian's qemu-user")
 gcc = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
 

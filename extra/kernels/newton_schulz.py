@@ -29,7 +29,7 @@ class Steps(NamedTuple):
     def _factor(self, gram: Tensor) -> Tensor:
         return self.polynomial(gram) if self.polynomial else polynomial(gram, self.product(gram, gram)).contiguous()
 
-    def __call__(self, matrix: Tensor, steps: int) -> Tensor:
+    def take(self, matrix: Tensor, steps: int) -> Tensor:
         def times(a: Tensor, b: Tensor) -> Tensor:
             return self.product(a, b).contiguous()
 

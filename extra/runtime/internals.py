@@ -145,6 +145,14 @@ def adopt(array: NDArray[Any]) -> Tensor:
     return Tensor(reshaped(buffer_over(array, "CPU", kind), array.shape))
 
 
+def send(array: NDArray[Any], device: str) -> Tensor:
+    """A copy on the device, with none on the host. tinygrad only reads the array, but asks for a writable one."""
+    array = np.ascontiguousarray(array)
+    memory: Any = (ctypes.c_char * array.nbytes).from_address(array.ctypes.data)
+    memory.owner = array  # so that it lasts as long as the copying
+    return Tensor(np.frombuffer(memory, array.dtype).reshape(array.shape), device).realize()
+
+
 def buffer_over(array: NDArray[Any], device: str, dtype: Any) -> UOp:
     """A flat buffer of a CPU device in the array's own memory."""
     node = UOp.new_buffer(device, array.size, dtype)

@@ -18,7 +18,7 @@ from extra.data.loader import Batches, batches
 from extra.data.rows import View
 from extra.nets.contract import contract
 from extra.nets.layers import resized
-from extra.runtime import backend
+from extra.runtime import backend, internals
 from extra.trainer.image_plan import ImagePlan
 from extra.trainer.inputs import balanced
 from extra.trainer.plan import Plan
@@ -141,9 +141,9 @@ class Resident(Streamed):
     def __init__(self, plan: ImagePlan) -> None:
         super().__init__(plan)
         images, rows, share = self._images, np.arange(len(self._images)), plan.recipe.images_per_step // plan.world.size
-        pixels = np.asarray(images.x) if images.rows is None else images.images(rows)  # the whole set needs no copy
+        pixels = images.x if images.rows is None else images.images(rows)
         columns = self._on_host(pixels, images.targets, images.source_rows(rows))
-        self._columns = [Tensor(column, self._device).realize() for column in columns]
+        self._columns = [internals.send(column, self._device) for column in columns]
         self._order = Tensor.empty(self.steps_per_epoch, share, dtype=dtypes.int32, device=self._device)
 
     def arguments(self, step: int) -> Arguments:

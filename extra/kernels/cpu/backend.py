@@ -47,7 +47,7 @@ CPU = Backend(
         "take": in_any_precision(take),
         "rand": in_any_precision(rand),
         "norm": in_any_precision(newton_schulz.norm),
-        "orthogonalize": in_any_precision(newton_schulz.ON_OUR_KERNELS),
+        "orthogonalize": in_any_precision(newton_schulz.ON_OUR_KERNELS.take),
     },
     precisions={
         "bfloat16": Precision(gain=lambda: precision.gain("bfloat16")),

@@ -23,7 +23,7 @@ def _stored(x: Tensor) -> Tensor:
 
 
 def _saturated(x: Tensor) -> Tensor:
-    """One infinity would turn a whole batch into NaN. The gradient passes as it is, so it need not compute `x` again."""
+    """One infinity would turn a whole batch into NaN. The gradient passes as it is, and so needs no `x`."""
     return x.clip(-LARGEST_HALF, LARGEST_HALF).detach() + (x - x.detach())
 
 

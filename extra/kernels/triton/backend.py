@@ -35,7 +35,7 @@ TRITON = Backend(
         "cross_entropy": in_any_precision(loss.cross_entropy),
         "batch_norm": in_any_precision(norm.batch_norm),
         "norm": in_any_precision(newton_schulz.norm),
-        "orthogonalize": in_any_precision(matmul.NEWTON_SCHULZ),
+        "orthogonalize": in_any_precision(matmul.NEWTON_SCHULZ.take),
         "pick_images": in_any_precision(images.pick),
         "flip_images": in_any_precision(images.flip),
         "shift_images": in_any_precision(images.shift),

@@ -20,7 +20,7 @@ def _drawn(rng: np.random.Generator, slot: Slot, bounds: tuple[int, int] | None)
     """As it is stored. A buffer that is only written is filled with NaN, so that a gap shows."""
     count = min(slot.size, PERIOD)
     if not dtypes.is_float(slot.dtype):
-        low, high = bounds or (0, 2 if slot.dtype == dtypes.bool else 128)
+        low, high = (0, 2) if slot.dtype == dtypes.bool else bounds or (0, 128)
         return np.resize(rng.integers(low, high, count).astype(slot.dtype.fmt), slot.size)
     values = rng.uniform(*bounds, count) if bounds else rng.standard_normal(count)
     values = (values if slot.is_read else np.full(count, np.nan)).astype(np.float32)

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from tinygrad import Tensor, UOp, dtypes
 
-from extra.graph.backends import Binding
 from extra.graph import deferred
+from extra.graph.backends import Binding
 from extra.graph.launch import Launch, made_by
 from extra.graph.launch import launch as new_launch
 from extra.graph.reroute import Declined

@@ -14,6 +14,8 @@ from extra.kernels.images import MOST_CHANNELS, NUMBERS, Stages
 from extra.kernels.shapes import ceil_div, round_up
 from extra.kernels.triton import launch, tiles
 
+BLOCK = 2048  # values of a program
+
 
 class Sizes(NamedTuple):
     images: int
@@ -39,13 +41,29 @@ def _run(b: Binding, s: Stages, dtype: Any) -> UOp:
     firsts = dict(zip(s.names, itertools.accumulate((NUMBERS[name] for name in s.names), initial=0), strict=False))
     padded = b.shapes[0][-1] if "normalize" in s.names else None
     across = tiles.power_of_two(padded or s.size[1], 1, MOST_CHANNELS)
-    stages = firsts.get("pick"), firsts.get("flip"), firsts.get("shift"), padded
-    sizes = Sizes(*s.size, set_images, set_height, set_width, *stages, s.offset, s.scale, 2048 // across, across)
+    images, channels, height, width = s.size
+    sizes = Sizes(
+        images=images,
+        channels=channels,
+        height=height,
+        width=width,
+        set_images=set_images,
+        set_height=set_height,
+        set_width=set_width,
+        pick=firsts.get("pick"),
+        flip=firsts.get("flip"),
+        shift=firsts.get("shift"),
+        padded=padded,
+        offset=s.offset,
+        scale=s.scale,
+        block_rows=BLOCK // across,
+        block_channels=across,
+    )
     inputs = {
         "x": b.memory.dense(x, b.device),
         "numbers": b.memory.dense(numbers[0].stack(*numbers[1:]), b.device) if numbers else None,
     }
-    count = ceil_div(sizes.images * sizes.height * sizes.width, sizes.block_rows)
+    count = ceil_div(images * height * width, sizes.block_rows)
     unread = max(0, math.prod(shape_of(x)) - math.prod(s.size))
     results = {"y": (b.shapes[0], dtype)}
     y: UOp = launch.run("images.images", sizes, count, results, inputs, unread=unread, may_join=padded is None)[0]

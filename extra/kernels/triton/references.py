@@ -29,6 +29,8 @@ class Comparison(NamedTuple):
 
 def bounds(pointer: str, s: Any) -> tuple[int, int] | None:
     """Of the random numbers for an input that cannot take just any."""
+    if isinstance(s, formula.Formula):
+        return (1, 4) if any(type(step) is tuple and step[0] == "SQRT" for step in s.steps) else None
     if pointer == "labels":
         return 0, min(s.classes, 256)
     if pointer == "numbers":

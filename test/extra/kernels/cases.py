@@ -64,6 +64,7 @@ def convolution(name, kernels, shape, filters, taps, *, pool=False, bias=False, 
         y = (F.conv2d if len(shape) == 4 else F.conv1d)(*inputs, **options)
         return F.max_pool2d(y, 2) if pool else y
 
+    theirs.pools = pool
     ours = holding(lambda: (extra.nn.Conv2dMaxPool if pool else nn.Conv2d)(shape[1], filters, taps, **options))
     weight = filters, shape[1] // options.get("groups", 1), *taps
     add(name, kernels, ours, theirs, shape, weight, *[(filters,)] * bias, layouts=layouts)

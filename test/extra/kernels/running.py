@@ -18,6 +18,8 @@ from extra.kernels.choice import for_device
 from extra.nn import for_run
 from test.extra.kernels.cases import CASES
 
+TOLERANCES = {"float32": 1e-5, "half": 2e-3, "bfloat16": 1.5e-2}
+AFTER_A_POOL = 25  # times those, in a lower precision: pixels may then tie, or swap their order
 _TYPES = {"float32": torch.float32, "half": torch.float16, "bfloat16": torch.bfloat16}
 
 
@@ -98,6 +100,16 @@ def outcomes(precision, pattern=""):
     with Context(NOOPT=1):  # which compiles far sooner
         for name in filter(re.compile(pattern).search, CASES):
             yield name, outcome(with_few_images(CASES[name]), precision)
+
+
+def wrong(found, precision):
+    """The errors of the cases that are beyond their tolerance."""
+
+    def allowed(name):
+        pools = precision != "float32" and getattr(CASES[name].theirs, "pools", False)
+        return TOLERANCES[precision] * (AFTER_A_POOL if pools else 1)
+
+    return {name: each["error"] for name, each in found.items() if (each["error"] or 0) > allowed(name)}
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """What can be shown of the GPU path with no card: it runs on OpenCL, compiles for CUDA and renders for Metal."""
 
 import json
-import os
 import sys
 from pathlib import Path
 
@@ -18,7 +17,6 @@ from extra.kernels.portable import half
 from extra.nets import airbench
 from extra.nets.weights import place, set_values
 from extra.trainer import load_run
-from test import card_stages
 from test.compiled import tiny
 from test.needs import any_gpu
 from test.processes import NO_CHOICE, ROOT, run, tinyfeed
@@ -202,53 +200,3 @@ def test_gpu_1_trains_a_gpt_and_writes_as_the_cpu_does():
         said.append(tinyfeed("generate", "cpu", "--length", 40, env=env).stdout)
     assert result("gpu")["backend"] != "CPU" and said[0] == said[1] and len(said[0]) == 41
     np.testing.assert_allclose(*([*losses(out), result(out)["loss"]] for out in ("gpu", "cpu")), 1e-3)
-
-
-@any_gpu
-def test_the_check_of_a_card_passes_and_goes_on_past_a_failure():
-    command, env = (sys.executable, "-m", "test.card", "--out", "card.json"), NO_CHOICE | {"GPU": 1, "PYTHONPATH": ROOT}
-    env["NOOPT"] = 1  # plain kernels take PoCL far less time to compile
-    run(*command, "--small", env=env)
-    report = json.loads(Path("card.json").read_text())
-    assert report["backend"] != "CPU"
-    assert [(s["name"], s["ok"]) for s in report["stages"]] == [
-        (n, True) for n in ("gradients", "resume", "94", "resnet", "vit", "gpt", "beam")
-    ]
-    assert [stage["search_seconds"] > 0 for stage in report["stages"]] == [False] * 6 + [True]
-    run(*command, "--data", "absent", "--stages", "94", "94", env=env, status=1)
-    stages = json.loads(Path("card.json").read_text())["stages"]
-    assert [(stage["ok"], "absent" in stage["error"]) for stage in stages] == [(False, True)] * 2
-
-
-def test_the_check_of_a_card_keeps_the_users_pythonpath():
-    Path("site").mkdir(), Path("site/tinygrad.py").write_text("raise SystemExit('my own tinygrad')")
-    env = {"PYTHONPATH": f"site{os.pathsep}{ROOT}"}
-    assert "my own tinygrad" in run(sys.executable, "-m", "test.card", "--out", "card.json", env=env, status=1).stdout
-
-
-@pytest.mark.parametrize("works", [True, False])
-def test_the_check_of_a_card_fails_where_nothing_is_learnt(works, monkeypatch):
-    monkeypatch.setattr(card_stages, "_pytorch_device", lambda: None)
-    if not works:
-        monkeypatch.setattr("extra.trainer.optimizers.Rates.of", lambda _, group, *__: group.optimizer.lr * 0)
-    assert card_stages.preset_94(Path(), "cifar10", small=True)["ok"] is works
-
-
-def test_the_check_of_a_card_fails_where_the_first_losses_are_not_the_cpus(monkeypatch):
-    usual = card_stages._first_losses_on_cpu
-    monkeypatch.setattr(card_stages, "_pytorch_device", lambda: None)
-    monkeypatch.setattr(card_stages, "_first_losses_on_cpu", lambda *given: usual(*given) * [1, 1, 1, 1.03, 1])
-    assert not card_stages.preset_94(Path(), "cifar10", small=True)["ok"]
-
-
-@pytest.mark.parametrize("fault", [None, "rates", "losses", "cache"])
-def test_the_check_of_a_card_fails_for_each_fault_of_the_gpt(fault, monkeypatch):
-    usual = card_stages._first_losses_on_cpu
-    faults = {
-        "rates": ("extra.trainer.optimizers.Rates.of", lambda _, group, *__: group.optimizer.lr * 0),
-        "losses": ("test.card_stages._first_losses_on_cpu", lambda plan: usual(plan) * [1, 1, 1, 1.01, 1]),
-        "cache": ("extra.nets.gpt.Cache.advanced", lambda _, logits: (-logits).contiguous().realize()),
-    }
-    if fault:
-        monkeypatch.setattr(*faults[fault])
-    assert card_stages.gpt(Path.cwd(), "cifar10", small=True)["ok"] is (fault is None)

@@ -14,8 +14,8 @@ import triton.language as tl
 from extra.kernels.triton.device.common import activated, load, multiply_add, rounded, store
 from extra.kernels.triton.device.norm import store_moments
 
-# Four 16-bit values are in $2 and $3, their routes in $4 and their corners in $5. A byte's top bit is set where those two
-# are equal, and `prmt` spreads it over a value's mask. That takes a third of the instructions of Triton's own `where`.
+# Four 16-bit values are in $2 and $3, their routes in $4 and their corners in $5. A byte's top bit is set where the
+# two are equal, and `prmt` spreads it over a value's mask. Triton's own `where` takes three times the instructions.
 _ROUTED = tl.constexpr("""{
 .reg .b32 equal, mask;
 xor.b32 equal, $4, $5;

@@ -1,0 +1,176 @@
+"""The Triton kernels' values, on the stand-in driver."""
+
+import json
+
+import numpy as np
+import pytest
+
+from datasets import load
+from test import needs
+from test.fake_cuda.running import COMPILED, OLDEST_TRITON, on_stand_in, script
+from test.processes import ROOT, called
+from test.runs import assert_same_run, losses, result
+from test.sources import npz
+
+pytestmark = [pytest.mark.slow, needs.triton]
+TRAIN = ROOT / "examples/train_cifar.py"
+
+
+def photos():
+    """Flags for a short run of `94` on real images. A little noise keeps their flat backgrounds from tying in a pool."""
+    x, y = (np.array(column[:40]) for column in load("sample", size=12).train)
+    x = x // 2 + np.random.default_rng(0).integers(0, 40, (40, 3, 12, 12), np.uint8)
+    data = npz("photos.npz", {"train": (x[:32], y[:32]), "test": (x[32:], y[32:])})
+    return "--preset", 94, "--data", data, "--batch-size", 8, "--flip", "--set=widths=16,24", "--set=shift=2"
+
+
+@pytest.mark.parametrize(
+    ("precision", "tolerance", "env"),
+    [
+        ("float32", 1e-5, COMPILED),
+        ("half", 2e-3, COMPILED),
+        ("bfloat16", 2e-2, {"FAKE_CUDA_ARCH": 80}),
+        pytest.param("half", 2e-3, COMPILED | OLDEST_TRITON, marks=needs.yardstick("triton-3.6")),
+    ],
+)
+def test_train_cifar_has_the_cpus_first_losses(precision, tolerance, env):
+    flags = *photos(), "--steps", 5
+    called(TRAIN, *flags, "--precision", "float32", "--out", "cpu")
+    done = on_stand_in(TRAIN, *flags, "--precision", precision, "--out", "gpu", env=env)
+    assert (result("gpu")["backend"], result("gpu")["precision"]) == ("CUDA", precision)
+    assert "portable" not in done.stderr and done.launches["triton"] > 2 * done.launches["other"] > 0
+    np.testing.assert_allclose(losses("gpu"), losses("cpu"), tolerance)
+    assert precision == "float32" or np.abs(np.divide(losses("gpu"), losses("cpu")) - 1).max() > 1e-6
+    if precision == "float32":
+        from extra.trainer import load_run
+
+        x = load("photos.npz").test.x
+        np.testing.assert_allclose(load_run("gpu").logits(x), load_run("cpu").logits(x), atol=1e-4)
+        assert result("gpu")["accuracy"] == result("cpu")["accuracy"]
+
+
+def test_a_stopped_run_resumes_to_the_same_bits():
+    flags = *photos(), "--steps", 4, "--set=tta=False", "--checkpoint-every", 2
+    stops = f"""
+        import runpy
+        from extra.trainer.loop import Loop
+        save = Loop._save
+        Loop._save = lambda self, seconds: save(self, seconds) or self._stop(15)
+        runpy.run_path({str(TRAIN)!r}, run_name="__main__")
+    """
+    on_stand_in(TRAIN, *flags, "--out", "whole")
+    on_stand_in(script(stops), *flags, "--out", "cut", status=None)
+    on_stand_in(TRAIN, *flags, "--out", "cut", "--resume")
+    assert (result("cut")["resumed_from_step"], result("cut")["precision"]) == (2, "half")
+    assert_same_run("whole", "cut")
+
+
+def test_generated_programs_give_stocks_values_and_gradients():
+    done = on_stand_in("-m", "test.programs", 0, 35)
+    assert done.stdout.startswith("36 of 36") and "portable" not in done.stderr and done.launches["triton"] > 500
+
+
+HEAD = """
+    import json, pickle
+    import numpy as np
+    from tinygrad import Context, Tensor, TinyJit, nn
+    from extra import augment
+    from extra.nn import Conv2d, accelerate, for_run
+    from test.fake_cuda.driver import names
+    rng = np.random.default_rng(0)
+    drawn = lambda *shape: rng.standard_normal(shape, np.float32)
+"""
+
+
+def test_a_batch_is_picked_augmented_and_normalised_in_one_launch():
+    code = """
+        whole = rng.integers(0, 256, (9, 3, 7, 5), np.uint8)
+        rows, flips, down, right = [8, 0, -1, 3, 9], [1, 0, 1, 0, 1], [-3, 0, 9, 1, 2], [2, -2, 0, 7, 1]
+        found = []
+        for device in ("CUDA", "CPU"):
+            x, at, which, *by = (Tensor(each, device).realize() for each in (whole, rows, flips, down, right))
+            batch = augment.shift(augment.flip(augment.pick(x, at), which == 1), *by, (6, 8))
+            found.append([augment.normalize(batch, (0.1, 0.5, 0.9), (0.3, 0.2, 0.1)).permute(0, 2, 3, 1).numpy(), batch.numpy()])
+            found[-1].append(augment.flip(augment.shift(x[:5], *by), which == 1).numpy())
+        np.testing.assert_allclose(found[0][0], found[1][0], 1e-6, 1e-6)
+        np.testing.assert_equal(found[0][1:], found[1][1:])
+        print(names.count("images"))
+    """
+    assert on_stand_in(script(HEAD, code)).stdout == f"{2 * (1 + 1 + 2)}\n"  # each is first run for its check
+
+
+@pytest.mark.parametrize(
+    ("others", "most"), [([(40, 8)], 22), ([(40, 9), (7, 50)], 36)], ids=["aligned", "to be padded"]
+)
+def test_the_updates_of_many_weights_share_their_launches(others, most):
+    code = f"""
+        from extra.optim import Muon
+        shapes = [(24, 8, 3, 3), (24, 24, 3, 3), (24, 24, 3, 3), *{others}]
+        values, counts = [(drawn(*shape), drawn(*shape)) for shape in shapes], []
+        for make in (lambda w: Muon(w, 0.1), lambda w: nn.optim.AdamW(w, 0.1), lambda w: nn.optim.SGD(w, 0.1, 0.9)):
+            found = []
+            for device in ("CPU", "CUDA"):
+                weights = [Tensor(weight, device).realize() for weight, _ in values]
+                optimizer = make(weights)
+                for _ in range(3):
+                    names.clear()
+                    for weight, (_, grad) in zip(weights, values):
+                        weight.grad = Tensor(grad, device).realize()
+                    with Context(TRAINING=1, DEV=device), accelerate():
+                        optimizer.step()
+                found.append(np.concatenate([weight.numpy().ravel() for weight in weights]))
+            np.testing.assert_allclose(*found, atol=1e-5)
+            counts.append(len(names))
+        print(json.dumps(counts))
+    """
+    muon, adam, sgd = json.loads(on_stand_in(script(HEAD, code)).stdout)
+    assert 11 < muon <= most and 0 < adam <= 3 and sgd == 1
+
+
+def test_slices_of_a_jits_input_and_unaligned_ones_are_right():
+    code = """
+        weight = Tensor(w := drawn(8, 8)).realize()
+        step = TinyJit(lambda x: ((x[1:65].contiguous().reshape(8, 8) @ weight).relu() @ weight).realize())
+        with accelerate():
+            for x in drawn(5, 70):
+                expected = np.maximum(x[1:65].reshape(8, 8) @ w, 0) @ w
+                np.testing.assert_allclose(step(Tensor(x).realize()).numpy(), expected, atol=1e-5)
+    """
+    assert on_stand_in(script(HEAD, code), env=COMPILED).launches["triton"] > 10
+
+
+def test_a_pickled_jit_keeps_its_shared_memory():
+    code = """
+        with accelerate():
+            step = TinyJit(lambda x: (x @ x).relu().realize())
+            for _ in range(3):
+                step(Tensor(drawn(64, 64)).realize())
+        copied = pickle.dumps(step)
+        del step
+        __import__("tinygrad.engine.realize").engine.realize.runtime_cache.clear()
+        x = drawn(64, 64)
+        np.testing.assert_allclose(pickle.loads(copied)(Tensor(x).realize()).numpy(), np.maximum(x @ x, 0), atol=1e-4)
+    """
+    assert on_stand_in(script(HEAD, code), env=COMPILED).launches["triton"] >= 8
+
+
+def test_half_precision_saturates_and_keeps_nan():
+    code = """
+        conv = Conv2d(1, 2, 1, bias=False)
+        conv.weight = Tensor([300.0, -300]).reshape(2, 1, 1, 1)
+        with for_run("half"):
+            print(conv(Tensor([300, np.nan]).reshape(2, 1, 1, 1)).flatten().tolist())
+    """
+    assert on_stand_in(script(HEAD, code)).stdout == "[65504.0, -65504.0, nan, nan]\n"
+
+
+def test_a_large_mean_does_not_drown_the_variance_in_a_convolutions_sums():
+    code = """
+        conv, norm = Conv2d(8, 8, 1), nn.BatchNorm(8)
+        conv.bias = Tensor.full(8, 1000.0).contiguous()
+        with Context(TRAINING=1), accelerate():
+            y = norm(conv(Tensor(drawn(3, 8, 20, 21)))).numpy()
+        np.testing.assert_allclose(y.std((0, 2, 3), np.float64), 1, 1e-3)
+        assert "moments" in names and "tile_moments" not in names
+    """
+    on_stand_in(script(HEAD, code))
