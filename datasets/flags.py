@@ -158,7 +158,11 @@ def parse_training_flags(parser: Parser, text: bool = False) -> argparse.Namespa
 def announce(data: str, what: str) -> None:
     """Prints a command's first line. `what` names the preset or the model."""
     device = backend.default_device()
-    how = f"{fast_cores()} threads" if backend.is_cpu(device) else f"{selftest.renderer(device)} renderer"
+    how = f"{fast_cores()} threads"
+    if not backend.is_cpu(device):
+        from extra.kernels import choice
+
+        how = f"{selftest.renderer(device)} renderer, {choice.for_device(device).name} kernels"
     note(f"data {data}, {what}, backend {device}, device {backend.describe(device)}, {how}")
     if selftest.renderer(device) == "PTX" and "PTX" not in os.environ.get("DEV", ""):
         note(f"NVIDIA's compiler was not found, so tinygrad writes PTX itself, which is not tested here. {REMEDY}")
@@ -166,7 +170,9 @@ def announce(data: str, what: str) -> None:
 
 def _continuation(out: Path, flags: argparse.Namespace) -> str:
     """This very command, with what it needs to resume."""
-    variables = [f"{name}={os.environ[name]}" for name in ("GPU", *backend.FLAGS) if name in os.environ]
+    variables = [
+        f"{name}={os.environ[name]}" for name in ("GPU", *backend.FLAGS, "TINYFEED_KERNELS") if name in os.environ
+    ]
     launcher = ["mpiexec", "-n", str(world().size)] if world().size > 1 else []
     program = sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1]
     if len(program) > 1 and Path(program[1]).name == "tinyfeed":  # the installed command, which names its own Python

@@ -172,6 +172,16 @@ def repeats_along(tensor: Tensor, axes: Sequence[int]) -> bool:
     return all(node.op is Ops.EXPAND and axis < len(node.marg) for axis in places)
 
 
+def base(tensor: Tensor) -> Tensor:
+    """What it is a view of, or else itself."""
+    return Tensor(tensor.uop.base)
+
+
+def is_only_reshaped(tensor: Tensor) -> bool:
+    """Whether it is no other view."""
+    return tensor.uop.base is unshaped(tensor.uop)
+
+
 def last_view(tensor: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor], Callable[[Tensor], Tensor]] | None:
     """If it is a reshape or a permutation: of what, a function that takes the same view, and one that undoes it."""
     node = tensor.uop

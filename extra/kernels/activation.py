@@ -42,7 +42,7 @@ def under_last_view(this: Launch) -> Sequence[Tensor] | None:
 def _lowered(this: Launch) -> Sequence[Tensor]:
     (x, *dy), (kind, backward) = this.inputs, this.settings
     layer = made_by(x, "normalize")
-    if (made_by(Tensor(x.uop.base), "normalize") or kind == RELU) and (moved := under_last_view(this)):
+    if (made_by(deferred.base(x), "normalize") or kind == RELU) and (moved := under_last_view(this)):
         return moved
     if layer and not layer.settings.activation:
         return [deferred.step(("SLOPE", kind), this.inputs) if backward else norm.activated(layer, kind)]

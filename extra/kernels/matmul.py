@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from tinygrad import Tensor
 
+from extra.graph import deferred
 from extra.graph.launch import Launch, fusion, is_stored, launch, made_by
 from extra.graph.reroute import Declined
 from extra.graph.views import Shape
 from extra.kernels.shapes import sizes
-from extra.runtime.nodes import unshaped
 
 BATCH_AXES = 3
 
@@ -66,8 +66,9 @@ def _gradient(s: Product, dc: Tensor, a: Tensor, b: Tensor, *others: Tensor) -> 
 def _into_product(this: Launch) -> Sequence[Tensor] | None:
     """A product adds a residual or another gradient while its tiles are in registers, which saves a pass."""
     for term, other in (this.inputs, this.inputs[::-1]):
-        made, base = made_by(term, "matmul"), other.uop.base
-        is_ready = other.shape == term.shape and base is unshaped(other.uop) is not term.uop.base and is_stored(other)
+        made = made_by(term, "matmul")
+        is_another = other.shape == term.shape and not deferred.same([deferred.base(other)], [deferred.base(term)])
+        is_ready = is_another and deferred.is_only_reshaped(other) and is_stored(other)
         if made and made.readers == 1 and not made.settings.has_addend and is_ready:
             return [_product(made.settings._replace(has_addend=True), *made.inputs, other.reshape(made.shapes[0]))]
     return None

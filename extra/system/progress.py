@@ -57,7 +57,7 @@ def progress(
 
     counts = "{n_fmt}/{total_fmt} {unit}{postfix}, {elapsed} gone, {remaining} left"
     layout = "{desc}: {percentage:3.0f}% |{bar}| " + counts if _redraws() else "{desc}: " + counts
-    style: dict[str, Any] = {"file": _Lines(), "mininterval": 10}
+    style: dict[str, Any] = {"file": _Lines(), "mininterval": 10, "position": 0}  # or a nested one moves the cursor
     if _redraws():
         style = {"file": sys.stderr, "dynamic_ncols": sys.stderr.isatty(), "mininterval": 0.25}
     if total is None:

@@ -85,10 +85,11 @@ def cases(setting):
     """The table of operation cases, with its odd shapes."""
     from test.extra.kernels import running
 
-    precision = "half" if "half" in precisions(backend.default_device()) else "float32"
-    pattern = "wide linear|convolution, plain" if setting.small else ""
-    found = dict(running.outcomes(precision, pattern))
-    return {"ok": not (wrong := running.wrong(found, precision)), "precision": precision, "wrong": wrong}
+    wrong = {}
+    for precision in precisions(backend.default_device()):
+        pattern = "wide linear" if setting.small else "" if precision == "float32" else running.SOME
+        wrong[precision] = running.wrong(dict(running.outcomes(precision, pattern)), precision)
+    return {"ok": not any(wrong.values()), "wrong": wrong}
 
 
 def resume(setting):

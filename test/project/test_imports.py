@@ -79,6 +79,18 @@ def test_only_the_runtime_imports_tinygrads_insides():
     assert private == {"extra.runtime"}
 
 
+def test_only_the_seam_the_runtime_and_the_backends_touch_a_node():
+    touching = [path.relative_to(ROOT) for path in SOURCES if re.search(r"\bUOp\b|\.uop\.", path.read_text())]
+    assert len(touching) > 20
+    assert [path for path in touching if not {"graph", "runtime", "cpu", "triton", "portable"} & set(path.parts)] == []
+
+
+def test_no_net_optimizer_or_task_asks_for_its_device_or_precision():
+    paths = [path for path in SOURCES if {"nets", "tasks"} & set(path.parts) or path.stem in ("optim", "optimizers")]
+    asks = r"is_cpu|for_device|Device\b|dtypes\.(half|float16|bfloat16)|\.half\(|\.device *(==|!=|\.startswith)"
+    assert len(paths) > 25 and [path.name for path in paths if re.search(asks, path.read_text())] == []
+
+
 def test_the_trainer_asks_no_model_for_its_class():
     assert not [path for path in SOURCES if re.search(r"isinstance\(.*\b(Net|ResNet|ViT)\)", path.read_text())]
 

@@ -197,10 +197,10 @@ def from_padded_images(this: Launch) -> Sequence[Tensor] | None:
 def with_activation(this: Launch) -> Sequence[Tensor] | None:
     """An activation is taken while the convolution's tile is in registers. Its gradient reads that same launch."""
     (x, *dy), (kind, is_backward) = this.inputs, this.settings
-    layer = made_by(Tensor(x.uop.base), "convolution")
+    layer = made_by(deferred.base(x), "convolution")
     if not layer or layer.settings.pool or layer.settings.activation or layer.readers > 1 + deferred.training():
         return None
-    if x.uop is not x.uop.base:
+    if not deferred.same([x], [deferred.base(x)]):
         return under_last_view(this)
     y, *_, after = launched(layer.settings._replace(activation=kind), *layer.inputs)
     return [deferred.step(("SLOPE", kind), [y, *dy]) if is_backward else after]

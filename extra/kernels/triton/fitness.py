@@ -15,6 +15,7 @@ from extra.kernels.triton import checking, compiling
 from extra.kernels.triton.jobs import Job
 from extra.runtime import cards, cuda, internals, keeping, nvidia, selftest
 from extra.system.progress import note, progress
+from extra.system.version import VERSION
 
 OLDEST_GPU = 80  # Triton gives earlier ones no tensor cores
 OLDEST_TRITON = 3, 6
@@ -28,7 +29,7 @@ def _has_values(device: str) -> bool:
 
 @functools.cache
 def _setting(device: str) -> str:
-    return f"{cuda.kind_of(device)}, {compiling.compiler()}"
+    return f"{cuda.kind_of(device)}, {VERSION}, {compiling.compiler()}"
 
 
 def verdict(device: str, what: str) -> str | None:
@@ -95,6 +96,8 @@ def check(programs: Mapping[Job, UOp], device: str) -> None:
     if not _has_values(device):
         return
     new = {job: program for job, program in programs.items() if verdict(device, program.key.hex()) != ""}
+    if not new:
+        return
     with progress("checking", len(new), "kernels", delay=2, leave=False) as bar:
         for job, program in new.items():
             fault = _fault(job, program, device)

@@ -20,6 +20,8 @@ from test.extra.kernels.cases import CASES
 
 TOLERANCES = {"float32": 1e-5, "half": 2e-3, "bfloat16": 1.5e-2}
 AFTER_A_POOL = 25  # times those, in a lower precision: pixels may then tie, or swap their order
+# The cases that are also run in lower precisions. Some of the others have values beyond their range.
+SOME = "direct convolution [0-3]$|winograd [0-4]$|dilated seq|a wave|wide linear|batched product,|gelu in a"
 _TYPES = {"float32": torch.float32, "half": torch.float16, "bfloat16": torch.bfloat16}
 
 

@@ -7,6 +7,7 @@ import pytest
 from test import needs, programs
 from test.extra.kernels import running
 from test.extra.kernels.cases import CASES
+from test.extra.kernels.running import SOME
 from test.fake_cuda.running import COMPILED, on_stand_in
 
 pytestmark = pytest.mark.slow
@@ -19,9 +20,6 @@ ON_TRITON = {
     "cross_entropy": {"cross_entropy", "cross_entropy_grad"},
     "pointwise": {"pointwise"},
 }
-SOME = (
-    "direct convolution [0-3]$|winograd [0-5]$|dilated [13]$|a wave|wide linear|batched product,|gelu in a|max pool 1"
-)
 
 
 @needs.triton

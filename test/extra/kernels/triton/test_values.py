@@ -1,15 +1,17 @@
 """The Triton kernels' values, on the stand-in driver."""
 
 import json
+import sys
 
 import numpy as np
 import pytest
 
 from datasets import load
+from extra.trainer import load_run
 from test import needs
 from test.fake_cuda.running import COMPILED, OLDEST_TRITON, on_stand_in, script
-from test.processes import ROOT, called
-from test.runs import assert_same_run, losses, result
+from test.processes import ROOT, called, run
+from test.runs import assert_same_run, losses, metrics, result
 from test.sources import npz
 
 pytestmark = [pytest.mark.slow, needs.triton]
@@ -42,8 +44,6 @@ def test_train_cifar_has_the_cpus_first_losses(precision, tolerance, env):
     np.testing.assert_allclose(losses("gpu"), losses("cpu"), tolerance)
     assert precision == "float32" or np.abs(np.divide(losses("gpu"), losses("cpu")) - 1).max() > 1e-6
     if precision == "float32":
-        from extra.trainer import load_run
-
         x = load("photos.npz").test.x
         np.testing.assert_allclose(load_run("gpu").logits(x), load_run("cpu").logits(x), atol=1e-4)
         assert result("gpu")["accuracy"] == result("cpu")["accuracy"]
@@ -174,3 +174,59 @@ def test_a_large_mean_does_not_drown_the_variance_in_a_convolutions_sums():
         assert "moments" in names and "tile_moments" not in names
     """
     on_stand_in(script(HEAD, code))
+
+
+def test_odd_programs_give_stocks_results():
+    """The stand-in has one GPU, so none is sharded."""
+    code = """
+        from test.extra.test_accelerate import PROGRAMS
+        for name, program in PROGRAMS.items():
+            if name != "sharding":
+                expected = program().numpy()
+                with accelerate():
+                    np.testing.assert_allclose(program().numpy(), expected, 1e-4, 1e-5, err_msg=name)
+    """
+    done = on_stand_in(script(HEAD, code))
+    assert "portable" not in done.stderr and done.launches["triton"] > 200
+
+
+RUNS = """
+    import sys
+    from tinyfeed import fetch_tokens, fit
+    from tinygrad.nn.state import get_state_dict
+    from extra.nets.weights import set_values
+    from extra.trainer.presets import FINETUNING
+    from test import texts
+    from test.compiled import tiny
+
+    def pretrained(family):
+        net, draw = tiny(family, width=8, grid=2), np.random.default_rng(0).normal
+        state = {name: tensor for name, tensor in get_state_dict(net).items() if tensor.is_param}
+        set_values(state, {name: draw(t.ndim == 1, t[0].numel() ** -0.5 / 2, t.shape) for name, t in state.items()})
+        return {"model": net, "recipe": FINETUNING[family]}
+
+    x, y = rng.integers(0, 256, (20, 3, 12, 12), np.uint8), np.arange(20) % 10
+    small = {"widths": (16,), "tta": False, "shift": 1}
+    options = {
+        "every field": lambda: small | dict(accumulate=2, clip_norm=1, average=0.5, mixup=True, cutout=3, color_jitter=0.2, scales=(0.7, 1), warmup=0.3),
+        "tags": lambda: small | {"task": "tags"},
+        "resnet": lambda: pretrained("resnet"),
+        "vit": lambda: pretrained("vit"),
+    }
+    common = {"steps": 3, "batch_size": 4, "precision": "float32", "out": sys.argv[2]}
+    if sys.argv[1] == "gpt":
+        fit(fetch_tokens(texts.written("a.txt", texts.prose(800))), widths=(32,), context=8, dropout=0.1, **common)
+    else:
+        y = np.eye(10)[y] if sys.argv[1] == "tags" else y
+        fit((x, y), val=(x[:4], y[:4]), **options[sys.argv[1]](), **common)
+"""
+
+
+@pytest.mark.parametrize("kind", ["every field", "tags", "resnet", "vit", "gpt"])
+def test_other_runs_have_the_cpus_losses(kind):
+    path = script(HEAD.replace("from test.fake_cuda.driver import names", ""), RUNS)
+    run(sys.executable, path, kind, "cpu", env={"PYTHONPATH": ROOT, "NOOPT": 1})
+    done = on_stand_in(path, kind, "gpu")
+    assert "portable" not in done.stderr and done.launches["triton"] > 100
+    figures = ([*losses(out), metrics(out)[-1]["val_loss"]] for out in ("gpu", "cpu"))
+    np.testing.assert_allclose(*figures, 1e-4)
