@@ -170,9 +170,8 @@ def announce(data: str, what: str) -> None:
 
 def _continuation(out: Path, flags: argparse.Namespace) -> str:
     """This very command, with what it needs to resume."""
-    variables = [
-        f"{name}={os.environ[name]}" for name in ("GPU", *backend.FLAGS, "TINYFEED_KERNELS") if name in os.environ
-    ]
+    choosers = "GPU", *backend.FLAGS, "TINYFEED_KERNELS"
+    variables = [f"{name}={os.environ[name]}" for name in choosers if name in os.environ]
     launcher = ["mpiexec", "-n", str(world().size)] if world().size > 1 else []
     program = sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1]
     if len(program) > 1 and Path(program[1]).name == "tinyfeed":  # the installed command, which names its own Python

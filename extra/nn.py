@@ -1,6 +1,6 @@
 """`accelerate`, which makes any tinygrad model fast on the CPU, and layers that are fast there without it.
 
-Where we have no kernel, such as on another backend or for another type, tinygrad's own operations run.
+Where the device's backend has no kernel, or for another type than float32, tinygrad's own operations run.
 """
 
 import contextlib
@@ -17,14 +17,14 @@ __all__ = ["BatchNorm", "BatchNormGELU", "Conv2d", "Conv2dMaxPool", "Linear", "a
 
 
 def accelerate(precision: str = "float32") -> contextlib.AbstractContextManager[object]:
-    """Sends tinygrad's own convolutions, products, norms, losses, attention and arithmetic to our CPU kernels.
+    """Sends tinygrad's own convolutions, products, norms, losses, attention and arithmetic to our kernels.
 
         accelerate()        # for the rest of the process
         with accelerate():  # or only inside the block
             ...
 
     Values, gradients, state dicts and errors stay tinygrad's. `TINYFEED_ACCELERATE=0` turns it off. With `precision`
-    "bfloat16" the operands of products are rounded to that, and "auto" does so where this CPU is faster for it.
+    "bfloat16" the operands of products are rounded to that, and "auto" does so where a CPU is faster for it.
     """
     if precision not in ("auto", "float32", "bfloat16"):
         raise UsageError(f"`precision` is {precision!r}. Give auto, float32 or bfloat16.")

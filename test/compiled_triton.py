@@ -35,6 +35,8 @@ def _turns(sizes):
 def described(job, program, folder):
     code = program.src[3].arg
     found = {"name": job.name, "spilled": cubin.needs(code, program.arg.name).spilled}
+    if found["spilled"]:
+        found["sizes"] = repr(job.parts[0].sizes)
     if job.name not in PRODUCTS:
         return found
     Path(folder, "kernel").write_bytes(code)

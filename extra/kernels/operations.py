@@ -314,6 +314,8 @@ class Operations:
         return require(matrix).call("orthogonalize", self.precision, matrix, steps)
 
     def _stage(self, name: str, x: Tensor, *arguments: Any) -> Tensor:
+        if not x.device or name not in for_device(x.device).operations:  # also on a tinygrad that has no seam
+            raise Declined
         is_column = name == "pick_images" and (x.dtype, x.ndim) == (dtypes.int32, 1)
         if (x.dtype, x.ndim) != (dtypes.uint8, 4) and not is_column:
             raise Declined

@@ -39,10 +39,9 @@ def _loaded(code: bytes, shared: int) -> Cubin:
 
 
 @functools.cache
-@parts.or_else(lambda: False)
 def install() -> bool:
     """Returns whether this tinygrad allows it."""
-    if not parts.is_present("runtime.ops_cuda.CUDAProgram"):
+    if not all(map(parts.is_present, ("runtime.ops_cuda.CUDAProgram", "runtime.graph.cuda.CUDAGraph.supports_uop"))):
         return False
     start = parts.find("runtime.ops_cuda.CUDAProgram").__init__
     supports = parts.find("runtime.graph.cuda.CUDAGraph").supports_uop

@@ -177,7 +177,8 @@ def plan_steps(
     if "seconds" in earlier:  # a checkpoint
         saved = earlier.get("input")
         preparation = Preparation.from_json(saved) if saved else preparation_of_format_1(inputs)
-        earlier = {"precision": "half" if recipe.half else "float32"} | earlier  # format 1 names none
+        was_half = recipe.half and (model is None or offered.takes_half)
+        earlier = {"precision": "half" if was_half else "float32"} | earlier  # format 1 names none
     used, first_weights = choose_devices(devices), first_weights_of(model, earlier)
     net = _ready_model(model, inputs, preparation, recipe, seed)
     if not predates_0_3(earlier.get("identity")):

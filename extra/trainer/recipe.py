@@ -42,7 +42,7 @@ class Recipe:
     flip: bool = True  # each image is flipped in every other epoch, which repeats less than a coin would
     shift: int = 2  # pixels
     tta: bool = True  # score an unsure image by the mean of several views: itself, two shifts, and their flips
-    half: bool = False  # under precision "auto", run a `Net` in half precision on a GPU that has it
+    half: bool = False  # under precision "auto", take half precision on a GPU that has it, if the model suits that
     adapt: tuple[str, ...] = ()  # which of `ADAPTABLE` may be changed to suit the data
     mean: tuple[float, ...] | None = None  # on the 0..1 scale for uint8. None takes the model's, or else the data's
     std: tuple[float, ...] | None = None

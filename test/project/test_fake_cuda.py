@@ -11,7 +11,7 @@ HEAD = """
     import numpy as np
     from tinygrad import Tensor, TinyJit
     from extra.graph import programs
-    from extra.kernels.triton import convolution, finishing, fitness, launch, matmul
+    from extra.kernels.triton import compiling, convolution, fitness, launch, matmul
     from extra.nn import accelerate
     from extra.runtime import cuda
     from test.fake_cuda import driver
@@ -31,16 +31,17 @@ PROGRAM = """
         y, z = Tensor.empty(64, 64).realize(), Tensor.empty(64, 64).realize()
         for x in np.random.default_rng(0).standard_normal((6, 4097), np.float32):
             assert np.array_equal(step(Tensor(x).realize()).numpy().ravel(), x[1:]), "a wrong value"
-            assert np.array_equal(kept(Tensor(x[1:].reshape(64, 64)).realize(), y, z).numpy().ravel(), x[1:]), "a wrong value"
+            found = kept(Tensor(x[1:].reshape(64, 64)).realize(), y, z)
+            assert np.array_equal(found.numpy().ravel(), x[1:]), "a wrong value"
         Tensor.ones(1, 24, 4, 4).contiguous().conv2d(Tensor.ones(16, 24, 3, 3).contiguous()).realize()
 """
 FAULTS = {
     "no shared memory": (
-        "change(finishing.compiling, 'compile_all', lambda all: [c._replace(cubin=cuda.Cubin(c.cubin, 0)) for c in all])",
+        "change(compiling, 'compile_all', lambda all: [c._replace(cubin=cuda.Cubin(c.cubin, 0)) for c in all])",
         "lacks its shared memory",
     ),
     "no scratch pointers": (
-        "change(finishing.compiling, 'compile_all', lambda all: [c._replace(pointers=c.pointers - 2) for c in all])",
+        "change(compiling, 'compile_all', lambda all: [c._replace(pointers=c.pointers - 2) for c in all])",
         "bytes of parameters",
     ),
     "other threads": (

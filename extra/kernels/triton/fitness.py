@@ -101,8 +101,8 @@ def check(programs: Mapping[Job, UOp], device: str) -> None:
     with progress("checking", len(new), "kernels", delay=2, leave=False) as bar:
         for job, program in new.items():
             fault = _fault(job, program, device)
-            internals.release_cached_buffers(device)
             keep_verdict(device, "all" if fault else program.key.hex(), fault)
             if fault:
                 give_up(device, fault)
+            internals.release_cached_buffers(device)
             bar.update()

@@ -5,11 +5,14 @@ import os
 import pickle
 import re
 import signal
+import subprocess
 import sys
 import tempfile
 import types
 import zlib
 from typing import Any
+
+MOST_REGISTERS = 255
 
 
 def load(source: str, name: str) -> Any:
@@ -19,6 +22,16 @@ def load(source: str, name: str) -> Any:
     linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
     exec(compile(source, file, "exec"), vars(module))
     return vars(module)[name]
+
+
+def _spills(code: bytes) -> bool:
+    import triton
+
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(code)
+        file.flush()
+        usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", file.name])
+    return b"STACK:0 " not in usage
 
 
 def build(
@@ -34,12 +47,12 @@ def build(
     function = load(source, name)
     signature = {parameter: f"*{kind}" for parameter, (kind, _) in zip(function.arg_names, pointers, strict=True)}
     hints = {(number,): [["tt.divisibility", 16]] for number, (_, is_aligned) in enumerate(pointers) if is_aligned}
+    code, target = triton.compiler.ASTSource(function, signature, {}, hints), GPUTarget("cuda", architecture, 32)
     for tried in range(stages, 0, -1):
         options = {"num_warps": warps, "num_stages": tried, "enable_fp_fusion": True}
-        if stages > 1:  # a matrix multiplication, of which ptxas would spill a little to fit more programs
-            options["maxnreg"] = 255
-        code = triton.compiler.ASTSource(function, signature, {}, hints)
-        kernel = triton.compile(code, GPUTarget("cuda", architecture, 32), options)
+        kernel = triton.compile(code, target, options)
+        if _spills(kernel.asm["cubin"]):  # ptxas would rather spill a little than fit fewer programs
+            kernel = triton.compile(code, target, options | {"maxnreg": MOST_REGISTERS})
         if kernel.metadata.global_scratch_size or kernel.metadata.profile_scratch_size:
             raise RuntimeError("it needs scratch memory")
         if kernel.metadata.shared <= shared:
@@ -56,7 +69,6 @@ def serve() -> None:
     with tempfile.TemporaryDirectory() as folder:  # we keep the code ourselves, by a key that has the sizes too
         os.environ.pop("TRITON_INTERPRET", None)
         os.environ.update(TRITON_CACHE_DIR=folder, TRITON_ALWAYS_COMPILE="1", TRITON_DISABLE_LINE_INFO="1")
-        os.environ.update(TRITON_STORE_BINARY_ONLY="0")
         while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
             pickle.dump(build(**pickle.load(sys.stdin.buffer)), answers)
             answers.flush()

@@ -34,6 +34,8 @@ def test_the_cases_on_triton(precision, pattern, env):
     assert len(found) > 15 and "portable" not in done.stderr and running.wrong(found, precision) == {}
     for name, outcome in found.items():
         wanted = set().union(*(ON_TRITON.get(kernel, ()) for kernel in CASES[name].kernels.split()))
+        if "convolve" in outcome["taken"]:  # which the CPU may have taken as a product
+            wanted = ON_TRITON["conv"]
         wanted |= {"normalize", "normalize_sums", "normalize_grad"} if "batch_norm" in outcome["taken"] else set()
         assert {f"triton_{kernel}" for kernel in wanted} <= set(outcome["kernels"]), name
 

@@ -19,7 +19,7 @@ TRAIN = ROOT / "examples/train_cifar.py"
 
 
 def photos():
-    """Flags for a short run of `94` on real images. A little noise keeps their flat backgrounds from tying in a pool."""
+    """Flags for a short run of `94` on real images. Noise keeps their flat backgrounds from tying in a pool."""
     x, y = (np.array(column[:40]) for column in load("sample", size=12).train)
     x = x // 2 + np.random.default_rng(0).integers(0, 40, (40, 3, 12, 12), np.uint8)
     data = npz("photos.npz", {"train": (x[:32], y[:32]), "test": (x[32:], y[32:])})
@@ -90,7 +90,8 @@ def test_a_batch_is_picked_augmented_and_normalised_in_one_launch():
         for device in ("CUDA", "CPU"):
             x, at, which, *by = (Tensor(each, device).realize() for each in (whole, rows, flips, down, right))
             batch = augment.shift(augment.flip(augment.pick(x, at), which == 1), *by, (6, 8))
-            found.append([augment.normalize(batch, (0.1, 0.5, 0.9), (0.3, 0.2, 0.1)).permute(0, 2, 3, 1).numpy(), batch.numpy()])
+            normalised = augment.normalize(batch, (0.1, 0.5, 0.9), (0.3, 0.2, 0.1)).permute(0, 2, 3, 1)
+            found.append([normalised.numpy(), batch.numpy()])
             found[-1].append(augment.flip(augment.shift(x[:5], *by), which == 1).numpy())
         np.testing.assert_allclose(found[0][0], found[1][0], 1e-6, 1e-6)
         np.testing.assert_equal(found[0][1:], found[1][1:])
@@ -207,8 +208,10 @@ RUNS = """
 
     x, y = rng.integers(0, 256, (20, 3, 12, 12), np.uint8), np.arange(20) % 10
     small = {"widths": (16,), "tta": False, "shift": 1}
+    updates = {"accumulate": 2, "clip_norm": 1, "average": 0.5, "warmup": 0.3}
+    augmentations = {"mixup": True, "cutout": 3, "color_jitter": 0.2, "scales": (0.7, 1)}
     options = {
-        "every field": lambda: small | dict(accumulate=2, clip_norm=1, average=0.5, mixup=True, cutout=3, color_jitter=0.2, scales=(0.7, 1), warmup=0.3),
+        "every field": lambda: small | updates | augmentations,
         "tags": lambda: small | {"task": "tags"},
         "resnet": lambda: pretrained("resnet"),
         "vit": lambda: pretrained("vit"),
