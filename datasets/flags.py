@@ -162,7 +162,7 @@ def announce(data: str, what: str) -> None:
     if not backend.is_cpu(device):
         from extra.kernels import choice
 
-        how = f"{selftest.renderer(device)} renderer, {choice.for_device(device).name} kernels"
+        how = f"{selftest.renderer(device)} renderer, {choice.backend_for(device).name} kernels"
     note(f"data {data}, {what}, backend {device}, device {backend.describe(device)}, {how}")
     if selftest.renderer(device) == "PTX" and "PTX" not in os.environ.get("DEV", ""):
         note(f"NVIDIA's compiler was not found, so tinygrad writes PTX itself, which is not tested here. {REMEDY}")

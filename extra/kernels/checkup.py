@@ -37,7 +37,7 @@ def _our_kernels() -> str:
     if not np.array_equal(FLOAT32.dot(Tensor(a), Tensor(a.T.copy())).numpy(), a @ a.T):
         raise BackendError("tinyfeed's kernels compute wrongly. Set CC to another clang, and report this.")
     return (
-        f"bfloat16 has {gain('bfloat16'):.2f} times the speed, so auto is {choice.for_device('CPU').precision('auto')}"
+        f"bfloat16 has {gain('bfloat16'):.2f} times the speed, so auto is {choice.backend_for('CPU').precision('auto')}"
     )
 
 

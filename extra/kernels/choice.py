@@ -30,7 +30,7 @@ def asked_for() -> str:
     return AUTO if name == "auto" else name
 
 
-def for_device(place: Place) -> Backend:
+def backend_for(place: Place) -> Backend:
     device = place if isinstance(place, str) else place[0]
     if is_cpu(device):
         return CPU
@@ -41,7 +41,7 @@ def for_device(place: Place) -> Backend:
 
 def installed() -> bool:
     """Whether this tinygrad can run our kernels."""
-    return programs.available() and lowering.install(for_device, launch.fused)
+    return programs.available() and lowering.install(backend_for, launch.fused)
 
 
 def require(*floats: Tensor | None, indices: Sequence[Tensor] = (), others: Sequence[Tensor] = ()) -> Backend:
@@ -56,7 +56,7 @@ def require(*floats: Tensor | None, indices: Sequence[Tensor] = (), others: Sequ
     places = {tensor.device for tensor in operands if tensor.device is not None}
     if len(places) != 1:
         raise Declined("the operands are on different devices" if places else "its operands are constants")
-    backend = for_device(place := places.pop())
+    backend = backend_for(place := places.pop())
     if not isinstance(place, str) and not backend.takes_shards:
         raise Declined(fallbacks.SHARDED)
     for tensor in operands:

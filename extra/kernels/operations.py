@@ -16,7 +16,7 @@ from extra.graph import deferred, reroute
 from extra.graph.backends import Backend
 from extra.graph.reroute import Declined
 from extra.kernels import convolution, kinds
-from extra.kernels.choice import for_device, installed, require
+from extra.kernels.choice import backend_for, installed, require
 from extra.kernels.norm import running_statistics
 from extra.kernels.precision import suited_norm
 from extra.kernels.shapes import channels_last, sizes
@@ -271,7 +271,7 @@ class Operations:
         is_ours = device and (dtype or dtypes.default_float) == dtypes.float32
         if not is_ours or not all(type(size) is int and size > 0 for size in shape) or not installed():
             raise Declined
-        numbers = for_device(device).call("rand", self.precision, shape, device)
+        numbers = backend_for(device).call("rand", self.precision, shape, device)
         return numbers.contiguous() if contiguous else numbers
 
     def attention(
@@ -314,7 +314,7 @@ class Operations:
         return require(matrix).call("orthogonalize", self.precision, matrix, steps)
 
     def _stage(self, name: str, x: Tensor, *arguments: Any) -> Tensor:
-        if not x.device or name not in for_device(x.device).operations:  # also on a tinygrad that has no seam
+        if not x.device or name not in backend_for(x.device).operations:  # also on a tinygrad that has no seam
             raise Declined
         is_column = name == "pick_images" and (x.dtype, x.ndim) == (dtypes.int32, 1)
         if (x.dtype, x.ndim) != (dtypes.uint8, 4) and not is_column:

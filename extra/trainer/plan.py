@@ -11,7 +11,7 @@ from tinygrad.nn.state import get_parameters
 from extra.data.dataset import Array
 from extra.errors import TrainingError, UsageError
 from extra.graph import fallbacks
-from extra.kernels.choice import for_device
+from extra.kernels.choice import backend_for
 from extra.nets import weights
 from extra.nets.backbone import Backbone
 from extra.nets.contract import Model, contract
@@ -104,7 +104,7 @@ class Solution(NamedTuple):
 
 
 def _obstacle(precision: str, device: str, devices: int) -> str | None:
-    kernels = for_device(device if devices == 1 else (device,) * devices)
+    kernels = backend_for(device if devices == 1 else (device,) * devices)
     if precision == "float32":
         return None
     if devices > 1 and not kernels.takes_shards:
@@ -116,13 +116,13 @@ def _obstacle(precision: str, device: str, devices: int) -> str | None:
 
 def _agreed_to_pay(precision: str, device: str) -> bool:
     """The ranks may have unlike processors."""
-    found = for_device(device).precisions.get(precision)
+    found = backend_for(device).precisions.get(precision)
     return all(world().gather(found is not None and found.pays))
 
 
 def choose_precision(recipe: Recipe, model: Model, device: str, earlier: str | None = None, devices: int = 1) -> str:
     """Under "auto", a resumed run goes on in the precision that it had `earlier`, where this device has that."""
-    wanted, offered = recipe.precision, for_device(device).precisions
+    wanted, offered = recipe.precision, backend_for(device).precisions
     if wanted == "auto" and earlier:
         wanted = earlier
     elif wanted == "auto" and "half" in offered:

@@ -14,7 +14,7 @@ from tinygrad.nn.state import get_state_dict
 from extra import augment
 from extra.data.dataset import Array
 from extra.kernels import precision
-from extra.kernels.choice import for_device
+from extra.kernels.choice import backend_for
 from extra.nets.contract import Group, contract
 from extra.nets.weights import place, set_values
 from extra.nn import accelerate, for_run
@@ -63,7 +63,7 @@ class Step:
         Tensor.realize(self._turn, self._sizes, self.log, *self._random.tensors, *self.state().values())
         self.done = self._read = 0
         self._sides: tuple[int, ...] | None = None
-        self._backend = for_device(device)
+        self._backend = backend_for(device)
         self._active: list[Group] = []
         self._jits: list[Callable[..., Tensor]] = []
 
@@ -121,7 +121,7 @@ class Step:
         sides, end = self.feed.part(self.done)
         trains = [active or bool(self.recipe.clip_norm) for active in trains]
         repays = backend.is_cpu(self.devices[0]) and (end - self.done) * self.recipe.images_per_step >= RETRACE_IMAGES
-        kernels = for_device(self.devices[0])  # which changes if one of its kernels fails its check
+        kernels = backend_for(self.devices[0])  # which changes if one of its kernels fails its check
         if (sides, kernels) != (self._sides, self._backend) or (sum(trains) < len(self._active) and repays):
             self._sides, self._backend = sides, kernels
             self._active = list(itertools.compress(self.groups, trains))

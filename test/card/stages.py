@@ -22,7 +22,7 @@ STAGES = {
 def open_backend(_):
     device = backend.default_device()
     found = {"backend": device, "hardware": backend.describe(device), "renderer": selftest.renderer(device)}
-    return {"ok": True, **found, "kernels": choice.for_device(device).name}
+    return {"ok": True, **found, "kernels": choice.backend_for(device).name}
 
 
 def run(name, setting):

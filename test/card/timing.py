@@ -9,7 +9,7 @@ from tinygrad import Context, GlobalCounters, Tensor, UOp
 from tinygrad.engine import jit, realize
 
 from extra import nn
-from extra.kernels.choice import for_device
+from extra.kernels.choice import backend_for
 from extra.kernels.triton import fitness, tiles
 from extra.runtime import backend
 from extra.trainer.step import Step
@@ -100,7 +100,7 @@ def _by_pytorch(layer, batch, device):
 def convolutions(setting):
     """Each convolution of `94` in its three passes: by cuDNN, by our rule, and in a few other tiles."""
     device = backend.default_device()
-    if for_device(device).name != "triton":
+    if backend_for(device).name != "triton":
         return {"ok": True, "ran": False}
     layers, batch = ([(8, 16, 6, True)], 2) if setting.small else (LAYERS, 2000)
     precision, peer = precisions(device)[1], races.pytorch_device(setting)

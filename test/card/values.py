@@ -10,7 +10,7 @@ import numpy as np
 from tinygrad import Context, Tensor
 from tinygrad.nn.state import get_state_dict
 
-from extra.kernels.choice import for_device
+from extra.kernels.choice import backend_for
 from extra.nets import weights
 from extra.nets.airbench import Net
 from extra.nn import for_run
@@ -24,7 +24,7 @@ BATCH = 32
 
 
 def precisions(device):
-    offered = for_device(device).precisions
+    offered = backend_for(device).precisions
     return [
         "float32",
         *(name for name in ("half", "bfloat16") if name in offered and not offered[name].obstacle(device)),
@@ -40,7 +40,7 @@ def _net_and_images(small):
 
 def _gradients(net, x, precision):
     trained = {name: tensor for name, tensor in get_state_dict(net).items() if tensor.is_param}
-    with Context(TRAINING=1), for_device(backend.default_device()).generating(precision), for_run(precision):
+    with Context(TRAINING=1), backend_for(backend.default_device()).generating(precision), for_run(precision):
         labels = Tensor(np.arange(BATCH, dtype=np.int32) % 10)
         loss = net(Tensor(x)).sparse_categorical_crossentropy(labels, reduction="sum")
         Tensor.realize(*(grads := loss.gradient(*trained.values())))

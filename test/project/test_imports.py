@@ -87,7 +87,7 @@ def test_only_the_seam_the_runtime_and_the_backends_touch_a_node():
 
 def test_no_net_optimizer_or_task_asks_for_its_device_or_precision():
     paths = [path for path in SOURCES if {"nets", "tasks"} & set(path.parts) or path.stem in ("optim", "optimizers")]
-    asks = r"is_cpu|for_device|Device\b|dtypes\.(half|float16|bfloat16)|\.half\(|\.device *(==|!=|\.startswith)"
+    asks = r"is_cpu|backend_for|Device\b|dtypes\.(half|float16|bfloat16)|\.half\(|\.device *(==|!=|\.startswith)"
     assert len(paths) > 25 and [path.name for path in paths if re.search(asks, path.read_text())] == []
 
 

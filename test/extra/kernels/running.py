@@ -14,7 +14,7 @@ import torch
 from tinygrad import Context, Device, Tensor
 
 from extra.graph import backends, programs
-from extra.kernels.choice import for_device
+from extra.kernels.choice import backend_for
 from extra.nn import for_run
 from test.extra.kernels.cases import CASES
 
@@ -80,7 +80,7 @@ def outcome(case, precision):
 
     with mock.patch.object(backends.Backend, "call", call):
         results, dy = traced(case, precision)
-    if not taken and not ("pointwise" in case.kernels and for_device(Device.DEFAULT).arithmetic):
+    if not taken and not ("pointwise" in case.kernels and backend_for(Device.DEFAULT).arithmetic):
         return {"taken": [], "kernels": [], "error": None}
     with for_run("float32"), mock.patch.object(programs, "call", wraps=programs.call) as called:
         Tensor.realize(*(results := [result.contiguous() for result in results]))

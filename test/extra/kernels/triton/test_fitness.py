@@ -29,7 +29,7 @@ PRODUCT = """
     x = Tensor(a).realize()
     with accelerate():
         np.testing.assert_array_equal((x @ x).numpy(), a @ a)
-    print(choice.for_device("CUDA").name)
+    print(choice.backend_for("CUDA").name)
 """
 # As a compiler might: one term of each sum is lost.
 MISCOMPILED = """
@@ -46,15 +46,15 @@ def slow(test):
 
 
 def test_auto_is_portable_until_the_triton_kernels_have_run_on_a_gpu(monkeypatch):
-    assert choice.for_device("CUDA").name == "portable"
+    assert choice.backend_for("CUDA").name == "portable"
     monkeypatch.setenv("TINYFEED_KERNELS", " Triton")
-    assert [choice.for_device(place).name for place in ("CPU", ("CUDA", "CUDA:1"), "DISK:a")] == [
+    assert [choice.backend_for(place).name for place in ("CPU", ("CUDA", "CUDA:1"), "DISK:a")] == [
         "cpu",
         *["portable"] * 2,
     ]
     monkeypatch.setenv("TINYFEED_KERNELS", "cudnn")
     with pytest.raises(UsageError, match=r"TINYFEED_KERNELS is 'cudnn'\. Set it to auto, triton or portable"):
-        choice.for_device("CUDA")
+        choice.backend_for("CUDA")
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_a_device_that_cannot_have_them_says_why_once(target, version, said):
         from extra.kernels import choice
         from extra.kernels.triton import compiling
         compiling.version = lambda: {version!r}
-        print(*(choice.for_device("NULL").name for _ in range(2)))
+        print(*(choice.backend_for("NULL").name for _ in range(2)))
     """
     done = python(code, env=NO_CHOICE | {"DEV": f"NULL:{target}".rstrip(":"), "TINYFEED_KERNELS": "triton"})
     assert done.stdout == "portable portable\n" and done.stderr.count(said) == 1
