@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from tinygrad import Context
 
+from extra.graph.backends import Precision
+from extra.kernels.portable.backend import PORTABLE
 from extra.runtime import cards
 from extra.trainer import finetune, forward, inputs
 from extra.trainer.preparation import Preparation
@@ -108,7 +110,7 @@ def test_a_head_in_half_precision_on_a_crowded_card_scores_as_it_predicts(models
         return usual(self, images)
 
     monkeypatch.setattr(forward.Forward, "_batch", crowded)
-    monkeypatch.setattr("extra.runtime.backend.why_no_half", lambda _: None)
+    monkeypatch.setitem(PORTABLE.precisions, "half", Precision(lambda _: None))
     monkeypatch.setattr(forward.Tensor, "half", lambda x: x + 0.01)  # PoCL has none, so this stands in for its rounding
     scored, answers = [], Classes.answers
     monkeypatch.setattr(Classes, "answers", lambda t, *z: scored.append(t.values(z[0])) or answers(t, *z))
