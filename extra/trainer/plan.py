@@ -104,9 +104,9 @@ class Solution(NamedTuple):
 
 
 def _obstacle(precision: str, device: str, devices: int) -> str | None:
-    kernels = backend_for(device if devices == 1 else (device,) * devices)
     if precision == "float32":
         return None
+    kernels = backend_for(device if devices == 1 else (device,) * devices)
     if devices > 1 and not kernels.takes_shards:
         return "sharded Tensors stay on tinygrad's own kernels"
     if precision not in kernels.precisions:

@@ -15,9 +15,8 @@ from extra.graph.views import Strided
 from extra.kernels.activation import under_last_view
 from extra.kernels.convolution import FEWEST_CHANNELS_IN_BFLOAT16, Convolution, in_one_launch, launched, pooled
 from extra.kernels.kinds import NONE
-from extra.kernels.shapes import ceil_div, round_up
+from extra.kernels.shapes import ceil_div
 from extra.kernels.triton import images, launch, tiles
-from extra.kernels.window import Axis
 from extra.runtime.nodes import unshaped
 
 
@@ -27,7 +26,7 @@ class Plan(NamedTuple):
     results: Any
 
     def padded(self, channels: int) -> int:
-        return round_up(channels, launch.vector(self.operands))
+        return launch.whole_loads(channels, self.operands)
 
 
 class Side(NamedTuple):
@@ -76,10 +75,7 @@ def convolve(c: Convolution, x: Tensor, weight: Tensor, bias: Tensor | None, *, 
 
 
 def _sides(c: Convolution) -> tuple[Side, Side]:
-    def side(axis: Axis, dilation: int) -> Side:
-        return Side(*axis, dilation)
-
-    return side(c.window.y, c.dilation[0]), side(c.window.x, c.dilation[1])
+    return Side(*c.window.y, c.dilation[0]), Side(*c.window.x, c.dilation[1])
 
 
 def _operations(c: Convolution) -> int:

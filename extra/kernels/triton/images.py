@@ -11,7 +11,7 @@ from extra.graph.launch import launch as new_launch
 from extra.graph.launch import made_by
 from extra.graph.memory import shape_of
 from extra.kernels.images import MOST_CHANNELS, NUMBERS, Stages
-from extra.kernels.shapes import ceil_div, round_up
+from extra.kernels.shapes import ceil_div
 from extra.kernels.triton import launch, tiles
 
 BLOCK = 2048  # values of a program
@@ -80,7 +80,7 @@ def padded(x: Tensor, dtype: Any) -> Tensor | None:
     if not stages or stages.shapes[0] != x.shape or "normalize" not in stages.settings.names:
         return None
     *pixels, channels = stages.shapes[0]
-    shape = *pixels, round_up(channels, launch.vector(dtype))
+    shape = *pixels, launch.whole_loads(channels, dtype)
     return new_launch("padded_images", [shape], stages.inputs, (stages.settings, dtype))[0]
 
 

@@ -35,6 +35,11 @@ def vector(dtype: Any) -> int:
     return int(tiles.VECTOR_BYTES // dtype.itemsize)
 
 
+def whole_loads(size: int, dtype: Any) -> int:
+    """The size of a padded axis."""
+    return round_up(size, vector(dtype))
+
+
 def _is_aligned(memory: UOp) -> bool:
     """tinygrad makes no copy of a contiguous slice, and a user's buffer may lie anywhere."""
     while memory.op in (Ops.AFTER, Ops.RESHAPE):
@@ -107,7 +112,7 @@ def dense(b: Binding, node: UOp, dtype: Any = None) -> UOp:
 def padded(node: UOp, dtype: Any) -> UOp:
     """With zeros after its last axis, up to a whole number of loads."""
     size = shape_of(node)[-1]
-    extra = round_up(size, vector(dtype)) - size
+    extra = whole_loads(size, dtype) - size
     return node.pad((*[(0, 0)] * (node.ndim - 1), (0, extra))) if extra else node
 
 

@@ -1,6 +1,5 @@
 """Binds the kernels of BatchNorm. A result is stored in the type that its input was stored in."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -88,7 +87,7 @@ def bind(b: Binding) -> list[UOp]:
 
 def bind_gradient(b: Binding) -> list[UOp]:
     inputs, sizes = _inputs(b), _sizes(b.settings, 2048)
-    parts = math.ceil(4 * launch.gpu_of(b.device).processors / sizes.programs(sizes.rows))
+    parts = ceil_div(4 * launch.gpu_of(b.device).processors, sizes.programs(sizes.rows))
     long = sizes._replace(tile_rows=round_up(ceil_div(sizes.rows, parts), sizes.block_rows))
     shape = ceil_div(sizes.rows, long.tile_rows), 2, sizes.channels
     sums = Strided.dense(unshaped(_pass("normalize_sums", long, {"sums": (shape, dtypes.float32)}, inputs)), shape)

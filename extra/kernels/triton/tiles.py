@@ -69,7 +69,7 @@ def span(gpu: Gpu, tiles: int, depth: int, tile: Tile) -> int:
     return round_up(ceil_div(depth, ranges), tile.k)
 
 
-def rows_and_channels(channels: int, elements: int = 4096) -> tuple[int, int]:
+def rows_and_channels(channels: int, elements: int) -> tuple[int, int]:
     """The tile of a kernel that only passes over a matrix."""
     across = power_of_two(channels, 1, 128)
     return elements // across, across
