@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tinygrad import Tensor, UOp
+from tinygrad import Device, Tensor, UOp
 
 from extra.graph.memory import Arithmetic, Memory
 from extra.graph.reroute import Declined
 from extra.graph.views import Shape
 
 Place = str | tuple[str, ...]  # a device, or the devices of a sharded Tensor
-WORTH_IT = 1.3  # times float32's peak. Rounding the operands costs some of the gain
+AUTO_TRIES = "bfloat16", "half"  # in this order, since the first has float32's range
 
 
 class Reads(enum.Enum):
@@ -47,15 +47,8 @@ class Precision(NamedTuple):
     """What a backend says of a precision that it has."""
 
     obstacle: Callable[[str], str | None] = lambda device: None  # why a device cannot use it, if it cannot
-    gain: Callable[[], float] | None = None  # how many times as fast as float32 it multiplies, where that is measured
-
-    @property
-    def pays(self) -> bool:
-        return self.gain is not None and self.gain() >= WORTH_IT
-
-    @property
-    def is_slower(self) -> bool:
-        return self.gain is not None and self.gain() < 1
+    pays: Callable[[str], bool] = lambda device: False  # whether a device is faster for it, so that "auto" may take it
+    is_slower: Callable[[], bool] = lambda: False  # whether it was measured to be slower than float32
 
 
 class UnfitError(Exception):
@@ -83,22 +76,32 @@ class Backend:
     # Given a lowered graph and a device, it compiles its calls there, and gives a function from old nodes to new.
     finish: Callable[[UOp, str], Callable[[UOp], UOp]] | None = None
 
-    def precision(self, asked: str) -> str:
-        """Under "auto" it is bfloat16, which has float32's range, where that pays."""
+    def precision(self, asked: str, device: str) -> str:
         if asked == "auto":
-            return "bfloat16" if self.precisions.get("bfloat16", Precision()).pays else "float32"
+            return next((name for name in AUTO_TRIES if self._pays(name, device)), "float32")
         return asked if asked in self.precisions else "float32"
+
+    def _pays(self, name: str, device: str) -> bool:
+        offered = self.precisions.get(name)
+        return offered is not None and offered.pays(device) and not offered.obstacle(device)
 
     def call(self, name: str, asked: str, *arguments: Any) -> Tensor:
         """Its operation of this name, in the precision that was `asked` for if it has that."""
         try:
             if name not in self.operations:
                 raise Declined
-            return self.operations[name](*arguments, precision=self.precision(asked))
+            return self.operations[name](*arguments, precision=self.precision(asked, device_of(*arguments)))
         except Declined:
             if self.fallback is None or name not in self.fallback.operations:
                 raise
         return self.fallback.call(name, asked, *arguments)
+
+
+def device_of(*arguments: Any) -> str:
+    """That of the first Tensor among them that has one, or the first of its devices. Else the default one."""
+    places = (argument.device for argument in arguments if isinstance(argument, Tensor) and argument.device)
+    place = next(places, None) or Device.DEFAULT
+    return place if isinstance(place, str) else place[0]
 
 
 def in_any_precision(operation: Callable[..., Any]) -> Callable[..., Any]:

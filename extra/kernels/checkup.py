@@ -36,9 +36,8 @@ def _our_kernels() -> str:
         return "this version of tinygrad cannot run tinyfeed's fast kernels"
     if not np.array_equal(FLOAT32.dot(Tensor(a), Tensor(a.T.copy())).numpy(), a @ a.T):
         raise BackendError("tinyfeed's kernels compute wrongly. Set CC to another clang, and report this.")
-    return (
-        f"bfloat16 has {gain('bfloat16'):.2f} times the speed, so auto is {choice.backend_for('CPU').precision('auto')}"
-    )
+    chosen = choice.backend_for("CPU").precision("auto", "CPU")
+    return f"bfloat16 has {gain('bfloat16'):.2f} times the speed, so auto is {chosen}"
 
 
 def _gpu_kernels(device: str) -> str:

@@ -13,7 +13,7 @@ from typing import Any
 from tinygrad import Device, Tensor, dtypes, nn
 
 from extra.graph import deferred, reroute
-from extra.graph.backends import Backend
+from extra.graph.backends import Backend, device_of
 from extra.graph.reroute import Declined
 from extra.kernels import convolution, kinds
 from extra.kernels.choice import backend_for, installed, require
@@ -219,7 +219,8 @@ class Operations:
         if type(layer).calc_stats is not nn.BatchNorm.calc_stats:
             raise Declined("it has statistics of its own")
         backend = _for_channels(x, layer.weight, layer.bias, *running_statistics(layer))
-        return backend.call("batch_norm", self.precision, suited_norm(layer, backend.precision(self.precision)), x)
+        suited = suited_norm(layer, backend.precision(self.precision, device_of(x)))
+        return backend.call("batch_norm", self.precision, suited, x)
 
     def _group_norm(self, layer: nn.GroupNorm | nn.InstanceNorm, x: Tensor, groups: int) -> Tensor:
         backend = _for_channels(x, layer.weight, layer.bias)

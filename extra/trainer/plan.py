@@ -11,6 +11,7 @@ from tinygrad.nn.state import get_parameters
 from extra.data.dataset import Array
 from extra.errors import TrainingError, UsageError
 from extra.graph import fallbacks
+from extra.graph.backends import AUTO_TRIES
 from extra.kernels.choice import backend_for
 from extra.nets import weights
 from extra.nets.backbone import Backbone
@@ -117,7 +118,7 @@ def _obstacle(precision: str, device: str, devices: int) -> str | None:
 def _agreed_to_pay(precision: str, device: str) -> bool:
     """The ranks may have unlike processors."""
     found = backend_for(device).precisions.get(precision)
-    return all(world().gather(found is not None and found.pays))
+    return all(world().gather(found is not None and found.pays(device)))
 
 
 def choose_precision(recipe: Recipe, model: Model, device: str, earlier: str | None = None, devices: int = 1) -> str:
@@ -125,17 +126,17 @@ def choose_precision(recipe: Recipe, model: Model, device: str, earlier: str | N
     wanted, offered = recipe.precision, backend_for(device).precisions
     if wanted == "auto" and earlier:
         wanted = earlier
-    elif wanted == "auto" and "half" in offered:
-        wanted = "half" if recipe.half and contract(model).takes_half else "float32"
+    elif wanted == "auto" and "half" in offered and recipe.half and contract(model).takes_half:
+        wanted = "half"
     elif wanted == "auto":
-        wanted = "bfloat16" if _agreed_to_pay("bfloat16", device) else "float32"
+        wanted = next((name for name in AUTO_TRIES if _agreed_to_pay(name, device)), "float32")
     if obstacle := next(filter(None, world().gather(_obstacle(wanted, device, devices))), None):
         if recipe.precision != "auto":
             note(f"{option('precision', wanted)} has no effect: {obstacle}.")
         elif wanted == "half" and "half" in offered and internals.has_half(device):
             note(f"This run is in float32 and not in half precision: {obstacle}.")
         return "float32"
-    if wanted in offered and offered[wanted].is_slower:
+    if wanted in offered and offered[wanted].is_slower():
         note(f"This CPU is slower in {wanted} than with {option('precision', 'float32')}.")
     return wanted
 

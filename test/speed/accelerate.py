@@ -86,7 +86,7 @@ if __name__ == "__main__":
     options.add_argument("--precision", default="float32", choices=("auto", "float32", "bfloat16"))
     options.add_argument("--checkout", help="the path of a checkout of an earlier version")
     flags = options.parse_args()
-    flags.lower = flags.precision == "bfloat16" or (flags.precision == "auto" and CPU.precisions["bfloat16"].pays)
+    flags.lower = CPU.precision(flags.precision, "CPU") == "bfloat16"
     say_machine()
     if flags.precision == "auto" and not flags.lower:
         print("bfloat16 does not pay on this CPU, so both sides stay in float32.")

@@ -5,6 +5,7 @@
 It takes three steps, says so, and then for each line "go" that it reads it works and prints its rows a second.
 """
 
+import functools
 import sys
 import time
 
@@ -21,8 +22,22 @@ SHAPES = {  # of a batch
     "unet": (8, 3, 48, 48),
     "audio": (32, 1, 8000),
     "lstm": (64, 24, 128),
-    "small-resnet": (2, 3, 16, 16),
-    "small-vit": (2, 3, 8, 8),
+}
+# The batches that fill an H100.
+LARGE = {"mnist": 8192, "resnet": 512, "vit": 2048, "mobile": 1024, "vit-s": 512}
+LARGE |= {"gpt": 128, "llama": 256, "unet": 512, "audio": 1024, "lstm": 8192}
+# Each net at a size that an interpreter can run, as "small-NET": the shape of its batch, and its keywords.
+SMALL = {
+    "mnist": ((2, 1, 28, 28), {}),
+    "resnet": ((3, 3, 24, 24), {"widths": (8, 8, 16)}),
+    "vit": ((2, 3, 8, 8), {"width": 64, "depth": 1, "tokens": 4}),
+    "mobile": ((3, 3, 14, 14), {"stem": 8, "blocks": ((8, 1), (12, 2))}),
+    "vit-s": ((2, 3, 32, 48), {"width": 64, "depth": 1, "tokens": 6}),
+    "gpt": ((2, 9), {"width": 64, "depth": 1, "words": 301, "context": 9}),
+    "llama": ((2, 11), {"width": 64, "depth": 1, "heads": 4, "hidden": 40, "words": 96, "context": 11}),
+    "unet": ((2, 3, 8, 8), {"widths": (16, 24)}),
+    "audio": ((2, 1, 1040), {"widths": (8, 16, 16, 24)}),
+    "lstm": ((3, 3, 128), {"width": 24}),
 }
 WORDS = {"gpt": 50_257, "llama": 4096}
 
@@ -57,10 +72,10 @@ def resnet(nn, op, widths=(64, 64, 64, 128, 128, 256, 256, 512, 512)):
     return [*layers, lambda x: x.mean((2, 3)), nn.Linear(widths[-1], 10)]
 
 
-def mobile(nn, op):
+def mobile(nn, op, stem=32, blocks=((32, 1), (48, 2), (48, 1), (96, 2), (96, 1), (160, 2), (160, 1))):
     """Inverted residual blocks, as in MobileNetV2 and EfficientNet."""
-    layers, a = [*normed(nn, 3, 32, 3, 2), op.silu], 32
-    for b, stride in ((32, 1), (48, 2), (48, 1), (96, 2), (96, 1), (160, 2), (160, 1)):
+    layers, a = [*normed(nn, 3, stem, 3, 2), op.silu], stem
+    for b, stride in blocks:
         wide = [*normed(nn, a, 4 * a, 1), op.silu, *normed(nn, 4 * a, 4 * a, 3, stride, 4 * a), op.silu]
         body = [*wide, *normed(nn, 4 * a, b, 1)]
         layers, a = layers + ([residual(body)] if a == b else body), b
@@ -84,17 +99,17 @@ def vit(nn, op, width=192, depth=6, patch=4, tokens=64):
     return [*layers, nn.LayerNorm(width), lambda x: x.mean(1), nn.Linear(width, 10)]
 
 
-def gpt(nn, op, width=192, depth=3):
+def gpt(nn, op, width=192, depth=3, words=WORDS["gpt"], context=SHAPES["gpt"][1]):
     """GPT-2, whose head shares the embedding's weights."""
-    words, places = nn.Embedding(WORDS["gpt"], width), nn.Embedding(SHAPES["gpt"][1], width)
-    layers = [lambda x: words(x) + places(op.arange(x.shape[1]))]
+    table, places = nn.Embedding(words, width), nn.Embedding(context, width)
+    layers = [lambda x: table(x) + places(op.arange(x.shape[1]))]
     layers += [layer for _ in range(depth) for layer in transformer_block(nn, op, width, causal=True)]
-    return [*layers, nn.LayerNorm(width), lambda x: x.flatten(0, 1) @ words.weight.T]
+    return [*layers, nn.LayerNorm(width), lambda x: x.flatten(0, 1) @ table.weight.T]
 
 
-def llama(nn, op, width=256, depth=3, heads=8, key_heads=2, hidden=688):
+def llama(nn, op, width=256, depth=3, heads=8, key_heads=2, hidden=688, words=WORDS["llama"], context=192):
     size = width // heads
-    angles = np.arange(SHAPES["llama"][1])[:, None] * 1e4 ** -(np.arange(0, size, 2) / size)
+    angles = np.arange(context)[:, None] * 1e4 ** -(np.arange(0, size, 2) / size)
     cos, sin = (op.constant(turn(angles).astype(np.float32)) for turn in (np.cos, np.sin))
 
     def rotated(x):
@@ -114,8 +129,8 @@ def llama(nn, op, width=256, depth=3, heads=8, key_heads=2, hidden=688):
 
         return [residual([first, attend]), residual([second, lambda x: op.silu(gate(x)) * up(x), down])]
 
-    layers = [nn.Embedding(WORDS["llama"], width), *(layer for _ in range(depth) for layer in block())]
-    return [*layers, nn.RMSNorm(width, 1e-6), lambda x: x.flatten(0, 1), nn.Linear(width, WORDS["llama"], bias=False)]
+    layers = [nn.Embedding(words, width), *(layer for _ in range(depth) for layer in block())]
+    return [*layers, nn.RMSNorm(width, 1e-6), lambda x: x.flatten(0, 1), nn.Linear(width, words, bias=False)]
 
 
 def unet(nn, op, widths=(32, 64, 128)):
@@ -132,12 +147,12 @@ def unet(nn, op, widths=(32, 64, 128)):
     return [*level(3, *widths), nn.Conv2d(widths[0], 3, 1)]
 
 
-def audio(nn, op):
+def audio(nn, op, widths=(32, 64, 128, 128)):
     """M5 (Dai and others, 2016), on the raw wave."""
     layers = []
-    for a, b, taps, stride in ((1, 32, 80, 4), (32, 64, 3, 1), (64, 128, 3, 1), (128, 128, 3, 1)):
+    for a, b, taps, stride in zip((1, *widths), widths, (80, 3, 3, 3), (4, 1, 1, 1), strict=False):
         layers += [nn.Conv1d(a, b, taps, stride, taps // 2), nn.BatchNorm1d(b), op.relu, lambda x: op.pool1d(x, (4,))]
-    return [*layers, lambda x: x.mean(2), nn.Linear(128, 10)]
+    return [*layers, lambda x: x.mean(2), nn.Linear(widths[-1], 10)]
 
 
 def lstm(nn, op, width=256):
@@ -153,8 +168,12 @@ def lstm(nn, op, width=256):
 
 
 NETS = {net.__name__: net for net in (mnist, resnet, vit, mobile, gpt, llama, unet, audio, lstm)}
-NETS |= {"vit-s": lambda *a: vit(*a, 384, 12, 16, 196)}
-NETS |= {"small-resnet": lambda *a: resnet(*a, (8, 8)), "small-vit": lambda *a: vit(*a, 64, 1, 4, 4)}
+NETS["vit-s"] = functools.partial(vit, width=384, depth=12, patch=16, tokens=196)
+for _name, (_shape, _keywords) in SMALL.items():
+    NETS[f"small-{_name}"] = functools.partial(NETS[_name], **_keywords)
+    SHAPES[f"small-{_name}"] = _shape
+    if "words" in _keywords:
+        WORDS[f"small-{_name}"] = _keywords["words"]
 
 
 class Kept:
@@ -179,7 +198,7 @@ def tinygrad(net, x, y):
 
     kept = Kept(nn, BatchNorm1d=nn.BatchNorm, parameter=lambda *shape: Tensor.randn(*shape) * 0.02)
     layers, x, y = NETS[net](kept, Op), Tensor(x).realize(), Tensor(y).realize()
-    if net == "vit-s":
+    if net.endswith("vit-s"):
         infer = TinyJit(lambda x: through(layers, x).realize())
         return lambda: infer(x).numpy()
     optimizer = nn.optim.AdamW(nn.state.get_parameters(kept.made))
@@ -213,7 +232,7 @@ def pytorch(net, x, y, autocast=False):
     x, y = (tensor.to(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor for tensor in (x, y))
     modules = nn.ModuleList(m for m in kept.made if isinstance(m, nn.Module)).to(memory_format=torch.channels_last)
     forward = torch.autocast(device, torch.bfloat16, enabled=bool(autocast))(through)
-    if net == "vit-s":
+    if net.endswith("vit-s"):
         return torch.inference_mode()(lambda: forward(layers, x).cpu())
     for module in modules:
         if isinstance(module, nn.Embedding):  # as tinygrad's: a tied head of unit weights would give slow denormals
@@ -236,7 +255,7 @@ def new_step(side, net, batch=None, *options):
     x, y = rng.standard_normal(shape, np.float32), rng.integers(0, 10, shape[0])
     if net in WORDS:
         x, y = rng.integers(0, WORDS[net], shape), rng.integers(0, WORDS[net], np.prod(shape))
-    if net == "unet":
+    if net.endswith("unet"):
         y = rng.standard_normal(shape, np.float32)
     return {"tinygrad": tinygrad, "pytorch": pytorch}[side](net, x, y, *options)
 

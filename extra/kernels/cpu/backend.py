@@ -5,7 +5,7 @@ from typing import Any
 
 from tinygrad import dtypes
 
-from extra.graph.backends import Backend, Kernel, Precision, Reads, in_any_precision
+from extra.graph.backends import Backend, Kernel, Reads, in_any_precision
 from extra.graph.memory import Arithmetic
 from extra.kernels import activation, loss, matmul, newton_schulz, norm, pooling
 from extra.kernels.cpu import launch, precision
@@ -50,8 +50,8 @@ CPU = Backend(
         "orthogonalize": in_any_precision(newton_schulz.ON_OUR_KERNELS.take),
     },
     precisions={
-        "bfloat16": Precision(gain=lambda: precision.gain("bfloat16")),
-        "int16": Precision(gain=lambda: precision.gain("int16")),  # for frozen linear layers
+        "bfloat16": precision.measured("bfloat16"),
+        "int16": precision.measured("int16"),  # for frozen linear layers
     },
     kernels={
         "convolution": Kernel(winograd.bind),

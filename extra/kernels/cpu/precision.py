@@ -8,9 +8,12 @@ from collections.abc import Callable
 import numpy as np
 
 from extra.graph import programs
+from extra.graph.backends import Precision
 from extra.kernels.cpu import program
 from extra.kernels.cpu.sources import load_function
 from extra.runtime import backend, keeping
+
+WORTH_IT = 1.3  # times float32's peak. Rounding the operands costs some of the gain
 
 
 def _measure(bfloat16: bool, definitions: str) -> float:
@@ -36,3 +39,7 @@ def gain(kind: str) -> float:
         return 0.0
     measure = functools.partial(_measure, kind == "bfloat16", "#define INT16\n" * (kind == "int16"))
     return keeping.remembered(f"{kind} on {backend.describe('CPU')} as {program.target()}", measure)
+
+
+def measured(kind: str) -> Precision:
+    return Precision(pays=lambda device: gain(kind) >= WORTH_IT, is_slower=lambda: gain(kind) < 1)

@@ -1,16 +1,17 @@
 """The table of the portable backend."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
-from tinygrad import Context, Tensor
+from tinygrad import Context, Tensor, dtypes
 
 from extra.graph import deferred
 from extra.graph.backends import Backend, Precision
 from extra.graph.reroute import Declined, as_stock
 from extra.kernels.portable import half
-from extra.runtime import backend
+from extra.runtime import backend, tensor_cores
 
 
 def _in_half(operation: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -53,6 +54,9 @@ PORTABLE = Backend(
         "activate": _in_half(half.activate),
     },
     takes_shards=True,
-    precisions={"half": Precision(backend.why_no_half)},
+    precisions={
+        "half": Precision(backend.why_no_half, functools.partial(tensor_cores.take, dtypes.half)),
+        "bfloat16": Precision(tensor_cores.why_no_bfloat16, functools.partial(tensor_cores.take, dtypes.bfloat16)),
+    },
     generating=_generating,
 )

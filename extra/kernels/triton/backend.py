@@ -42,7 +42,7 @@ TRITON = Backend(
         "normalize_images": in_any_precision(images.normalize),
     },
     fallback=PORTABLE,
-    precisions={**PORTABLE.precisions, "bfloat16": Precision()},
+    precisions={**PORTABLE.precisions, "bfloat16": Precision(pays=lambda device: True)},
     generating=PORTABLE.generating,
     kernels={name: Kernel(bind, Reads.FORMULAS) for name, bind in _BINDS.items()},
     fusions={

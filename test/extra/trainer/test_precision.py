@@ -40,7 +40,7 @@ def test_asking_for_a_slow_or_absent_precision_gets_a_note(gain, capsys):
 
 
 def test_the_measurement_is_made_once_and_emulation_never_pays(tmp_path):
-    code = "from extra.kernels.cpu.backend import CPU; p = CPU.precisions['bfloat16']; print(p.gain(), p.pays)"
+    code = "from extra.kernels.cpu.precision import *; print(gain('bfloat16'), measured('bfloat16').pays('CPU'))"
     env = {"CACHEDB": tmp_path / "cache.db"}
     assert python(code, env=env).stdout == python(code, env=env).stdout
     if "x86_64" in measured.program.target():
