@@ -1,6 +1,6 @@
-"""`accelerate`, which makes any tinygrad model fast on the CPU, and layers that are fast there without it.
+"""`accelerate`, which puts any tinygrad model on our kernels, and layers that use them without it.
 
-Where the device's backend has no kernel, or for another type than float32, tinygrad's own operations run.
+Where the device's backend has no kernel, tinygrad's own operations run.
 """
 
 import contextlib
@@ -24,7 +24,7 @@ def accelerate(precision: str = "float32") -> contextlib.AbstractContextManager[
             ...
 
     Values, gradients, state dicts and errors stay tinygrad's. `TINYFEED_ACCELERATE=0` turns it off. With `precision`
-    "bfloat16" the operands of products are rounded to that, and "auto" does so where a CPU is faster for it.
+    "bfloat16" the operands of products are rounded to that. "auto" takes that or half, where a device is faster for it.
     """
     if precision not in ("auto", "float32", "bfloat16"):
         raise UsageError(f"`precision` is {precision!r}. Give auto, float32 or bfloat16.")

@@ -22,7 +22,9 @@ from tinygrad.engine import realize
 from extra.nn import accelerate
 from test.speed import twins
 
-TRITON_PRODUCTS = re.compile("triton_(convolve|input_gradient|weight_gradient|matmul|attention.*)")
+TRITON_PRODUCTS = re.compile(
+    "triton_(convolve|input_gradient|weight_gradient|matmul|attention|query_gradient|key_gradient)"
+)
 ITEM_BYTES = {"half": 2, "bfloat": 2, "char": 1, "bool": 1, "long": 8}
 
 

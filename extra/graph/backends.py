@@ -89,7 +89,7 @@ class Backend:
         """Its operation of this name, in the precision that was `asked` for if it has that."""
         try:
             if name not in self.operations:
-                raise Declined
+                raise Declined(f"our {self.name} kernels have none for it")
             return self.operations[name](*arguments, precision=self.precision(asked, device_of(*arguments)))
         except Declined:
             if self.fallback is None or name not in self.fallback.operations:

@@ -192,6 +192,23 @@ def last_view(tensor: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor], Calla
     return None
 
 
+def under_views(tensor: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+    """What lies under its reshapes and permutations, and a function that takes the same ones."""
+    if not (view := last_view(tensor)):
+        return tensor, lambda other: other
+    inner, take_inner = under_views(view[0])
+    return inner, lambda other: view[1](take_inner(other))
+
+
+def identity(tensor: Tensor) -> object:
+    """It is the same for Tensors that are computed alike, and lives as long as any graph that has them."""
+    return tensor.uop
+
+
+def before_cast(tensor: Tensor) -> Tensor:
+    return Tensor(tensor.uop.src[0])
+
+
 def producer(tensor: Tensor) -> tuple[Any, list[Tensor], UOp] | None:
     """The kernel whose first result this is, perhaps reshaped; its inputs; and that result."""
     if (mark := mark_of(node := unshaped(tensor.uop))) and mark.kernel and node.arg == 0:

@@ -64,6 +64,13 @@ def plain(formula: Formula) -> Step | None:
     return formula[0].steps[0] if len(formula) == 1 and len(formula[0].steps) == 1 else None
 
 
+def only_adds_and_activates(piece: Piece) -> bool:
+    """Then its values are of the size of those that it loads."""
+    operations = (step[0] for step in piece.steps if type(step) is tuple)
+    has_constant = any(isinstance(step, float) and step for step in piece.steps)
+    return not has_constant and all(operation == "ADD" or isinstance(operation, tuple) for operation in operations)
+
+
 def _overlap(piece: Piece, start: Shape, shape: Shape) -> tuple[Shape, Shape] | None:
     if (start, shape) == piece[:2]:
         return start, shape

@@ -106,6 +106,7 @@ class Memory:
         self._stored: dict[tuple[UOp, str, Shape | None, Any], Strided] = {}
         self._inflated: set[UOp] = set()  # copies that mostly hold zeros or repeats
         self._repeats: set[UOp] = set()  # those of them with repeats
+        self.rounded: set[UOp] = set()  # the memory that holds float32 values in a lower precision
         self.read: set[UOp] = set()  # the memory that copies have been made from
         self.devices: set[str] = set()  # on which our kernels are launched
 
@@ -200,7 +201,8 @@ class Memory:
         if node.op is Ops.RESHAPE:
             if (moved := formulas.reshape(formula, shape_of(source), shape)) or node.device is None:
                 return moved
-            copy = self.store(source, str(node.device), _natural_order(formula, shape, shape_of(source)))
+            order = _natural_order(formula, shape, shape_of(source))
+            copy = self.store(source, str(node.device), order, dtype=self.rounded_type(source))
             if self.is_inflated(source):
                 self._inflated.add(copy.memory)
                 if any(
@@ -224,9 +226,21 @@ class Memory:
     def _copy(self, node: UOp, device: str) -> Formula:
         return formulas.whole(shape_of(node), self.natural_copy(node, device))
 
+    def rounded_type(self, node: UOp) -> Any:
+        """The lower precision that its large operands were stored in, if it may be stored in that too. Else None.
+
+        So the sum of a residual block stays as narrow as the layers' results are.
+        """
+        formula = self.formula(node) if self.rounded and node.dtype == dtypes.float32 else None
+        if not formula or not all(map(formulas.only_adds_and_activates, formula)):
+            return None
+        large = {load.memory for load in _loads(formula) if load.distinct == math.prod(load.shape)}
+        types = {memory.dtype for memory in large}
+        return types.pop() if len(types) == 1 and large <= self.rounded else None
+
     def natural_copy(self, node: UOp, device: str, spare: Collection[UOp] = ()) -> Strided:
         """A stored copy that lies as what it is computed from does, so that channels stay last from layer to layer."""
-        return self.store(node, device, _natural_order(self.formula(node) or []), spare)
+        return self.store(node, device, _natural_order(self.formula(node) or []), spare, self.rounded_type(node))
 
     def store(
         self, node: UOp, device: str, order: Shape | None = None, spare: Collection[UOp] = (), dtype: Any = None
@@ -240,6 +254,8 @@ class Memory:
         if key not in self._stored:
             copy = self.own_copy(node.permute(order) if order else node, device, spare, dtype)
             self._stored[key] = Strided.dense(unshaped(copy), shape_of(node), order)
+            if copy.dtype.itemsize < node.dtype.itemsize:
+                self.rounded.add(unshaped(copy))
         return self._stored[key]
 
     def own_copy(self, node: UOp, device: Any, spare: Collection[UOp] = (), dtype: Any = None) -> UOp:
@@ -272,6 +288,8 @@ class Memory:
     def write(self, target: Strided, node: UOp) -> UOp | None:
         """The target's memory after our kernel has written the node's values there; None if it cannot."""
         if not self.serves(target.memory) or not (formula := self.formula(node)):
+            return None
+        if target.memory.dtype not in self.limits(target.memory.device).loaded:
             return None
         if node.dtype not in (dtypes.float32, dtypes.bool, dtypes.weakfloat):  # whole numbers can only be moved
             if not all(len(piece.steps) == len(piece.loads) == 1 for piece in formula):
@@ -356,6 +374,6 @@ class Memory:
 
     def or_inlined(self, node: UOp) -> UOp:
         """A stored copy for tinygrad's kernels, while ours go on computing the node where they need it."""
-        copy = as_node(self.natural_copy(node, str(node.device)))
+        copy = as_node(self.natural_copy(node, str(node.device))).cast(node.dtype)
         self._formulas[copy] = self.formula(node)
         return copy

@@ -16,7 +16,7 @@ from typing import Any
 from tinygrad import Context, Tensor, helpers
 
 from extra.graph import deferred, fallbacks
-from extra.runtime import backend, keeping, parts, patches
+from extra.runtime import keeping, parts, patches
 
 _in_force: list["Rerouting"] = []  # for all threads. The last one counts
 _lock, _undo = threading.RLock(), contextlib.ExitStack()
@@ -60,11 +60,6 @@ def operations_in_force() -> Any:
     return next((rerouting.operations for rerouting in reversed(_in_force)), None)
 
 
-def _is_on_cpu(result: Any) -> bool:
-    device = getattr(result, "device", None) or "CPU"
-    return backend.is_cpu(device if isinstance(device, str) else device[0])
-
-
 def attempt(label: str, ours: Callable[..., Any], stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """The one way into our kernels. `stock` runs if `ours` declines or fails, so a wrong call gets tinygrad's error."""
     try:
@@ -81,12 +76,13 @@ def attempt(label: str, ours: Callable[..., Any], stock: Callable[..., Any], *ar
     if fault and _is_strict():  # tinygrad took the call, so the fault was ours
         raise fault
     if reason:
-        fallbacks.declined(label, reason, on_cpu=_is_on_cpu(result))
+        fallbacks.declined(label, reason)
     return result
 
 
-def _in_plain_order(ours: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
-    return deferred.in_plain_order(ours(*args, **kwargs))
+def _in_plain_order(ours: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    result = ours(*args, **kwargs)
+    return deferred.in_plain_order(result) if isinstance(result, Tensor) else result
 
 
 def _trampoline(*args: Any, _route: Any, **kwargs: Any) -> Any:

@@ -171,7 +171,10 @@ class Storing:
             return node.src[0].src[node.arg]
         if node.op is Ops.FUNCTION and (mark := mark_of(node)) and mark.kernel:
             memory.devices.add(str(node.device))
-            return UOp.maketuple(*mark.kernel.run(memory, str(node.device), list(node.src[1:]), self._wanted[old]))
+            results = mark.kernel.run(memory, str(node.device), list(node.src[1:]), self._wanted[old])
+            casts = (results[number] for number in self._wanted[old] if results[number].op is Ops.CAST)
+            memory.rounded.update(cast.src[0].base for cast in casts if cast.src[0].base.op is Ops.AFTER)
+            return UOp.maketuple(*results)
         if not memory.arithmetic or node.op not in (Ops.REDUCE, Ops.CONTIGUOUS, Ops.AFTER) or not memory.serves(node):
             return node
         if node.op is Ops.REDUCE:

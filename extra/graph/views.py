@@ -97,6 +97,13 @@ class Strided(NamedTuple):
             left, stride = left // size, stride * size
         return Strided(self.memory, self.offset, shape, tuple(reversed(strides)))
 
+    def around(self, axis: int) -> "Strided | None":
+        """As outer x axis x inner, by the `order` in memory. None unless the inner axes are adjacent there."""
+        order = self.order()
+        shape, at = picked(self.shape, order), order.index(axis)
+        three = self.permute(order).reshape((math.prod(shape[:at]), shape[at], math.prod(shape[at + 1 :])))
+        return three if three and three.strides[2] == (three.shape[2] > 1) else None
+
     def order(self) -> Shape:
         """The axes from the outermost in memory to the innermost. Those that do not move through it come first."""
         return tuple(sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis] or math.inf)))

@@ -63,15 +63,15 @@ def require(*floats: Tensor | None, indices: Sequence[Tensor] = (), others: Sequ
         _check_shape(tensor, backend)
     wrong = [t for t in given if t.dtype != dtypes.float32] + [t for t in indices if t.dtype not in dtypes.ints]
     if wrong:
-        raise Declined(f"an operand is {wrong[0].dtype}")
+        raise Declined(f"{fallbacks.OTHER_TYPE} {wrong[0].dtype}")
     if not installed():
-        raise Declined("this version of tinygrad cannot run our kernels")
+        raise Declined(fallbacks.OTHER_TINYGRAD)
     return backend
 
 
 def _check_shape(tensor: Tensor, backend: Backend) -> None:
     if not all(isinstance(size, int) for size in tensor.shape):
-        raise Declined("a shape is symbolic")
+        raise Declined(fallbacks.SYMBOLIC)
     if 0 in tensor.shape:
         raise Declined("an operand is empty")
     if (most := backend.arithmetic) and (tensor.ndim > most.axes or math.prod(tensor.shape) > most.elements):

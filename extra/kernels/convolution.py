@@ -9,7 +9,7 @@ from extra.graph.reroute import Declined
 from extra.kernels.kinds import NONE
 from extra.kernels.pooling import max_pool
 from extra.kernels.shapes import channels_first, channels_last, sizes
-from extra.kernels.window import Axis, Sizes, Window, paddings, per_axis, stock_conv, window
+from extra.kernels.window import Axis, Sizes, Window, paddings, per_axis, stock_conv, stock_padding, window
 
 # A first layer often takes small differences of pixels, which bfloat16 would drown, and has little to multiply.
 FEWEST_CHANNELS_IN_BFLOAT16 = 8
@@ -97,13 +97,17 @@ def pooled(y: Tensor) -> Tensor:
 
 
 def _stock(c: Convolution, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    y = stock_conv(c.window, x, weight, bias if c.has_bias else None, c.dilation)
+    y = stock_conv(c.window, x, weight, bias if c.has_bias else None, c.dilation, c.groups)
     return channels_last(cast(Tensor, y.max_pool2d()) if c.pool else y)
+
+
+def _gradients(c: Convolution, *inputs: Tensor) -> list[Tensor]:
+    return launch("convolution_grad", [c.window.input_shape, c.weight_shape], inputs, c)
 
 
 def _gradient(c: Convolution, dy: Tensor, x: Tensor, weight: Tensor, *others: Tensor) -> list[Tensor | None]:
     _, chosen, _, _ = others
-    dx, dw = launch("convolution_grad", [c.window.input_shape, c.weight_shape], [x, weight, dy, chosen], c)
+    dx, dw = _gradients(c, x, weight, dy, chosen)
     return [dx, dw, dy.sum((0, 1, 2)) if c.has_bias else None]
 
 
@@ -114,5 +118,20 @@ def launched(c: Convolution, *inputs: Tensor) -> list[Tensor]:
 
 
 def in_one_launch(c: Convolution, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """For one group."""
     return launched(c, x, weight, weight if bias is None else bias)[0]
+
+
+def _stock_transposed(c: Convolution, y: Tensor, weight: Tensor) -> Tensor:
+    w = c.window
+    geometry = c.groups, (w.y.stride, w.x.stride), c.dilation, stock_padding(w, c.dilation)
+    return channels_last(channels_first(y).conv_transpose2d(weight, None, *geometry))
+
+
+def _transposed_gradient(c: Convolution, dx: Tensor, y: Tensor, weight: Tensor) -> list[Tensor]:
+    return [in_one_launch(c, dx, weight, None), _gradients(c, dx, weight, y, y)[1]]
+
+
+def transposed(c: Convolution, y: Tensor, weight: Tensor) -> Tensor:
+    """From the window's outputs back to its inputs, as the input's gradient goes."""
+    shapes = [c.window.input_shape]
+    return launch("transposed", shapes, [y, weight], c, gradient=_transposed_gradient, stock=_stock_transposed)[0]

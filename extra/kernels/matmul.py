@@ -11,9 +11,9 @@ from extra.graph import deferred
 from extra.graph.launch import Launch, fusion, is_stored, launch, made_by
 from extra.graph.reroute import Declined
 from extra.graph.views import Shape
+from extra.kernels.batch import BATCH_AXES, moving
+from extra.kernels.kinds import NONE
 from extra.kernels.shapes import sizes
-
-BATCH_AXES = 3
 
 
 class Product(NamedTuple):
@@ -23,21 +23,11 @@ class Product(NamedTuple):
     has_model: bool
     precision: str
     has_addend: bool = False
-
-
-def moving(batch: Shape) -> list[int]:
-    """The batch axes that are longer than one. A kernel takes at most BATCH_AXES of them."""
-    return [axis for axis, size in enumerate(batch) if size > 1]
-
-
-def of_batch(numbers: Shape, batch: Shape, filler: int) -> Shape:
-    """Those of these sizes or strides that are for the moving axes of `batch`, filled up in front to BATCH_AXES."""
-    return (*[filler] * BATCH_AXES, *(numbers[axis] for axis in moving(batch)))[-BATCH_AXES:]
-
-
-def swapped(axes: int) -> Shape:
-    """The permutation that transposes each matrix."""
-    return *range(axes - 2), axes - 1, axes - 2
+    is_of_weight: bool = False  # whether it is a weight's gradient, which a backend should not round
+    # Only a backend's fusion sets these. An activation gives a second result. Or the one result is a gradient that
+    # `goes_back` through it, and its input is the last of these.
+    activation: int = NONE
+    goes_back: bool = False
 
 
 def product_shape(a: Any, b: Any) -> Shape:
@@ -58,7 +48,7 @@ def _gradient(s: Product, dc: Tensor, a: Tensor, b: Tensor, *others: Tensor) -> 
     """Each lies in memory as its operand does. tinygrad sums them over the axes that were broadcast."""
     back = Product(False, True, s.precision)
     da = _product(back, dc, b.transpose(-1, -2), a)
-    db = _product(back, a.transpose(-1, -2), dc, b)
+    db = _product(back._replace(is_of_weight=b.ndim == 2), a.transpose(-1, -2), dc, b)
     return [da, db, *[dc.sum(0)] * s.has_bias, *[None] * s.has_model]
 
 
@@ -69,7 +59,7 @@ def _into_product(this: Launch) -> Sequence[Tensor] | None:
         made = made_by(term, "matmul")
         is_another = other.shape == term.shape and not deferred.same([deferred.base(other)], [deferred.base(term)])
         is_ready = is_another and deferred.is_only_reshaped(other) and is_stored(other)
-        if made and made.readers == 1 and not made.settings.has_addend and is_ready:
+        if made and made.readers == 1 and not (made.settings.has_addend or made.settings.activation) and is_ready:
             return [_product(made.settings._replace(has_addend=True), *made.inputs, other.reshape(made.shapes[0]))]
     return None
 

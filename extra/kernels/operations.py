@@ -18,8 +18,9 @@ from extra.graph.reroute import Declined
 from extra.kernels import convolution, kinds
 from extra.kernels.choice import backend_for, installed, require
 from extra.kernels.norm import running_statistics
-from extra.kernels.precision import suited_norm
+from extra.kernels.precision import LOSS_SCALE, suited_norm
 from extra.kernels.shapes import channels_last, sizes
+from extra.kernels.widening import widening, widening_product
 from extra.kernels.window import Sizes, as_images, from_images, paddings
 
 
@@ -76,6 +77,7 @@ class Operations:
         y = backend.call("convolve", self.precision, c, as_images(x, axes), weight.reshape(c.weight_shape), bias)
         return from_images(y, axes)
 
+    @widening_product
     def conv2d(
         self,
         x: Tensor,
@@ -96,6 +98,7 @@ class Operations:
         c = c._replace(is_coarse=_coarse and deferred.training())
         return self._convolve(backend, convolution.with_pool(c) if _then_pool else c, x, weight, bias)
 
+    @widening_product
     def conv_transpose2d(
         self,
         x: Tensor,
@@ -112,11 +115,13 @@ class Operations:
         y = backend.call("convolve_transposed", self.precision, c, as_images(x, axes), weight.reshape(c.weight_shape))
         return from_images(y if bias is None else y + bias, axes)
 
+    @widening_product
     def dot(self, x: Tensor, w: Tensor, dtype: Any = None) -> Tensor:
         backend = require(x := _promoted(x), w)
         _in_float32(dtype)
         return backend.call("product", self.precision, x, w)
 
+    @widening_product
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None, dtype: Any = None) -> Tensor:
         if weight.ndim == 1:
             raise Declined  # it is a scale and a shift
@@ -124,6 +129,7 @@ class Operations:
         _in_float32(dtype)
         return backend.call("linear", self.precision, x, weight, bias)
 
+    @widening
     def max_pool2d(
         self,
         x: Tensor,
@@ -140,6 +146,7 @@ class Operations:
         taps = _taps(x, kernel_size)
         return backend.call("max_pool", self.precision, x, taps, taps if stride is None else stride, dilation, padding)
 
+    @widening
     def avg_pool2d(
         self,
         x: Tensor,
@@ -158,6 +165,7 @@ class Operations:
         c = convolution.checked(x, weight, None, channels, taps if stride is None else stride, dilation, padding)
         return FLOAT32._convolve(backend, c, x, weight, None)
 
+    @widening
     def _activation(self, x: Tensor, *, kind: int) -> Tensor:
         return require(x).call("activate", self.precision, x, kind)
 
@@ -171,6 +179,7 @@ class Operations:
     def gelu(self, x: Tensor, approximate: str = "tanh") -> Tensor:
         return self._activation(x, kind=[kinds.GELU, kinds.EXACT_GELU][("tanh", "none").index(approximate)])
 
+    @widening
     def softmax(self, x: Tensor, axis: int = -1, dtype: Any = None, *, _logarithmic: bool = False) -> Tensor:
         backend = require(x)
         _in_float32(dtype)
@@ -182,6 +191,7 @@ class Operations:
 
     log_softmax = functools.partialmethod(softmax, _logarithmic=True)
 
+    @widening
     def sparse_cross_entropy(
         self, x: Tensor, Y: Tensor, ignore_index: int = -1, label_smoothing: float = 0.0, reduction: str = "mean"
     ) -> Tensor:
@@ -190,15 +200,18 @@ class Operations:
             raise Declined("the labels' type cannot hold the index that it ignores")
         return backend.call("cross_entropy", self.precision, x, Y, ignore_index, label_smoothing, reduction)
 
+    @widening
     def cross_entropy(self, x: Tensor, Y: Tensor, reduction: str = "mean", label_smoothing: float = 0.0) -> Tensor:
         if x.shape == Y.shape:
             raise Declined  # these are probabilities, and tinygrad calls `log_softmax`
         backend = _for_loss(x := channels_last(x) if x.ndim > 1 else x, Y, label_smoothing, reduction)
         return backend.call("cross_entropy", self.precision, x, Y, -1, label_smoothing, reduction)
 
+    @widening
     def layernorm(self, x: Tensor, axis: int | Sequence[int] = -1, eps: float = 1e-5) -> Tensor:
         return require(x).call("layer_norm", self.precision, x, _last_axes(x, axis), eps, None, None, True)
 
+    @widening
     def layer_norm_layer(self, layer: nn.LayerNorm, x: Tensor) -> Tensor:
         backend = require(x, layer.weight, layer.bias)
         affine = [] if layer.weight is None or layer.bias is None else [layer.weight, layer.bias]
@@ -207,6 +220,7 @@ class Operations:
             raise Declined("the shapes do not fit")
         return backend.call("layer_norm", self.precision, x, axes, layer.eps, *affine or (None, None), True)
 
+    @widening
     def rms_norm_layer(self, layer: nn.RMSNorm, x: Tensor) -> Tensor:
         backend = require(x, layer.weight)
         if type(layer)._norm is not nn.RMSNorm._norm or (
@@ -215,6 +229,7 @@ class Operations:
             raise Declined("it has a norm or a shape of its own")
         return backend.call("layer_norm", self.precision, x, _last_axes(x, -1), layer.eps, layer.weight, None, False)
 
+    @widening
     def batch_norm_layer(self, layer: nn.BatchNorm, x: Tensor) -> Tensor:
         if type(layer).calc_stats is not nn.BatchNorm.calc_stats:
             raise Declined("it has statistics of its own")
@@ -222,6 +237,7 @@ class Operations:
         suited = suited_norm(layer, backend.precision(self.precision, device_of(x)))
         return backend.call("batch_norm", self.precision, suited, x)
 
+    @widening
     def _group_norm(self, layer: nn.GroupNorm | nn.InstanceNorm, x: Tensor, groups: int) -> Tensor:
         backend = _for_channels(x, layer.weight, layer.bias)
         if x.ndim == 2 or sizes(x)[1] % groups:
@@ -234,12 +250,14 @@ class Operations:
     def instance_norm_layer(self, layer: nn.InstanceNorm, x: Tensor) -> Tensor:
         return self._group_norm(layer, x, layer.num_features)
 
+    @widening
     def embedding_layer(self, layer: nn.Embedding, idx: Tensor) -> Tensor:
         backend = require(layer.weight, indices=[idx])
         if layer.weight.ndim != 2:
             raise Declined("its table is not a matrix")
         return backend.call("take", self.precision, layer.weight, 0, idx, False)
 
+    @widening
     def index(self, x: Tensor, indices: Any) -> Tensor:
         """With one Tensor or list among slices. tinygrad turns several neighbouring ones into one, and calls again."""
         are_numbers = isinstance(indices, list) and all(type(part) is int for part in indices)
@@ -254,6 +272,7 @@ class Operations:
         axis = x.ndim - (len(parts) - at) if any(part is ... for part in parts[:at]) else at
         return backend.call("take", self.precision, x[tuple(parts)], axis, picks, True)
 
+    @widening
     def gather(self, x: Tensor, dim: int, index: Tensor) -> Tensor:
         """Where the same indices serve all the other axes, as in `interpolate`."""
         axis = range(x.ndim)[dim] if x.ndim else 0
@@ -275,6 +294,7 @@ class Operations:
         numbers = backend_for(device).call("rand", self.precision, shape, device)
         return numbers.contiguous() if contiguous else numbers
 
+    @widening_product
     def attention(
         self,
         q: Tensor,
@@ -305,6 +325,16 @@ class Operations:
         if attn_mask is not None and attn_mask.ndim >= 3:
             attn_mask = attn_mask.unflatten(-3, (groups if attn_mask.shape[-3] == heads else 1, -1))
         return attend(q.unflatten(-3, (groups, -1)), key.unsqueeze(-3), value.unsqueeze(-3), attn_mask).flatten(-4, -3)
+
+    def gradient(self, loss: Tensor, *targets: Tensor, gradient: Tensor | None = None) -> list[Tensor]:
+        """Where "auto" has chosen half precision, a script cannot know that its loss must be scaled."""
+        device = device_of(loss)
+        if self.precision != "auto" or gradient is not None or loss.dtype != dtypes.float32:
+            raise Declined
+        if backend_for(device).precision("auto", device) != "half":
+            raise Declined
+        with reroute.as_stock():
+            return [grad / LOSS_SCALE for grad in (loss * LOSS_SCALE).gradient(*targets)]
 
     # These stand for no function of tinygrad's. Muon and the augmentation ask for them by `call`.
 

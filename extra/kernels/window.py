@@ -81,6 +81,9 @@ def stock_padding(w: Window, dilation: Sequence[int] = (1, 1)) -> tuple[int, ...
     return *x, *y
 
 
-def stock_conv(w: Window, x: Tensor, weight: Tensor, bias: Tensor | None, dilation: Sequence[int] = (1, 1)) -> Tensor:
+def stock_conv(
+    w: Window, x: Tensor, weight: Tensor, bias: Tensor | None, dilation: Sequence[int] = (1, 1), groups: int = 1
+) -> Tensor:
     """tinygrad's own convolution of channels-last images, as NCHW."""
-    return channels_first(x).conv2d(weight, bias, 1, (w.y.stride, w.x.stride), dilation, stock_padding(w, dilation))
+    strides = w.y.stride, w.x.stride
+    return channels_first(x).conv2d(weight, bias, groups, strides, dilation, stock_padding(w, dilation))

@@ -99,6 +99,9 @@ SWAPS = {
     "nn.Embedding.__call__": Swap("embedding_layer", _SCATTER),
     "Tensor.__getitem__": Swap("index", _SCATTER),
     "Tensor.gather": Swap("gather", _SCATTER),
+    "Tensor.gradient": Swap(
+        "gradient", "it scales the loss where `auto` is half precision", "small gradients are lost"
+    ),
     "Tensor.rand": Swap("rand", "it draws the same numbers with no kernel to compile for each size"),
 }
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from tinygrad import Tensor, dtypes
 
 from extra.runtime import parts, patches
 
+MOST = 2**32 - 1  # numbers in a draw; tinygrad draws more with several keys
 _STATE = ("_seed", "_device_seeds", "_device_rng_counters")  # the attributes of Tensor that `manual_seed` sets
 _host_stream: list[Any] = [None, None]  # the stream that `host_generator` last saw, and its count of calls since
 
@@ -56,3 +58,17 @@ def generator(device: str) -> tuple[Tensor, Tensor]:
     if device not in Tensor._device_seeds:
         Tensor._next_counter(device, 0)
     return Tensor._device_seeds[device], Tensor._device_rng_counters[device]
+
+
+def reserve(shape: tuple[int, ...], device: str) -> list[Tensor]:
+    """Moves the device's generator past a draw of this shape. Returns its key, and its counter as it is afterwards."""
+    key, _ = Tensor._next_counter(device, math.prod(shape))
+    return [key, Tensor(Tensor._device_rng_counters[device].uop)]
+
+
+def drawn(shape: tuple[int, ...], key: Tensor, counter: Tensor) -> Tensor:
+    """The float32 numbers that were reserved, by tinygrad's own operations."""
+    count = math.prod(shape)
+    low, high = counter[:1], counter[1:]
+    before = (low - count).cat(high - (low < count))
+    return Tensor._rand(key, before, shape, dtypes.float32)

@@ -1,7 +1,9 @@
 """Triton's interpreter on raw addresses, with no PyTorch, and with each access checked. It must be imported first."""
 
 import functools
+import importlib
 import os
+import pkgutil
 import re
 import types
 from unittest import mock
@@ -12,7 +14,11 @@ with mock.patch.dict(os.environ, TRITON_INTERPRET="1"):
     import triton.language as tl
     from triton.runtime import interpreter
 
-    from extra.kernels.triton.device import common, convolution, images, loss, matmul, norm, pooling  # noqa: F401
+    from extra.kernels.triton import device
+    from extra.kernels.triton.device import common
+
+    for _file in pkgutil.iter_modules(device.__path__, f"{device.__name__}."):
+        importlib.import_module(_file.name)
 
 from extra.kernels.triton import worker
 

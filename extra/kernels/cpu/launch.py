@@ -6,7 +6,7 @@ Shapes are settings, read when the kernel runs, so each C file is compiled once 
 import functools
 import math
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from tinygrad import Tensor, UOp, dtypes
 
 from extra.graph import launch as launches
-from extra.graph.backends import Binding, Kernel, Reads
+from extra.graph.backends import Binding, Kernel
 from extra.graph.memory import Work, allocate
 from extra.graph.views import Shape, Strided
 from extra.kernels.cpu import program
@@ -113,11 +113,7 @@ def launch(
     dtype: Any = dtypes.float32,
     gradient: launches.Gradient | None = None,
     stock: launches.Stock | None = None,
-    bind: Callable[[Binding], Sequence[UOp]] | None = None,
 ) -> list[Tensor]:
-    """A launch of `name`.c, for an operation that no other backend has a kernel for. See `run` and graph/launch.py.
-
-    `bind` is for a kernel that reads views. It is called when the inputs' strides are known, and calls `run`.
-    """
-    kernel = Kernel(bind, Reads.VIEWS) if bind else Kernel(AsLaunched(scratch, dtype))
+    """A launch of `name`.c, for an operation that no other backend has a kernel for. See `run` and graph/launch.py."""
+    kernel = Kernel(AsLaunched(scratch, dtype))
     return launches.launch(name, results, inputs, settings, dtype=dtype, gradient=gradient, stock=stock, kernel=kernel)

@@ -1,23 +1,23 @@
-"""The spot check of a compiled job: it runs once at its real size on random numbers, against `references.py`."""
+"""The spot check of a compiled job: it runs once at its real size on random numbers, against `references/`."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from tinygrad import dtypes
 
 from extra.kernels.triton import references
 from extra.kernels.triton.jobs import Job, Slot
+from extra.kernels.triton.references.common import Array, Comparison
 
-Array = NDArray[Any]
 PERIOD = 65_537  # numbers that are drawn for a buffer, and repeated. It is a prime, so no two tiles are alike
 # Of the largest value. A wrong kernel is far beyond them, and the rounding of a long sum on tensor cores is within.
 TOLERANCES = {dtypes.half: 4e-3, dtypes.bfloat16: 2e-2, dtypes.float32: 5e-4}
 
 
-def _drawn(rng: np.random.Generator, slot: Slot, bounds: tuple[int, int] | None) -> Array:
+def _drawn(rng: np.random.Generator, slot: Slot, bounds: tuple[int, int] | Array | None) -> Array:
     """As it is stored. A buffer that is only written is filled with NaN, so that a gap shows."""
+    if isinstance(bounds, np.ndarray):
+        return np.resize(bounds.astype(slot.dtype.fmt), slot.size) if slot.is_read else _drawn(rng, slot, None)
     count = min(slot.size, PERIOD)
     if not dtypes.is_float(slot.dtype):
         low, high = (0, 2) if slot.dtype == dtypes.bool else bounds or (0, 128)
@@ -33,7 +33,7 @@ def _values(stored: Array, slot: Slot) -> Array:
     return (stored.astype(np.uint32) << 16).view(np.float32) if slot.dtype == dtypes.bfloat16 else stored
 
 
-def _excess(comparison: references.Comparison, slot: Slot) -> float:
+def _excess(comparison: Comparison, slot: Slot) -> float:
     """How many times the allowed error it has. A formula may well be undefined for some random numbers."""
     is_defined = np.isfinite(comparison.expected) & np.isfinite(comparison.slack)
     is_defined &= np.abs(comparison.expected) < (6e4 if slot.dtype == dtypes.half else 1e30)
@@ -47,7 +47,7 @@ def _excess(comparison: references.Comparison, slot: Slot) -> float:
 def error(job: Job, run: Callable[[Sequence[Array]], Sequence[Array]], pointers: int) -> str | None:
     """What is wrong with it, if anything. `run` launches it with so many `pointers`, and gives their arrays again."""
     rng = np.random.default_rng(0)
-    bounds = {slot: references.bounds(name, part.sizes) for part in job.parts for name, slot in part.pointers}
+    bounds = {slot: references.inputs(name, part.sizes) for part in job.parts for name, slot in part.pointers}
     before = [_drawn(rng, slot, bounds.get(number)) for number, slot in enumerate(job.slots)]
     after = run([*before, *[np.zeros(16, np.uint8)] * (pointers - len(before))])
     for part in job.parts:

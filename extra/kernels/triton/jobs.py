@@ -26,7 +26,8 @@ TYPES = {
 _HEAD = """import triton
 import triton.language as tl
 
-from extra.kernels.triton.device import convolution, images, loss, matmul, norm, pooling
+from extra.kernels.triton.device import attention, convolution, depthwise, images, layer_norm
+from extra.kernels.triton.device import loss, matmul, norm, pooling, take
 from extra.kernels.triton.device.common import activated, back_through, load, sizes, store
 """
 

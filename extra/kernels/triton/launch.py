@@ -8,9 +8,11 @@ from tinygrad import UOp, dtypes
 
 from extra.graph import programs
 from extra.graph.backends import Binding
+from extra.graph.formulas import Step
 from extra.graph.memory import Work, allocate, shape_of
 from extra.graph.reroute import Declined
 from extra.graph.views import Shape, Strided
+from extra.kernels import kinds
 from extra.kernels.shapes import round_up
 from extra.kernels.triton import tiles
 from extra.kernels.triton.jobs import Job, Part, Slot
@@ -38,6 +40,11 @@ def vector(dtype: Any) -> int:
 def whole_loads(size: int, dtype: Any) -> int:
     """The size of a padded axis."""
     return round_up(size, vector(dtype))
+
+
+def of_activation(kind: int) -> int:
+    """About how many operations it takes, or its gradient."""
+    return {kinds.NONE: 0, kinds.RELU: 2, kinds.RELU6: 3}.get(kind, 8)
 
 
 def _is_aligned(memory: UOp) -> bool:
@@ -106,7 +113,17 @@ def dense(b: Binding, node: UOp, dtype: Any = None) -> UOp:
     allowed = [dtype] if dtype else FLOATS.values()
     if array and array.is_dense and not array.offset and array.memory.dtype in allowed:
         return array.memory
-    return b.memory.store(unshaped(node), b.device, dtype=dtype or dtypes.float32).memory
+    return b.memory.store(unshaped(node), b.device, dtype=dtype or b.memory.rounded_type(node) or dtypes.float32).memory
+
+
+def strided(b: Binding, node: UOp) -> Strided:
+    """Its values in memory, in any type and order. It is copied only if it must be."""
+    return b.memory.loaded(node) or b.memory.natural_copy(node, b.device)
+
+
+def unread(*arrays: Strided) -> int:
+    """The bytes of their memory that lie outside them."""
+    return sum((int(array.memory.numel()) - array.distinct) * array.memory.dtype.itemsize for array in arrays)
 
 
 def padded(node: UOp, dtype: Any) -> UOp:
@@ -116,9 +133,16 @@ def padded(node: UOp, dtype: Any) -> UOp:
     return node.pad((*[(0, 0)] * (node.ndim - 1), (0, extra))) if extra else node
 
 
-def added(b: Binding, parts: Strided) -> UOp:
-    """The sum over the first axis, in the plain order."""
-    shape = parts.shape[1:]
+def added(b: Binding, parts: Strided, factors: Strided | None = None, axes: int = 1) -> UOp:
+    """The sum over the first `axes`, in the plain order. Each part may be multiplied by its factor first."""
+    shape = parts.shape[axes:]
     result = Strided.dense(allocate(math.prod(shape), b.device), shape)
-    [written] = b.memory.run([Work([parts], [(0, result.expand(parts.shape))])])
+    steps: list[Step] = [parts] if factors is None else [parts, factors, ("MUL", 0, 1)]
+    [written] = b.memory.run([Work(steps, [(len(steps) - 1, result.expand(parts.shape))])])
     return reshaped(written, shape)
+
+
+def halves(sums: UOp) -> list[Strided]:
+    """Of parts x 2 x channels, as a norm's gradient leaves them: the weight's parts, and the bias's."""
+    parts, _, channels = shape_of(sums)
+    return [Strided(unshaped(sums), at, (parts, channels), (2 * channels, 1)) for at in (0, channels)]

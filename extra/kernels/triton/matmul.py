@@ -1,29 +1,28 @@
-"""Binds the kernel of the matrix multiplication. Its results are float32."""
+"""Binds the kernel of the matrix multiplication, and fuses it with its neighbours.
+
+A result is stored in the operands' type, unless it is a weight's gradient or has had a residual added.
+"""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tinygrad import Tensor, UOp, dtypes
 
+from extra.graph import deferred
 from extra.graph.backends import Binding
+from extra.graph.launch import Launch, made_by
 from extra.graph.launch import launch as new_launch
 from extra.graph.memory import shape_of
 from extra.graph.views import Shape, Strided
-from extra.kernels import matmul, newton_schulz
+from extra.kernels import layer_norm, matmul, newton_schulz
+from extra.kernels.batch import batch_sizes
 from extra.kernels.shapes import ceil_div, round_up, sizes
 from extra.kernels.triton import launch, tiles
-from extra.runtime.nodes import Ops, unshaped
+from extra.kernels.triton.operands import Operand, in_vectors, operand
+from extra.runtime.nodes import unshaped
 
 SHORTEST_SPLIT = 4096  # terms. A shorter sum would not repay the launch that adds its ranges
-
-
-class Operand(NamedTuple):
-    offset: int
-    batch: Shape  # its strides
-    row_stride: int
-    column_stride: int
-    rows: int  # that may be read. Any beyond the matrix's own are zeros
-    columns: int
 
 
 class Sizes(NamedTuple):
@@ -37,6 +36,7 @@ class Sizes(NamedTuple):
     block_n: int
     block_k: int
     span: int
+    activation: int
     scale: float
     addend_scale: float
     diagonal: float
@@ -48,72 +48,77 @@ def product(a: Tensor, b: Tensor, bias: Tensor | None = None, *, precision: str)
     return y
 
 
-def _can_be_copied_in_vectors(array: Strided, dtype: Any) -> bool:
-    inner = len(array.shape) - (2 if array.strides[-2] == 1 else 1)
-    others = [array.offset, array.shape[inner], *(s for axis, s in enumerate(array.strides) if axis != inner)]
-    is_aligned = all(number >= 0 and number % launch.vector(dtype) == 0 for number in others)
-    return array.memory.dtype == dtype and array.strides[inner] == 1 and is_aligned
-
-
-def _stored(b: Binding, node: UOp, dtype: Any) -> Strided:
-    """It is read where it lies, if its rows or columns begin at multiples of 16 bytes. A copy may be padded to that."""
-    if (array := b.memory.loaded(node)) and _can_be_copied_in_vectors(array, dtype):
-        return array
-    if node.op is Ops.PERMUTE and node.marg == matmul.swapped(node.ndim):  # so a matrix and its transpose share a copy
-        return _stored(b, node.src[0], dtype).permute(node.marg)
-    node = launch.padded(node, dtype)
-    return Strided.dense(launch.dense(b, node, dtype), shape_of(node))
-
-
-def _operand(array: Strided, batch: Shape) -> Operand:
-    strides = array.expand((*batch, *array.shape[-2:])).strides
-    return Operand(array.offset, matmul.of_batch(strides, batch, 0), *strides[-2:], *array.shape[-2:])
-
-
 def _multiply(
-    b: Binding,
-    left: UOp,
-    right: UOp,
-    dtype: Any,
-    bias: UOp | None,
-    addend: UOp | None,
-    factors: tuple[float, float, float] = (1, 1, 0),
-) -> UOp:
-    shape, depth = b.shapes[0], shape_of(left)[-1]
+    b: Binding, s: matmul.Product, inputs: Sequence[UOp], factors: tuple[float, float, float] = (1, 1, 0)
+) -> list[UOp]:
+    left, right, *others = inputs
+    shape, depth, dtype = b.shapes[0], shape_of(left)[-1], launch.FLOATS[s.precision]
     batch, (rows, columns) = shape[:-2], shape[-2:]
     gpu = launch.gpu_of(b.device)
     tile = tiles.tile(gpu, rows, columns, depth, dtype.itemsize, math.prod(batch))
     count = math.prod(batch) * ceil_div(rows, tile.m) * ceil_div(columns, tile.n)
-    span = tiles.span(gpu, count, depth, tile) if depth >= SHORTEST_SPLIT else round_up(depth, tile.k)
+    may_split = depth >= SHORTEST_SPLIT and not s.activation
+    span = tiles.span(gpu, count, depth, tile) if may_split else round_up(depth, tile.k)
     ranges = ceil_div(depth, span)
-    a, other = _stored(b, left, dtype), _stored(b, right, dtype)
-    extra = None if addend is None else b.memory.loaded(addend) or b.memory.natural_copy(addend, b.device)
-    operands = _operand(a, batch), _operand(other, batch), extra and _operand(extra, batch)
-    [c] = launch.run(
+    stored = dtypes.float32 if ranges > 1 or s.has_addend or s.is_of_weight else dtype
+    result = (ranges, *shape) if ranges > 1 else shape, stored
+
+    a, other = in_vectors(b, left, dtype), in_vectors(b, right, dtype)
+    addend = launch.strided(b, others[-1]) if s.has_addend else None
+    operands = operand(a, batch), operand(other, batch), addend and operand(addend, batch)
+    c, after = launch.run(
         "matmul.matmul",
-        Sizes(matmul.of_batch(batch, batch, 1), rows, columns, *operands, tile.m, tile.n, tile.k, span, *factors),
+        Sizes(batch_sizes(batch), rows, columns, *operands, tile.m, tile.n, tile.k, span, s.activation, *factors),
         ranges * count,
-        {"c": ((ranges, *shape) if ranges > 1 else shape, dtypes.float32)},
+        {"c": result if 0 in b.wanted else None, "after": result if 1 in b.wanted else None},
         {
             "a": a.memory,
             "b": other.memory,
-            "bias": None if bias is None else launch.dense(b, bias),
-            "addend": extra and extra.memory,
+            "bias": launch.dense(b, others[0]) if s.has_bias else None,
+            "addend": addend and addend.memory,
+            "before": launch.dense(b, others[-1]) if s.goes_back else None,
         },
         tile=tile,
         operations=2 * math.prod(shape) * depth,
         may_join=ranges * count < 2 * gpu.processors,
     )
-    return c if ranges == 1 else launch.added(b, Strided.dense(unshaped(c), (ranges, *shape)))
+    if ranges > 1:
+        return [launch.added(b, Strided.dense(unshaped(c), (ranges, *shape)))]
+    return [(left if each is None else each).cast(dtypes.float32) for each in (c, after)]  # nothing reads those
 
 
 def bind(b: Binding) -> list[UOp]:
-    s, (left, right, *others) = b.settings, b.inputs
-    bias, addend = others[0] if s.has_bias else None, others[-1] if s.has_addend else None
-    return [_multiply(b, left, right, launch.FLOATS[s.precision], bias, addend)]
+    return _multiply(b, b.settings, b.inputs)
 
 
-def _stock_polynomial(_: object, gram: Tensor) -> Tensor:
+def activated(layer: Launch, kind: int) -> tuple[Tensor, Tensor]:
+    """For a fusion: the layer's result before an activation and after it, from one launch."""
+    before, after = new_launch("matmul", layer.shapes * 2, layer.inputs, layer.settings._replace(activation=kind))
+    return before, after
+
+
+def back_through(dy: Tensor, before: Tensor, kind: int) -> Tensor | None:
+    """For a fusion: the gradient of an activation of `before`, if a launch that gives `dy` can take it."""
+    made = made_by(dy, "matmul")
+    if not made or made.readers > 1 or made.settings.activation or made.settings.has_addend:
+        return None
+    settings = made.settings._replace(activation=kind, goes_back=True)
+    return new_launch("matmul", made.shapes, [*made.inputs, before], settings)[0]
+
+
+def from_rounded_norm(this: Launch) -> Sequence[Tensor] | None:
+    """A LayerNorm writes its result as the matrix multiplication reads it."""
+    for number, x in enumerate(this.inputs[:2]):
+        inner, take = deferred.under_views(x)
+        norm = made_by(inner, "layer_norm")
+        if norm and norm.settings.stored != this.settings.precision:
+            rounded = layer_norm.launched(norm.settings._replace(stored=this.settings.precision), *norm.inputs)
+            inputs = [*this.inputs[:number], take(rounded), *this.inputs[number + 1 :]]
+            return new_launch("matmul", this.shapes, inputs, this.settings)
+    return None
+
+
+def _stock_polynomial(_: Any, gram: Tensor) -> Tensor:
     return newton_schulz.polynomial(gram, gram @ gram)
 
 
@@ -124,7 +129,8 @@ def _polynomial(gram: Tensor) -> Tensor:
 def bind_polynomial(b: Binding) -> list[UOp]:
     """A Gram matrix is its own transpose, and tensor cores take that without turning it."""
     [gram], (constant, linear, square) = b.inputs, newton_schulz.COEFFICIENTS
-    return [_multiply(b, gram, gram.T, dtypes.float32, None, gram, (square, linear, constant))]
+    settings = matmul.Product(False, False, "float32", has_addend=True)
+    return _multiply(b, settings, [gram, gram.T, gram], (square, linear, constant))
 
 
 NEWTON_SCHULZ = newton_schulz.ON_OUR_KERNELS._replace(polynomial=_polynomial)

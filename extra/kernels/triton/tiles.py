@@ -69,6 +69,14 @@ def span(gpu: Gpu, tiles: int, depth: int, tile: Tile) -> int:
     return round_up(ceil_div(depth, ranges), tile.k)
 
 
+def attention(own: int, other: int, width: int, itemsize: int, is_gradient: bool) -> Tile:
+    """A program takes m of its `own` rows, and n of the `other` side's at a time. Its registers hold several tiles."""
+    load = width * itemsize * (itemsize // 2) * (1 + is_gradient)  # float32 operands are held in two parts
+    m = power_of_two(own, 16, 128 if load <= 256 and own > 256 else 64 if load <= 1024 else 32)
+    n = power_of_two(other, 16, 64 if load <= 256 else 32 if load <= 512 else 16)
+    return Tile(m, n, width, warps=8 if m == 128 or load > 1024 else 4, stages=2)
+
+
 def rows_and_channels(channels: int, elements: int) -> tuple[int, int]:
     """The tile of a kernel that only passes over a matrix."""
     across = power_of_two(channels, 1, 128)

@@ -6,8 +6,8 @@ from tinygrad import Tensor
 
 from extra.kernels.cpu.launch import launch
 from extra.kernels.cpu.threading.threads import pool
-from extra.kernels.shapes import channels_first, channels_last, round_up, sizes
-from extra.kernels.window import Window, stock_padding
+from extra.kernels.shapes import channels_last, round_up, sizes
+from extra.kernels.window import Window, stock_conv
 
 MOST_TAPS = 16  # along one axis, as in window.h
 
@@ -34,9 +34,7 @@ def _gradient(s: Settings, dy: Tensor, x: Tensor, weight: Tensor, _: Tensor) -> 
 
 
 def _stock(s: Settings, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    w = s.window
-    geometry = w.channels, (w.y.stride, w.x.stride), s.dilation, stock_padding(w, s.dilation)
-    return channels_last(channels_first(x).conv2d(weight, bias if s.has_bias else None, *geometry))
+    return channels_last(stock_conv(s.window, x, weight, bias if s.has_bias else None, s.dilation, s.window.channels))
 
 
 def convolve(w: Window, dilation: tuple[int, ...], x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -3,7 +3,7 @@
 #include "threads.h"
 #include "vector.h"
 
-// Must match layer_norm.py.
+// Must match norms/layer_norm.py.
 typedef struct {
   pool *pool;
   long rows, columns, chunk, centres, has_weight, has_bias;

@@ -8,9 +8,9 @@ from extra.graph import formulas
 from extra.graph.backends import Binding
 from extra.graph.memory import Memory
 from extra.graph.views import Shape, Strided
+from extra.kernels.batch import Layout, Result, batch_sizes, layout, moving, order_like, transposed
 from extra.kernels.cpu.launch import run
-from extra.kernels.cpu.products.batch import Result, batch_sizes, layout, order_like, transposed
-from extra.kernels.matmul import Product, moving, product_shape
+from extra.kernels.matmul import Product, product_shape
 
 
 class Settings(NamedTuple):
@@ -18,7 +18,7 @@ class Settings(NamedTuple):
     rows: int
     columns: int
     depth: int
-    layouts: tuple[Shape, ...]
+    layouts: tuple[Layout, ...]
     has_bias: bool
     has_addend: bool
     slices: int
@@ -40,7 +40,7 @@ def _multiply(s: Product, memory: Memory, a: Strided, b: Strided, model: Strided
     inputs = [a.memory, b.memory, memory.dense(bias, device) if s.has_bias else a.memory]
     inputs.append(memory.dense(addend.permute(order), device) if s.has_addend else a.memory)
     settings, scratch = Settings(batch_sizes(tuple(batch)), *fields), max(1, (slices - 1) * rows * columns)
-    return result.view(run("matmul", [result.stored], inputs, settings, scratch=scratch)[0])
+    return run("matmul", [result.stored], inputs, settings, scratch=scratch)[0].permute(result.back)
 
 
 def bind(binding: Binding) -> list[UOp]:

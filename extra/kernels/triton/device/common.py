@@ -48,9 +48,20 @@ def store(pointers: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
 
 
 @triton.jit
-def multiply_add(a: tl.tensor, b: tl.tensor, total: tl.tensor) -> tl.tensor:
-    """On tensor cores. Float32 operands are each split in two, and three TF32 products keep their accuracy."""
-    return tl.dot(a, b, total, input_precision="tf32x3")
+def elements(
+    matrix: tl.tensor, rows: tl.tensor, columns: tl.tensor, operand: tl.constexpr, batch: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """Where some elements of a batch of matrices lie, and whether there are any."""
+    start = matrix // (batch[1] * batch[2]) * operand.batch[0] + operand.offset
+    start += matrix // batch[2] % batch[1] * operand.batch[1] + matrix % batch[2] * operand.batch[2]
+    at = start + rows * operand.row_stride + columns * operand.column_stride
+    return at, (rows < operand.rows) & (columns < operand.columns)
+
+
+@triton.jit
+def multiply_add(a: tl.tensor, b: tl.tensor, total: tl.tensor, is_exact: tl.constexpr = True) -> tl.tensor:
+    """On tensor cores. Float32 operands keep their accuracy by three TF32 products, or if not exact take one."""
+    return tl.dot(a, b, total, input_precision="tf32x3" if is_exact else "tf32")
 
 
 @triton.jit

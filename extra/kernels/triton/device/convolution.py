@@ -4,8 +4,11 @@
 in one flat loop, which Triton pipelines with asynchronous copies. The input's gradient is the same kernel, on flipped
 filters. `weight_gradient` sums over the pixels, in a few ranges whose results another launch adds in a fixed order.
 
-The channels are padded to a multiple of `vector`, which is 16 bytes. A pool's gradient is never spread out in memory:
-both gradients read the small one, with the `routes` that say which pixel of each window it belongs to.
+Under a stride, a pixel of the input's gradient meets only some taps. So the pixels are sorted into `phases` that meet
+the same ones, and a tile holds one phase. Each of the `groups` is a multiplication of its own.
+
+A group's channels are padded to a multiple of `vector`, which is 16 bytes. A pool's gradient is never spread out in
+memory: both gradients read the small one, with the `routes` that say which pixel of each window it belongs to.
 """
 
 import triton
@@ -60,14 +63,32 @@ def _pixels(
 
 
 @triton.jit
-def _source(output: tl.tensor, tap: tl.tensor, side: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+def source(output: tl.tensor, tap: tl.tensor, side: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     """Along one axis: the pixel that a tap meets, and whether there is one."""
     position = output * side.stride - side.pad + tap * side.dilation
     inside = (position >= 0) & (position < side.inputs * side.spread)
     if side.spread > 1:
-        inside &= position % side.spread == 0
+        if side.phases == 1:
+            inside &= position % side.spread == 0
         position //= side.spread
     return position, inside
+
+
+@triton.jit
+def taps_of_phase(phase: tl.tensor, side: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    """Along one axis: the first tap that its pixels meet, and how many they do. Those are `phases` apart."""
+    first = (-phase + (side.pad % side.phases + side.phases)) * side.inverse % side.phases
+    return first, (-first + (side.taps + side.phases - 1)) // side.phases
+
+
+@triton.jit
+def unravelled(pixels: tl.tensor, phase: tl.tensor, s: tl.constexpr) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """The images, rows and columns of the result's pixels that have these numbers within their phase."""
+    pool: tl.constexpr = 2 if s.pool else 1
+    height: tl.constexpr = (s.y.outputs // pool + s.y.phases - 1) // s.y.phases
+    width: tl.constexpr = (s.x.outputs // pool + s.x.phases - 1) // s.x.phases
+    row = pixels // width % height * s.y.phases + phase // s.x.phases
+    return pixels // (height * width), row, pixels % width * s.x.phases + phase % s.x.phases
 
 
 @triton.jit
@@ -103,6 +124,43 @@ def _pooled(total: tl.tensor, s: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
 
 
 @triton.jit
+def finish(
+    y: tl.tensor,
+    chosen: tl.tensor,
+    sums: tl.tensor,
+    after: tl.tensor,
+    bias: tl.tensor,
+    total: tl.tensor,
+    corner: tl.tensor,
+    tile: tl.tensor,
+    phase: tl.tensor,
+    group: tl.tensor,
+    filters: tl.tensor,
+    s: tl.constexpr,
+) -> None:
+    """Adds the bias to a tile, and writes it."""
+    pixels = tile * total.shape[0] + tl.arange(0, total.shape[0])
+    image, row, column = unravelled(pixels, phase, s)
+    is_pixel = image < s.images
+    if s.y.phases * s.x.phases > 1:
+        is_pixel &= (row < s.y.outputs) & (column < s.x.outputs)
+        pixels = (image * s.y.outputs + row) * s.x.outputs + column
+    at = (pixels[:, None] * s.groups + group) * s.filters + filters[None, :]
+    is_result = is_pixel[:, None] & (filters < s.filters)[None, :]
+    if chosen is not None:
+        tl.store(chosen + at, corner, is_result)
+    if bias is not None:
+        total += load(bias + group * s.filters + filters, filters < s.filters)[None, :]
+    if y is not None:
+        total = rounded(total, y).to(tl.float32)  # what follows must agree with what the backward pass will read
+        tl.store(y + at, total.to(y.dtype.element_ty), is_result)
+    if sums is not None:
+        store_moments(sums + group * s.filters, tile, total, is_pixel, filters, s.filters, s.groups * s.filters)
+    if after is not None:
+        store(after + at, activated(total, s.activation), is_result)
+
+
+@triton.jit
 def convolve(
     program: tl.tensor,
     y: tl.tensor,
@@ -115,78 +173,67 @@ def convolve(
     bias: tl.tensor,
     s: tl.constexpr,
 ) -> None:
-    """`weight` is (filters, taps, channels).
+    """`weight` is (groups, filters, taps, channels).
 
     Besides `y` it may write the pool's routes as `chosen`, BatchNorm's `sums`, and `y` `after` an activation.
     """
-    pool: tl.constexpr = 2 if s.pool else 1
-    height: tl.constexpr = s.y.outputs // pool
-    width: tl.constexpr = s.x.outputs // pool
-    tile_pixels: tl.constexpr = s.block_m // (pool * pool)
-    taps: tl.constexpr = s.y.taps * s.x.taps
     across: tl.constexpr = (s.filters + s.block_n - 1) // s.block_n
-    tile = program // across
     filters = program % across * s.block_n + tl.arange(0, s.block_n)
-    lines = tl.arange(0, s.block_m)
+    group = program // across % s.groups
+    phase = program // (across * s.groups) % (s.y.phases * s.x.phases)
+    tile = program // (across * s.groups * s.y.phases * s.x.phases)
+    lines = tl.arange(0, s.block_m)[:, None]
     if s.pool:
-        pixel = tile * tile_pixels + lines % (s.block_m // 2) // 16 * 8 + lines % 8
-        output_row = pixel // width % height * 2 + lines // (s.block_m // 2)
-        output_column = pixel % width * 2 + lines // 8 % 2
+        windows = tile * (s.block_m // 4) + lines % (s.block_m // 2) // 16 * 8 + lines % 8
+        image, output_row, output_column = unravelled(windows, phase, s)
+        output_row = output_row * 2 + lines // (s.block_m // 2)
+        output_column = output_column * 2 + lines // 8 % 2
     else:
-        pixel = tile * tile_pixels + lines
-        output_row = pixel // width % height
-        output_column = pixel % width
-    image = (pixel // (height * width))[:, None]
+        image, output_row, output_column = unravelled(tile * s.block_m + lines, phase, s)
+    first_row, tap_rows = taps_of_phase(phase // s.x.phases, s.y)
+    first_column, tap_columns = taps_of_phase(phase % s.x.phases, s.x)
+    taps = tap_rows * tap_columns
+    weight += ((group * s.filters + filters) * (s.y.taps * s.x.taps * s.channels))[None, :]
 
     total = tl.zeros((s.block_m, s.block_n), tl.float32)
     for step in range((taps * s.channels + s.block_k - 1) // s.block_k):
         tap, channel = _taps_and_channels(step, s.block_k, s)
-        row, has_row = _source(output_row[:, None], (tap // s.x.taps)[None, :], s.y)
-        column, has_column = _source(output_column[:, None], (tap % s.x.taps)[None, :], s.x)
+        tap_row = first_row + tap // tl.maximum(tap_columns, 1) * s.y.phases
+        tap_column = first_column + tap % tl.maximum(tap_columns, 1) * s.x.phases
+        row, has_row = source(output_row, tap_row[None, :], s.y)
+        column, has_column = source(output_column, tap_column[None, :], s.x)
         inside = has_row & has_column & (image < s.images) & (tap < taps)[None, :]
-        left = _pixels(x, routes, image, row, column, channel[None, :], inside, s.y.inputs, s.x.inputs, s.channels)
+        own = (group * s.channels + channel)[None, :]
+        left = _pixels(x, routes, image, row, column, own, inside, s.y.inputs, s.x.inputs, s.groups * s.channels)
         depth = step * s.block_k + tl.arange(0, s.block_k)
-        has_weight = (tap < taps)[:, None] & (filters < s.filters)[None, :]
-        right = tl.load(weight + filters[None, :] * (taps * s.channels) + depth[:, None], has_weight, 0.0)
-        total = multiply_add(left, right, total)
+        if s.y.phases * s.x.phases > 1:
+            depth = (tap_row * s.x.taps + tap_column) * s.channels + channel
+        right = tl.load(weight + depth[:, None], (tap < taps)[:, None] & (filters < s.filters)[None, :], 0.0)
+        total = multiply_add(left, right, total, s.is_exact)
 
-    pixels = tile * tile_pixels + tl.arange(0, tile_pixels)
-    is_pixel = pixels < s.images * height * width
-    at = pixels[:, None] * s.filters + filters[None, :]
-    is_result = is_pixel[:, None] & (filters < s.filters)[None, :]
     if s.pool:
         total, corner = _pooled(total, s)
-        if chosen is not None:
-            tl.store(chosen + at, corner, is_result)
-    if bias is not None:
-        total += load(bias + filters, filters < s.filters)[None, :]
-    if y is not None:
-        total = rounded(total, y).to(tl.float32)  # what follows must agree with what the backward pass will read
-        tl.store(y + at, total.to(y.dtype.element_ty), is_result)
-    if sums is not None:
-        store_moments(sums, tile, total, is_pixel, filters, s.filters)
-    if after is not None:
-        store(after + at, activated(total, s.activation), is_result)
+        finish(y, chosen, sums, after, bias, total, corner, tile, phase, group, filters, s)
+    else:
+        finish(y, None, sums, after, bias, total, None, tile, phase, group, filters, s)
 
 
 @triton.jit
 def weight_gradient(
     program: tl.tensor, parts: tl.tensor, x: tl.tensor, dy: tl.tensor, routes: tl.tensor, s: tl.constexpr
 ) -> None:
-    """`parts` is (ranges, filters, taps, channels). The programs of a range of `span` pixels are neighbours."""
+    """`parts` is (ranges, groups, filters, taps, channels). The programs of a range of `span` pixels are neighbours."""
     taps: tl.constexpr = s.y.taps * s.x.taps
     across: tl.constexpr = (taps * s.channels + s.block_n - 1) // s.block_n
     down: tl.constexpr = (s.filters + s.block_m - 1) // s.block_m
-    part = program // (across * down)
+    group = program // (across * down) % s.groups
+    part = program // (across * down * s.groups)
     filters = (program // across % down * s.block_m + tl.arange(0, s.block_m))[:, None]
     tap, channel = _taps_and_channels(program % across, s.block_n, s)
 
     total = tl.zeros((s.block_m, s.block_n), tl.float32)
     for step in range(s.span // s.block_k):
-        pixel = part * s.span + step * s.block_k + tl.arange(0, s.block_k)
-        image = pixel // (s.y.outputs * s.x.outputs)
-        output_row = pixel // s.x.outputs % s.y.outputs
-        output_column = pixel % s.x.outputs
+        image, output_row, output_column = unravelled(part * s.span + step * s.block_k + tl.arange(0, s.block_k), 0, s)
         is_slope = (image < s.images)[None, :] & (filters < s.filters)
         left = _pixels(
             dy,
@@ -194,20 +241,21 @@ def weight_gradient(
             image[None, :],
             output_row[None, :],
             output_column[None, :],
-            filters,
+            group * s.filters + filters,
             is_slope,
             s.y.outputs,
             s.x.outputs,
-            s.filters,
+            s.groups * s.filters,
         )
-        row, has_row = _source(output_row[:, None], (tap // s.x.taps)[None, :], s.y)
-        column, has_column = _source(output_column[:, None], (tap % s.x.taps)[None, :], s.x)
+        row, has_row = source(output_row[:, None], (tap // s.x.taps)[None, :], s.y)
+        column, has_column = source(output_column[:, None], (tap % s.x.taps)[None, :], s.x)
         inside = has_row & has_column & (image < s.images)[:, None] & (tap < taps)[None, :]
+        own = (group * s.channels + channel)[None, :]
         right = _pixels(
-            x, None, image[:, None], row, column, channel[None, :], inside, s.y.inputs, s.x.inputs, s.channels
+            x, None, image[:, None], row, column, own, inside, s.y.inputs, s.x.inputs, s.groups * s.channels
         )
         total = multiply_add(left, right, total)
 
     depth = program % across * s.block_n + tl.arange(0, s.block_n)
-    at = (part * s.filters + filters) * (taps * s.channels) + depth[None, :]
+    at = ((part * s.groups + group) * s.filters + filters) * (taps * s.channels) + depth[None, :]
     tl.store(parts + at, total, (filters < s.filters) & (tap < taps)[None, :])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tinygrad import Tensor
 
-from extra.kernels.cpu.launch import launch
+from extra.graph.launch import launch
 from extra.kernels.shapes import sizes
 
 
