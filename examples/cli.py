@@ -11,7 +11,7 @@ evaluate      score a trained model on labelled images, or on text
 predict       give the class, tags or numbers of images with a trained model
 generate      have a model that was trained on text go on from a prompt
 export        write a trained model as ONNX
-run           run any tinygrad script, unedited, on the fast CPU kernels
+run           run any tinygrad script or module, unedited, on fast kernels for the CPU or the GPU
 doctor        say what works on this machine, and how to mend what does not
 list          the named sets, and what is in the cache
 fetch         download and decode a set

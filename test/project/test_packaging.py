@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from test.examples.test_run_command import assert_runs_as_under_python, checkout
 from test.needs import some_slow
 from test.processes import ROOT, run
 from test.runs import SMALL, result
@@ -52,12 +53,18 @@ def editable(clone):
     return ["-e", clone]
 
 
-@pytest.mark.parametrize("way", some_slow([wheel, git_url, editable], git_url, editable))
-def test_an_install_works_and_breaks_no_neighbour(way, clone):
+def install(way, clone):
+    """Gives the new environment's site-packages."""
     run(sys.executable, "-m", "venv", "--without-pip", "env")
     [site] = Path("env/lib").glob("python*/site-packages")
     (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     run("env/bin/python", "-m", "pip", "install", "--ignore-installed", *OFFLINE, *way(clone), env=BARE)
+    return site
+
+
+@pytest.mark.parametrize("way", some_slow([wheel, git_url, editable], git_url, editable))
+def test_an_install_works_and_breaks_no_neighbour(way, clone):
+    site = install(way, clone)
     code = "from datasets import fetch_mnist, DatasetError; import tinyfeed.datasets as ours; "
     code += "import tinyfeed, extra.datasets, extra.trainer; assert tinyfeed.fit is extra.trainer.fit; "
     code += "assert tinyfeed.fetch_mnist is extra.datasets.fetch_mnist is fetch_mnist; "
@@ -72,3 +79,19 @@ def test_an_install_works_and_breaks_no_neighbour(way, clone):
     assert said == "Hugging Face tinygrad 10\n"
     run("env/bin/tinyfeed", *SMALL, "--steps", 30, "--flip", "--out", "run", env=BARE)
     assert result("run")["accuracy"] > 0.5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", [wheel, editable])
+def test_an_install_runs_the_examples_of_a_tinygrad_checkout(way, clone):
+    site = install(way, clone)
+    folder = checkout("utils", "nn", "runtime/__init__")
+    scripts = Path("env/bin").absolute()
+    command = [scripts / "tinyfeed"]
+    assert_runs_as_under_python("examples/net.py", command=command, cwd=folder, env={"PYTHONPATH": "."})
+    assert_runs_as_under_python("-m", "examples.net", command=command, cwd=folder, env=BARE)
+
+    (site / "z-tinygrad.pth").write_text(str(folder))  # an editable install of the checkout, which comes after ours
+    for start in (command, [scripts / "python", "-m", "tinyfeed"]):
+        said = run(*start, "run", folder / "examples/net.py", env=BARE).stdout
+        assert said.split()[:-1] == ["theirs"] * 9
