@@ -5,7 +5,7 @@ Images are then augmented there.
 
 import itertools
 import math
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 
 import numpy as np
 from tinygrad import Tensor, dtypes
@@ -18,7 +18,7 @@ from extra.data.loader import Batches, batches
 from extra.data.rows import View
 from extra.nets.contract import contract
 from extra.nets.layers import resized
-from extra.runtime import backend, internals
+from extra.runtime import backend, internals, uploads
 from extra.trainer.image_plan import ImagePlan
 from extra.trainer.inputs import balanced
 from extra.trainer.plan import Plan
@@ -56,12 +56,19 @@ class Feed:
             world_size=self._plan.world.size,
         )
 
-    def arguments(self, step: int) -> Arguments:
-        """For the JIT, from `step` on and without end."""
+    def _host_batches(self, step: int) -> Iterator[tuple[Array, ...]]:
         first, start = divmod(step, self.steps_per_epoch)
         for epoch in itertools.count(first):
             for batch in self._loader(self._rows(epoch), epoch, start * (epoch == first)):
-                yield tuple(to_tensor(column, ours=True).to(self._device) for column in self._on_host(*batch))
+                yield self._on_host(*batch)
+
+    def arguments(self, step: int) -> Arguments:
+        """For the JIT, from `step` on and without end. They may be overwritten once the next are asked for."""
+        on_host = self._host_batches(step)
+        # A graph that spans several GPUs need not run on the stream that waits for an overlapped copy.
+        if len(self._plan.devices) == 1 and uploads.can_overlap(self._device):
+            return uploads.overlapped(on_host, self._device)
+        return (tuple(to_tensor(column, ours=True).to(self._device) for column in batch) for batch in on_host)
 
     def batch(self, count: Tensor, *arguments: Tensor) -> tuple[Tensor, ...]:
         """Inside the JIT: inputs, targets and row numbers."""

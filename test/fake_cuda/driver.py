@@ -1,5 +1,10 @@
-"""The driver's functions that tinygrad and tinyfeed call, on the host's memory."""
+"""The driver's functions that tinygrad and tinyfeed call, on the host's memory.
 
+While a program has a stream besides the default one, no work runs until the host waits for it, or for later work that
+is ordered after it. So where a wait is missing, a copy or a kernel sees its memory too early or too late.
+"""
+
+import collections
 import ctypes
 import os
 import random
@@ -48,6 +53,33 @@ class Node:
     needs: set = field(default_factory=set)
 
 
+@dataclass(eq=False)
+class Stream:
+    queue: collections.deque = field(default_factory=collections.deque)
+    done: int = 0
+    is_blocking: bool = False  # then it takes turns with the default stream
+
+    def mark(self):
+        """A function that runs all that has been queued so far, and no more."""
+        end = self.done + len(self.queue)
+
+        def reach():
+            while self.done < end:
+                self.done += 1
+                self.queue.popleft()()
+
+        return reach
+
+
+@dataclass
+class Event:
+    reach: object = lambda: None  # as it was last recorded
+
+
+_default = Stream()
+_streams = []  # the others
+
+
 def require(condition, fault):
     if not condition:
         raise FaultError(fault)
@@ -77,9 +109,9 @@ def _nothing(*_):
     return 0
 
 
-for _name in ("Init", "DeviceGet", "CtxCreate_v2", "CtxSetCurrent", "CtxSynchronize", "ModuleUnload", "GraphDestroy"):
+for _name in ("Init", "DeviceGet", "CtxCreate_v2", "CtxSetCurrent", "ModuleUnload", "GraphDestroy"):
     _api[f"cu{_name}"] = _nothing
-for _name in ("GraphExecDestroy", "EventCreate", "EventRecord", "EventSynchronize", "EventDestroy_v2"):
+for _name in ("GraphExecDestroy", "EventDestroy_v2"):
     _api[f"cu{_name}"] = _nothing
 
 
@@ -102,6 +134,70 @@ def cuDeviceGetName(name, *_):
     name.value = b"A stand-in"
 
 
+def _stream(handle):
+    return _thing(handle) if handle else _default
+
+
+def _submit(handle, work):
+    stream = _stream(handle)
+    if stream is _default:
+        stream.queue.extend(other.mark() for other in _streams if other.is_blocking)
+    elif stream.is_blocking:
+        stream.queue.append(_default.mark())
+    stream.queue.append(work)
+    if not _streams:
+        _default.mark()()
+
+
+@api
+def cuStreamCreate(reference, flags):
+    _streams.append(Stream(is_blocking=not flags & cuda.CU_STREAM_NON_BLOCKING))
+    _new(reference, _streams[-1])
+
+
+@api
+def cuStreamDestroy_v2(stream):
+    _default.mark()()  # first, since memory may have been freed under one of the stream's copies
+    _thing(stream).mark()()
+    _streams.remove(_thing(stream))
+
+
+@api
+def cuStreamSynchronize(stream):
+    _stream(stream).mark()()
+
+
+@api
+def cuCtxSynchronize():
+    for stream in (_default, *_streams):
+        stream.mark()()
+
+
+@api
+def cuEventCreate(reference, _):
+    _new(reference, Event())
+
+
+@api
+def cuEventRecord(event, stream):
+    _thing(event).reach = _stream(stream).mark()
+
+
+@api
+def cuEventSynchronize(event):
+    _thing(event).reach()
+
+
+@api
+def cuStreamWaitEvent(stream, event, _):
+    _submit(stream, _thing(event).reach)
+
+
+def _require_allocated(address, size):
+    is_there = any(start <= address <= start + length - size for start, (_, length) in _blocks.items())
+    require(is_there, "A buffer is not allocated.")
+
+
 @api
 def cuMemAlloc_v2(reference, size, *_):
     block = np.full(size + 256, 255, np.uint8)  # which is NaN in every type of float
@@ -111,16 +207,30 @@ def cuMemAlloc_v2(reference, size, *_):
 
 @api
 def cuMemFree_v2(address):
-    del _blocks[_number(address)]
+    start = _number(address)
+    _submit(None, lambda: _blocks.pop(start))
 
 
 @api
-def cuMemcpyDtoH_v2(target, source, size, *_):
+def cuMemcpyDtoH_v2(target, source, size):
+    _default.mark()()
     ctypes.memmove(_number(target), _number(source), size)
 
 
+@api
+def cuMemcpyHtoDAsync_v2(target, source, size, stream):
+    addresses = _number(target), _number(source)
+
+    def copy():
+        for address in addresses:
+            _require_allocated(address, size)
+        ctypes.memmove(*addresses, size)
+
+    _submit(stream, copy)
+
+
 _api["cuMemHostAlloc"], _api["cuMemFreeHost"] = _api["cuMemAlloc_v2"], _api["cuMemFree_v2"]
-_api["cuMemcpyHtoDAsync_v2"] = _api["cuMemcpyDtoDAsync_v2"] = _api["cuMemcpyDtoH_v2"]
+_api["cuMemcpyDtoDAsync_v2"] = _api["cuMemcpyHtoDAsync_v2"]
 
 
 @api
@@ -168,8 +278,7 @@ def _triton_launch(function, grid, threads, shared, parameters):
 
     def run():
         for address, size, *_ in buffers:
-            is_there = any(start <= address <= start + length - size for start, (_, length) in _blocks.items())
-            require(is_there, "A buffer is not allocated.")
+            _require_allocated(address, size)
         launches["triton"] += 1
         names.append(job.name)
         interpreter.run(compiled.source, function.name, grid, buffers)
@@ -188,7 +297,7 @@ def _launch(handle, grid, threads, shared, extra):
 
 @api
 def cuLaunchKernel(function, *given):
-    _launch(function, given[:3], given[3:6], given[6], given[9])()
+    _submit(given[7], _launch(function, given[:3], given[3:6], given[6], given[9]))
 
 
 def _launch_of_node(reference):
@@ -239,12 +348,12 @@ def cuGraphExecMemcpyNodeSetParams(_, node, parameters, __):
 
 
 @api
-def cuGraphLaunch(graph, _):
+def cuGraphLaunch(graph, stream):
     left = set(_thing(graph))
     while left:
         node = order.choice(sorted(node for node in left if left.isdisjoint(_handles[node].needs)))
         left.remove(node)
-        _handles[node].run()
+        _submit(stream, _handles[node].run)
 
 
 def _uncompiled(wanted, _):
