@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from tinygrad import Tensor
 
+from extra.data.collate import device_dtype
 from extra.data.dataset import Array
 from extra.errors import DatasetError, UsageError
 from extra.system.files import StrPath
@@ -112,4 +113,4 @@ def read_tensor_from_file(
             f"The {values.size:,} elements taken from {path} do not make the shape {shape}. "
             "Check it, `count` and `read_dtype`."
         ) from None
-    return Tensor(np.array(shaped, np.dtype(dtype).newbyteorder("="))).realize()
+    return Tensor(np.array(shaped, device_dtype(dtype))).realize()

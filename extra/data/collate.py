@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
-from tinygrad import Tensor
+from tinygrad import Device, Tensor, dtypes
 
 from extra.data.dataset import Array
 from extra.errors import UsageError
@@ -120,17 +120,34 @@ def pad(batch: Any, keep: int, size: int) -> Any:
     return map_leaves(batch, column)
 
 
+def _lacks_float64() -> bool:
+    with turn():
+        return not internals.has_float64(Device.DEFAULT)
+
+
+def needs_narrowing(tensor: Tensor) -> bool:
+    """Whether it is float64 and the default device has none. Such a device can only copy it, so the host casts it."""
+    return tensor.dtype == dtypes.float64 and _lacks_float64()
+
+
+def device_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    """The type in which an array goes to the default device. float64 becomes float32 on one that has none."""
+    native = np.dtype(dtype).newbyteorder("=")
+    return np.dtype(np.float32) if native == np.float64 and _lacks_float64() else native
+
+
 def to_tensor(value: Any, *, ours: bool) -> Any:
     """A Tensor with a buffer to itself. An array that is not `ours` is copied: its maker may write to it again."""
-    if isinstance(value, Tensor):
+    if isinstance(value, Tensor) and not needs_narrowing(value):
         with turn():
             return value.to(None).realize()
-    array = np.asarray(value)
+    array = to_numpy(value)
     if array.dtype.kind not in "biuf":
         return array  # names and the like
-    usable = array.flags.c_contiguous and array.dtype.isnative and not array.ctypes.data % internals.ALIGNMENT
+    dtype = device_dtype(array.dtype)
+    usable = array.flags.c_contiguous and array.dtype == dtype and not array.ctypes.data % internals.ALIGNMENT
     if not (ours and usable):
-        copy = empty(array.shape, array.dtype.newbyteorder("="))
+        copy = empty(array.shape, dtype)
         copy[...] = array
         array = copy
     return internals.adopt(array)

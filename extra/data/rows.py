@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from tinygrad import Tensor
 
-from extra.data.collate import collate, empty, leaves, to_numpy
+from extra.data.collate import collate, empty, leaves, needs_narrowing, to_numpy
 from extra.data.dataset import Array, Dataset, GroupedSplit
 from extra.data.groups import held_out
 from extra.data.order import shuffled_rows
@@ -45,14 +45,14 @@ def _checksum(value: Any, start: int) -> int:
 
 
 def as_column(column: Any) -> Any:
-    """A Tensor on the disk or the CPU is read as an array; a GPU's stays there."""
+    """A Tensor on the disk or the CPU is read as an array; a GPU's stays there, unless no kernel there can read it."""
     if not isinstance(column, Tensor):
         return np.asarray(column)
     if (view := internals.host_view(column)) is not None:
         return view
     on_disk = str(column.device).startswith("DISK") or column.device is None
     with turn():
-        return column.numpy() if on_disk else column.contiguous().realize()
+        return column.numpy() if on_disk or needs_narrowing(column) else column.contiguous().realize()
 
 
 class Source(ABC):

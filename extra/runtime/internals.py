@@ -166,6 +166,11 @@ def has_half(device: str) -> bool:
     return dtypes.half in Device[device].renderer.supported_dtypes()
 
 
+@parts.or_else(lambda device: device.partition(":")[0] not in ("METAL", "WEBGPU"))
+def has_float64(device: str) -> bool:
+    return dtypes.float64 in Device[device].renderer.supported_dtypes()
+
+
 @parts.or_else(parts.nothing)
 def release_cached_buffers(device: str) -> None:
     """Releases the freed buffers that tinygrad keeps for later ones of the same size."""
