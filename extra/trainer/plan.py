@@ -80,6 +80,9 @@ class Plan:
             size, unit = self.recipe.batch_size, self.inputs.unit
             half = size // parts // 2 * parts
             remedy = f"Try {option('batch_size', half)}." if half else f"Use smaller {unit}, or a smaller model."
+            if 2 * half == size:
+                twice = option("accumulate", 2 * self.recipe.accumulate)
+                remedy += f" With {twice} as well, a step keeps its {self.recipe.images_per_step} {unit}."
             raise TrainingError(f"{device} ran out of memory at a batch of {size} {unit}. {remedy}") from error
 
     def diverged(self, what: str, saved_step: int) -> TrainingError:
