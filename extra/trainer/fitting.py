@@ -235,7 +235,7 @@ def finetune(
             return plan_head(inputs, evenly | fields, net, hooks, seed, task.solver)
         if kept and not first:
             note(f"The head keeps its weights for {kept} of the {len(task.names)} {task.noun}.")
-        recipe = given.get("recipe") or tuning_recipe(net, inputs, fields, devices, earlier.get("identity"))
+        recipe = given.get("recipe") or tuning_recipe(net, inputs, fields, earlier.get("identity"))
         return plan_steps(inputs, recipe, fields, net, hooks, seed, devices, earlier)
 
     before = dict(vars(net))

@@ -1,25 +1,32 @@
-"""Batches follow the memory of the card. OpenCL stands in for one, and NULL counts what a step would allocate."""
+"""Batches for prediction follow a GPU's memory, and the recipe for training does not.
+
+OpenCL stands in for a GPU, and NULL counts what a step would allocate.
+"""
 
 import json
 import sys
 import threading
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from tinygrad import Context
 
+from extra.errors import TrainingError
 from extra.graph.backends import Precision
 from extra.kernels.portable.backend import PORTABLE
 from extra.runtime import cards
 from extra.trainer import finetune, forward, inputs
 from extra.trainer.preparation import Preparation
+from extra.trainer.presets import FINETUNING
+from extra.trainer.step import Step
 from extra.trainer.tasks.classes import Classes
 from extra.trainer.transfer import features
 from extra.trainer.transfer.tuning import tuning_recipe
 from test.compiled import FULL_SIZE, full_size
 from test.needs import opencl
 from test.processes import NO_CHOICE, ROOT, run
-from test.runs import interrupted, predicted
+from test.runs import assert_same_run, interrupted, losses, predicted
 from test.sources import arrays
 
 pytestmark = pytest.mark.slow
@@ -46,26 +53,14 @@ def test_features_are_taken_in_batches_that_suit_the_card(memory, batch, card):
     assert forward.Forward.of_features(full_size("DINOv2-small"), preparation, "float32").batch_size == 5
 
 
-@pytest.mark.parametrize(
-    ("memory", "rows", "given", "batch", "factor"),
-    [
-        (80 * GIB, 7000, (), 256, 4),
-        (80 * GIB, 2000, (), 64, 2),
-        (80 * GIB, 300, (), 16, 1),
-        (24 * GIB, 7000, (), 64, 2),
-        (2 * GIB, 7000, (), 4, 0.5),
-        (None, 7000, (), 16, 1),
-        (80 * GIB, 2000, ("lr",), 64, 1),
-        (80 * GIB, 2000, ("batch_size",), 16, 1),
-    ],
-)
-def test_the_batch_and_the_rate_of_full_finetuning_follow_the_card(memory, rows, given, batch, factor, card, capsys):
+@pytest.mark.parametrize("memory", [None, 2 * GIB, 24 * GIB, 80 * GIB])
+@pytest.mark.parametrize("rows", [300, 7000])
+def test_full_finetuning_has_the_cpus_recipe_on_every_gpu(memory, rows, card):
     card(memory)
     with Context(DEV="NULL"):
-        recipe = tuning_recipe(full_size("DINOv2-small"), photos(rows), given, 1, None)
-    assert (recipe.batch_size, recipe.adam_lr) == (batch, 2e-3 * factor)
-    assert (f"so the batch is {batch}" in capsys.readouterr().err) == (batch != 16)
-    assert tuning_recipe(full_size("DINOv2-small"), photos(rows), given, 1, None).batch_size == 16
+        recipe = tuning_recipe(full_size("DINOv2-small"), photos(rows), (), None)
+    assert (recipe.batch_size, recipe.adam_lr) == (16, 2e-3)
+    assert recipe == tuning_recipe(full_size("DINOv2-small"), photos(rows), (), None)
 
 
 def test_a_backbone_that_does_not_say_what_it_needs_gets_the_usual_batches(card, monkeypatch):
@@ -73,7 +68,6 @@ def test_a_backbone_that_does_not_say_what_it_needs_gets_the_usual_batches(card,
     with Context(DEV="NULL"):
         monkeypatch.delattr(type(net := full_size("DINOv2-small")), "kept_floats")
         assert forward.Forward.of_features(net, Preparation((3, 224, 224), "uint8", None, None), "half").batch_size == 5
-        assert tuning_recipe(net, photos(7000), (), 1, None).batch_size == 16
 
 
 @pytest.mark.parametrize("name", FULL_SIZE)
@@ -85,7 +79,7 @@ def test_a_net_knows_about_what_memory_it_needs(name):
 
 
 @opencl
-def test_a_run_states_the_cards_batch_and_keeps_it_on_the_cpu(models, card, capsys):
+def test_a_run_that_began_on_a_large_gpu_goes_on_with_its_recipe_on_the_cpu(models, card, capsys):
     splits, options = arrays((3, 32, 32), (800, 8), 3), {"mode": "full", "steps": 2, "out": "run"}
     with Context(DEV="CL", NOOPT=1):
         assert cards.memory("CL") > GIB / 4
@@ -94,9 +88,41 @@ def test_a_run_states_the_cards_batch_and_keeps_it_on_the_cpu(models, card, caps
             splits["train"], models["resnet"], test=splits["test"], call=finetune, checkpoint_every=1, **options
         )
     said = capsys.readouterr().err
-    assert "batch 32; 2 steps" in said and "adam_lr 0.005657" in said
+    assert "batch 16; 2 steps" in said and "adam_lr 0.004" in said
     result = finetune(splits["train"], models["resnet"], test=splits["test"], resume=True, **options).result
-    assert (result["backend"], result["resumed_from_step"], result["identity"]["batch_size"]) == ("CPU", 1, 32)
+    assert (result["backend"], result["resumed_from_step"], result["identity"]["batch_size"]) == ("CPU", 1, 16)
+
+
+def test_a_checkpoint_keeps_the_larger_batch_and_rate_that_it_began_with(models, monkeypatch):
+    splits = arrays((3, 32, 32), (96, 8), 3)
+    arguments, options = (splits["train"], models["resnet"]), {"test": splits["test"], "mode": "full", "steps": 3}
+    with monkeypatch.context() as patch:
+        patch.setitem(FINETUNING, "resnet", replace(FINETUNING["resnet"], batch_size=32, adam_lr=4e-3 * 2**0.5))
+        finetune(*arguments, out="whole", **options)
+        interrupted(*arguments, call=finetune, checkpoint_every=1, out="cut", **options)
+    result = finetune(*arguments, out="cut", resume=True, **options).result
+    assert (result["resumed_from_step"], result["identity"]["batch_size"]) == (1, 32)
+    assert_same_run("whole", "cut")
+
+
+def test_the_remedy_for_a_small_gpu_keeps_the_recipe(models, monkeypatch):
+    splits, usual = arrays((3, 32, 32), (48, 8), 3), Step._sums_of
+    arguments, options = (splits["train"], models["dinov2"]), {"test": splits["test"], "mode": "full", "epochs": 1}
+    finetune(*arguments, out="large", precision="float32", **options)
+
+    def crowded(self, x, *others):
+        if x.shape[0] > 4:
+            raise MemoryError
+        return usual(self, x, *others)
+
+    monkeypatch.setattr(Step, "_sums_of", crowded)
+    for size, times in ((8, 2), (4, 4)):
+        remedy = f"Try batch_size={size}. With accumulate={times} as well, a step keeps its 16 images."
+        with pytest.raises(TrainingError, match=remedy):
+            finetune(*arguments, out="small", precision="float32", **options)
+        options |= {"batch_size": size, "accumulate": times}
+    finetune(*arguments, out="small", precision="float32", **options)
+    np.testing.assert_allclose(losses("small"), losses("large"), 1e-4)
 
 
 @opencl
