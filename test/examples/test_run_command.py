@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 import tinygrad
 
-from test.needs import some_slow
+from test.fake_cuda.running import COMPILED, on_stand_in
+from test.needs import some_slow, triton
 from test.processes import CLI, ROOT, refusal, run, tinyfeed
 from test.sources import write
 
@@ -124,3 +125,12 @@ def test_a_module_gets_the_tinygrad_of_its_checkout():
     (folder / "tinygrad").symlink_to(Path(tinygrad.__file__).parent)
     write(folder, {"examples/where.py": b"import tinygrad; print(tinygrad.__path__[0])"})
     assert tinyfeed("run", "-m", "examples.where", cwd=folder, env=BARE).stdout == f"{folder / 'tinygrad'}\n"
+
+
+@pytest.mark.slow
+@triton
+def test_triton_compiles_beside_an_extra_that_is_a_regular_package():
+    code = b"from tinygrad import Tensor; x = Tensor.ones(64, 64).contiguous(); (x @ x).realize()"
+    write("mine", {"extra/__init__.py": b"", "script.py": code})
+    done = on_stand_in(CLI, "run", "mine/script.py", env=COMPILED | {"CACHELEVEL": 0, "PARALLEL": 0})
+    assert "portable" not in done.stderr and done.launches["triton"] > 0

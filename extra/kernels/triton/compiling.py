@@ -26,7 +26,14 @@ from extra.system.progress import progress
 
 MOST_WORKERS = 16  # each needs about 300 MB
 _FOLDER = Path(__file__).parent
-_START = "import sys; sys.path[:] = sys.argv[1:]; from extra.kernels.triton.worker import serve; serve()"
+_START = """
+import sys
+sys.path[:] = sys.argv[1:2]
+import extra  # ours, even if another on the path has an __init__.py
+sys.path[:] = sys.argv[1:]
+from extra.kernels.triton.worker import serve
+serve()
+"""
 
 
 class CompileError(Exception):
