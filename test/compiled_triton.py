@@ -5,49 +5,19 @@
 It prints, as JSON, the kernels, bytes and arithmetic of the last step, and what each kernel's machine code holds.
 """
 
-import importlib.util
 import json
 import os
-import re
-import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
 os.environ.update(NULL_ALLOW_COPYOUT="1", TINYFEED_KERNELS="triton")
 
 import numpy as np
 from tinygrad import GlobalCounters
 
-from extra.kernels.triton import finishing, fitness
+from extra.kernels.triton import fitness
 from extra.trainer import fit, presets, step
-from test.fake_cuda import cubin
-
-DISASSEMBLER = Path(importlib.util.find_spec("triton").origin).parent / "backends/nvidia/bin/nvdisasm"
-PRODUCTS = "convolve", "input_gradient", "weight_gradient", "matmul"
-
-
-def _turns(sizes):
-    """Of a product's loop. A single one has nothing to overlap a copy with."""
-    return -(-(sizes.span or sizes.y.taps * sizes.x.taps * sizes.channels) // sizes.block_k)
-
-
-def described(job, program, folder):
-    code = program.src[3].arg
-    found = {"name": job.name, "spilled": cubin.needs(code, program.arg.name).spilled}
-    if found["spilled"]:
-        found["sizes"] = repr(job.parts[0].sizes)
-    if job.name not in PRODUCTS:
-        return found
-    Path(folder, "kernel").write_bytes(code)
-    text = subprocess.run(
-        [DISASSEMBLER, "-c", Path(folder, "kernel")], capture_output=True, text=True, check=True
-    ).stdout
-    return found | {
-        "tensor cores": sorted(set(re.findall(r"\bHG?MMA\b", text))),
-        "asynchronous copies": "LDGSTS" in text,
-        "has a loop": any(_turns(part.sizes) > 1 for part in job.parts),
-    }
+from test import machine_code
 
 
 def main(name, precision="auto"):
@@ -69,9 +39,13 @@ def main(name, precision="auto"):
     step.Step.__call__ = counted
     with tempfile.TemporaryDirectory() as folder:
         run = fit((x, y), test=(x[:2000], y[:2000]), recipe=recipe, precision=precision, out=folder)
-        kernels = [described(job, program, folder) for (job, _), program in finishing._programs.items()]
     found = {"obstacle": fitness.obstacle("NULL"), "precision": run.result["precision"], "step": counts}
-    print(json.dumps(found | {"kernels": kernels, "imported": sorted({"torch", "triton"} & set(sys.modules))}))
+    print(
+        json.dumps(
+            found
+            | {"kernels": machine_code.of_all_kernels(), "imported": sorted({"torch", "triton"} & set(sys.modules))}
+        )
+    )
 
 
 if __name__ == "__main__":

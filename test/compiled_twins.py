@@ -20,11 +20,9 @@ from tinygrad.device import Compiler
 from tinygrad.engine import realize
 
 from extra.nn import accelerate
+from test import machine_code
 from test.speed import twins
 
-TRITON_PRODUCTS = re.compile(
-    "triton_(convolve|input_gradient|weight_gradient|matmul|attention|query_gradient|key_gradient)"
-)
 ITEM_BYTES = {"half": 2, "bfloat": 2, "char": 1, "bool": 1, "long": 8}
 
 
@@ -65,7 +63,7 @@ def _work(program):
 
 
 def _is_on_tensor_cores(program):
-    return TRITON_PRODUCTS.fullmatch(program.arg.name) or "WMMA" in program.src[2].arg
+    return program.arg.name.removeprefix("triton_") in machine_code.PRODUCTS or "WMMA" in program.src[2].arg
 
 
 def _threadgroup_bytes(source):
@@ -87,6 +85,7 @@ def main(net, precision, batch=None):
         "doubles": sum(bool(re.search(r"\bdouble\b", source)) for source in sources),
         "most buffers": max(len(program.arg.globals) for program in programs),
         "most threadgroup bytes": max(map(_threadgroup_bytes, sources)),
+        "triton": machine_code.of_all_kernels(),
     }
     print(json.dumps(found))
 

@@ -125,6 +125,9 @@ class Storing:
                         self._demand(source, dense=reads is Reads.DENSE)
                     owners[source].add(unshaped(source))
                 continue
+            elif node.op is Ops.REDUCE and node.arg[0] is Ops.MAX and node.dtype in (dtypes.half, dtypes.bfloat16):
+                # Its gradient looks for the maximum among the values. Computed anew, they may be rounded otherwise.
+                self._demand(node.src[0], dense=False)
             elif self._is_assignment(node):
                 writers[node.src[0].base], sources = node, [node.src[1].src[1]]
                 if self._may_join(node, owners[node]):

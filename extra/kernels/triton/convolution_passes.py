@@ -14,6 +14,7 @@ from extra.kernels.shapes import ceil_div, round_up
 from extra.kernels.triton import launch, tiles
 from extra.runtime.nodes import unshaped
 
+BY_POSITION_BELOW = 0.85  # the share of the work that must be left, to repay reading pixels that lie far apart
 DEPTHWISE_BLOCK = 2048  # results of a program
 DEPTHWISE_TAPS = 16  # whose gradients a program takes at once, so that it reads dy once for them all
 
@@ -37,6 +38,12 @@ class Side(NamedTuple):
     phases: int = 1  # the spread, if outputs that far apart meet every so many taps
     inverse: int = 0  # of the dilation, modulo `phases`
 
+    @property
+    def meetings(self) -> int:
+        """Of an output and a tap with an input, where there is no stride."""
+        starts = (tap * self.dilation - self.pad for tap in range(self.taps))
+        return sum(max(0, min(self.inputs, start + self.outputs) - max(0, start)) for start in starts)
+
     def reversed(self) -> "Side":
         """That of the input's gradient, whose filters are flipped."""
         pad = (self.taps - 1) * self.dilation - self.pad
@@ -56,6 +63,7 @@ class Sizes(NamedTuple):
     pool: bool = False
     activation: int = NONE
     is_exact: bool = True
+    by_position: bool = False
     block_m: int = 0
     block_n: int = 0
     block_k: int = 0
@@ -64,7 +72,8 @@ class Sizes(NamedTuple):
     @property
     def pixels(self) -> int:
         """Of the result, in each phase."""
-        return self.images * ceil_div(self.y.outputs, self.y.phases) * ceil_div(self.x.outputs, self.x.phases)
+        images = round_up(self.images, self.block_m) if self.by_position else self.images
+        return images * ceil_div(self.y.outputs, self.y.phases) * ceil_div(self.x.outputs, self.x.phases)
 
     @property
     def phases(self) -> int:
@@ -95,7 +104,8 @@ def _sizes(c: Convolution, dtype: Any, backward: bool = False) -> Sizes:
 
 def _operations(c: Convolution, s: Sizes) -> int:
     """With the padding of the channels."""
-    return 2 * s.pixels * s.taps * s.groups * s.filters * (1 if is_depthwise(c) else s.channels)
+    meetings = round_up(s.images, s.block_m) * s.y.meetings * s.x.meetings if s.by_position else s.pixels * s.taps
+    return 2 * meetings * s.groups * s.filters * (1 if is_depthwise(c) else s.channels)
 
 
 def _tile(c: Convolution, s: Sizes, is_wide: bool = False) -> tiles.Tile:
@@ -172,7 +182,12 @@ def _input_gradient(b: Binding, weight: UOp, dy: UOp, routes: UOp | None) -> UOp
     inputs = {"x": _images(b, dy, dtype), "weight": _filters(b, weight, dtype, backward=True)}
     inputs |= {} if routes is None else {"routes": routes}
     results = {"y": (c.window.input_shape, dtype)}
-    dx: UOp = _convolve(b, "input_gradient", s, _tile(c, s, is_wide=c.pool), results, inputs)["y"]
+    tile = _tile(c, s, is_wide=c.pool)
+    other = s.tiled(tile)._replace(by_position=True)
+    may_go_by_position = s.y.spread == s.x.spread == 1 and not is_depthwise(c)
+    if may_go_by_position and _operations(c, other) < BY_POSITION_BELOW * _operations(c, s):
+        s = other
+    dx: UOp = _convolve(b, "input_gradient", s, tile, results, inputs)["y"]
     return dx.cast(dtypes.float32)
 
 

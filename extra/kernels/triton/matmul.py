@@ -55,6 +55,7 @@ def _multiply(
     shape, depth, dtype = b.shapes[0], shape_of(left)[-1], launch.FLOATS[s.precision]
     batch, (rows, columns) = shape[:-2], shape[-2:]
     gpu = launch.gpu_of(b.device)
+    gpu = gpu.with_spare_registers() if s.activation else gpu
     tile = tiles.tile(gpu, rows, columns, depth, dtype.itemsize, math.prod(batch))
     count = math.prod(batch) * ceil_div(rows, tile.m) * ceil_div(columns, tile.n)
     may_split = depth >= SHORTEST_SPLIT and not s.activation

@@ -17,6 +17,10 @@ class Gpu(NamedTuple):
     longest: int  # side of a tile of 16-bit operands. The other is at most 128
     per_warp: int = 2048  # results. Before Hopper's instructions, a warp's registers hold its operands too
 
+    def with_spare_registers(self) -> "Gpu":
+        """For a kernel that has much to do with its tile afterwards."""
+        return self._replace(longest=128, per_warp=2048)
+
 
 GPUS = {
     80: Gpu(163 << 10, 108, 128),

@@ -118,6 +118,10 @@ def convolutions():
         ((27, 8, 10, 8), 5, {"padding": 2}, "winograd"),
     ):
         convolution(f"in disguise, {shape} {taps}", f"{kernel} -conv", shape, 11, taps, bias=True, **options)
+    convolution("many small maps", "conv", (125, 8, 4, 5), 16, (3, 2))
+    convolution("many small dilated maps", "unfold", (60, 8, 5, 4), 9, 3, dilation=2, padding=(1, 3))
+    convolution("several filters for a channel", "unfold", (2, 5, 7, 6), 15, 3, groups=5, stride=2, bias=True)
+    convolution("a dilation that shares its stride", "unfold", (2, 9, 12, 13), 7, 3, stride=(2, 3), dilation=2)
     convolution("a stem", "conv stem_weight_grad", (6, 3, 19, 21), 70, 7, stride=2, padding=3)
     convolution("a long stereo wave", "conv stem_weight_grad", (6, 2, 1100), 5, 9, stride=2, padding=4, bias=True)
     convolution("same padding", "unfold", (2, 3, 7, 8), 4, (2, 3), padding="same")
@@ -396,6 +400,7 @@ def indexing():
     for words, width, dtype in ((7, 1, np.uint8), (50, 19, np.int32), (3000, 70, np.int64)):
         ids, layouts = whole_numbers(words, 5, 60, dtype=dtype), LAYOUTS if words == 50 else LAYOUTS[:1]
         add(f"embedding of {words}", "take", embed, rows, (words, width), ids, layouts=layouts)
+    add("embedding of one word", "take", embed, rows, (50, 19), np.full((3, 70), 7, np.int32))
     picks = whole_numbers(7, 2, 6, low=-7)
     add("rows from the end", "take", lambda x, at: x[at], rows, (7, 3, 5), picks, layouts=LAYOUTS)
     add("picks along the last axis", "take", lambda x, at: x[..., at], None, (3, 4, 7), picks, layouts=LAYOUTS)

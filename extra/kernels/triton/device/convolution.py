@@ -5,7 +5,8 @@ in one flat loop, which Triton pipelines with asynchronous copies. The input's g
 filters. `weight_gradient` sums over the pixels, in a few ranges whose results another launch adds in a fixed order.
 
 Under a stride, a pixel of the input's gradient meets only some taps. So the pixels are sorted into `phases` that meet
-the same ones, and a tile holds one phase. Each of the `groups` is a multiplication of its own.
+the same ones, and a tile holds one phase. On a small map many taps meet only padding. There the tiles go `by_position`:
+each holds one pixel of many images, and leaves those taps out. Each of the `groups` is a multiplication of its own.
 
 A group's channels are padded to a multiple of `vector`, which is 16 bytes. A pool's gradient is never spread out in
 memory: both gradients read the small one, with the `routes` that say which pixel of each window it belongs to.
@@ -82,13 +83,25 @@ def taps_of_phase(phase: tl.tensor, side: tl.constexpr) -> tuple[tl.tensor, tl.t
 
 
 @triton.jit
+def _taps_inside(output: tl.tensor, side: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    """Likewise for one position, with no stride: the taps that meet no padding."""
+    first = tl.cdiv(tl.maximum(-output + side.pad, 0), side.dilation)
+    end = tl.cdiv(tl.maximum(-output + (side.inputs + side.pad), 0), side.dilation)
+    return first, tl.maximum(tl.minimum(end, side.taps) - first, 0)
+
+
+@triton.jit
 def unravelled(pixels: tl.tensor, phase: tl.tensor, s: tl.constexpr) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """The images, rows and columns of the result's pixels that have these numbers within their phase."""
     pool: tl.constexpr = 2 if s.pool else 1
     height: tl.constexpr = (s.y.outputs // pool + s.y.phases - 1) // s.y.phases
     width: tl.constexpr = (s.x.outputs // pool + s.x.phases - 1) // s.x.phases
+    image = pixels // (height * width)
+    if s.by_position:
+        image = pixels // (height * width * s.block_m) * s.block_m + pixels % s.block_m
+        pixels //= s.block_m
     row = pixels // width % height * s.y.phases + phase // s.x.phases
-    return pixels // (height * width), row, pixels % width * s.x.phases + phase % s.x.phases
+    return image, row, pixels % width * s.x.phases + phase % s.x.phases
 
 
 @triton.jit
@@ -142,7 +155,7 @@ def finish(
     pixels = tile * total.shape[0] + tl.arange(0, total.shape[0])
     image, row, column = unravelled(pixels, phase, s)
     is_pixel = image < s.images
-    if s.y.phases * s.x.phases > 1:
+    if s.by_position or s.y.phases * s.x.phases > 1:
         is_pixel &= (row < s.y.outputs) & (column < s.x.outputs)
         pixels = (image * s.y.outputs + row) * s.x.outputs + column
     at = (pixels[:, None] * s.groups + group) * s.filters + filters[None, :]
@@ -190,8 +203,12 @@ def convolve(
         output_column = output_column * 2 + lines // 8 % 2
     else:
         image, output_row, output_column = unravelled(tile * s.block_m + lines, phase, s)
-    first_row, tap_rows = taps_of_phase(phase // s.x.phases, s.y)
-    first_column, tap_columns = taps_of_phase(phase % s.x.phases, s.x)
+    if s.by_position:
+        first_row, tap_rows = _taps_inside(tile // s.x.outputs % s.y.outputs, s.y)
+        first_column, tap_columns = _taps_inside(tile % s.x.outputs, s.x)
+    else:
+        first_row, tap_rows = taps_of_phase(phase // s.x.phases, s.y)
+        first_column, tap_columns = taps_of_phase(phase % s.x.phases, s.x)
     taps = tap_rows * tap_columns
     weight += ((group * s.filters + filters) * (s.y.taps * s.x.taps * s.channels))[None, :]
 
@@ -206,7 +223,7 @@ def convolve(
         own = (group * s.channels + channel)[None, :]
         left = _pixels(x, routes, image, row, column, own, inside, s.y.inputs, s.x.inputs, s.groups * s.channels)
         depth = step * s.block_k + tl.arange(0, s.block_k)
-        if s.y.phases * s.x.phases > 1:
+        if s.by_position or s.y.phases * s.x.phases > 1:
             depth = (tap_row * s.x.taps + tap_column) * s.channels + channel
         right = tl.load(weight + depth[:, None], (tap < taps)[:, None] & (filters < s.filters)[None, :], 0.0)
         total = multiply_add(left, right, total, s.is_exact)
