@@ -1,6 +1,6 @@
 """Seeded small programs: random chains of operations and views on shared inputs, and ways to run them.
 
-python -m test.programs FIRST LAST      compares those seeds under `accelerate` with stock tinygrad
+python -m test.programs FIRST LAST [half|bfloat16]      compares those seeds under `accelerate` with stock tinygrad
 """
 
 import math
@@ -179,12 +179,18 @@ class Chain:
         return x.dropout(0.25) if self.has_effects else None
 
 
+types = []  # of the last program's results
+
+
 def manner_of(seed):
     return MANNERS[seed % len(MANNERS)]
 
 
-def results(seed, nudge=0.0):
-    """The program's values and gradients as arrays. `nudge` changes its inputs by about that share."""
+def results(seed, nudge=0.0, dtype="float32", exact_in="float32"):
+    """The program's values and gradients as arrays. `nudge` changes its inputs by about that share.
+
+    The inputs are Tensors of `dtype`, with values that were rounded to `exact_in`.
+    """
     manner, shapes = manner_of(seed), []
     has_effects = "function" not in manner  # whose body may neither draw random numbers nor assign
     Chain(seed, lambda shape: shapes.append(tuple(shape)) or Tensor.empty(*shape), has_effects).run()
@@ -198,7 +204,7 @@ def results(seed, nudge=0.0):
 
     def arrays():
         values = (rng.standard_normal(stored) * (1 + nudge * noise.standard_normal(stored)) for stored, _, _ in layouts)
-        return [Tensor(array.astype(np.float32)).realize() for array in values]
+        return [Tensor(array.astype(np.float32)).cast(exact_in).contiguous().cast(dtype).realize() for array in values]
 
     def body(*inputs):
         left = iter(inputs)
@@ -231,12 +237,14 @@ def results(seed, nudge=0.0):
         for _ in range(2 * ("jit" in manner) + (manner == "optimizer")):
             call(*inputs)
             inputs = inputs if manner == "optimizer" else arrays()
-        return [value.numpy() for value in call(*inputs)]
+        values = call(*inputs)
+    types[:] = [value.dtype for value in values]
+    return [value.float().numpy() for value in values]
 
 
-def stock_results(seed, nudge=0.0):
+def stock_results(seed, *options):
     with Context(NOOPT=1):  # which compiles far sooner
-        return results(seed, nudge)
+        return results(seed, *options)
 
 
 def difference(seed, expected):
@@ -262,8 +270,39 @@ def difference(seed, expected):
     return worst(max(*rooms, last_digit) for rooms in zip(allowed, spreads, strict=True))
 
 
+def difference_in(dtype, seed):
+    """Likewise for Tensors of a narrow type, against float32.
+
+    Rounding may choose another maximum or another side of a kink. So a few times as much is allowed as tinygrad's own
+    kernels are off in that type, or as a change in the inputs' last digit makes.
+    """
+    digit = {"half": 2**-10, "bfloat16": 2**-7}[dtype]
+    narrow, stocks_types = stock_results(seed, 0, dtype, dtype), types.copy()
+    with accelerate(), Context(NOOPT=1):
+        found = results(seed, 0, dtype, dtype)
+    assert types == stocks_types
+    expected = stock_results(seed, 0, "float32", dtype)
+
+    def worst(*others):
+        shares = []
+        for ours, right, *rough in zip(found, expected, *others, strict=True):
+            is_known = np.isfinite(right) & (np.abs(right) < 6e4)
+            spread = np.nan_to_num(np.abs(np.stack(rough) - right), posinf=0).max()
+            room = 3 * spread + 4 * digit * (np.abs(right[is_known]).max(initial=0) + 0.1)
+            is_known &= np.isfinite(ours) | np.isfinite(rough[0])
+            shares.append(np.nan_to_num(np.abs(ours - right)[is_known], nan=np.inf).max(initial=0) / room)
+        return max(shares)
+
+    return (
+        worst(narrow) if worst(narrow) <= 1 else worst(narrow, stock_results(seed, digit), stock_results(seed, -digit))
+    )
+
+
 if __name__ == "__main__":
     seeds = range(int(sys.argv[1]), int(sys.argv[2]) + 1)
-    wrong = [seed for seed in seeds if difference(seed, stock_results(seed)) > 1]
+    if sys.argv[3:]:
+        wrong = [seed for seed in seeds if difference_in(sys.argv[3], seed) > 1]
+    else:
+        wrong = [seed for seed in seeds if difference(seed, stock_results(seed)) > 1]
     print(f"{len(seeds) - len(wrong)} of {len(seeds)} programs agree with stock.", *wrong)
     sys.exit(bool(wrong))

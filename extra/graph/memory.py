@@ -129,6 +129,8 @@ class Memory:
         if most and (node.ndim > most.axes or math.prod(shape_of(node)) > most.elements):
             return None
         made = self._formula(node)
+        if made and most and node.dtype != dtypes.float32:  # it may read a copy in its own type
+            made = made if all(load.memory.dtype in most.loaded for load in _loads(made)) else None
         return made if made and len(made) <= (most.pieces if most else _OF_CONSTANTS) else None
 
     def _formula(self, node: UOp) -> Formula | None:

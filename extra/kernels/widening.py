@@ -80,8 +80,19 @@ def _keep_running_statistics(layer: Any, widened: Any) -> None:
             tensor.assign(getattr(widened, name).cast(tensor.dtype))
 
 
+def _result_type(tensors: dict[str, Tensor]) -> Any:
+    """As in tinygrad, the widest of the operands', which are given by their names. Not all of them count."""
+    updated = _RUNNING if deferred.training() else ()
+    floats = {name: tensor.dtype for name, tensor in tensors.items() if tensor.is_floating_point()}
+    types = {dtype for name, dtype in floats.items() if name not in ("attn_mask", "key", *updated)}
+    widest = types.pop() if len(types) == 1 else dtypes.float32
+    if any(floats.get(name, widest) not in (widest, dtypes.float32) for name in updated):
+        raise Declined("its running statistics are narrower than its input")
+    return widest
+
+
 def widening(method: Callable[..., Tensor], multiplies: bool = False) -> Callable[..., Tensor]:
-    """For a method of `Operations`. The result's type is the widest of the operands', of which a mask is none."""
+    """For a method of `Operations`. One that `multiplies` may use the tensor cores for that type."""
     names = method.__code__.co_varnames[1:]
 
     @functools.wraps(method)
@@ -90,10 +101,7 @@ def widening(method: Callable[..., Tensor], multiplies: bool = False) -> Callabl
         tensors = {name: value for name, value in given.items() if isinstance(value, Tensor)} | _state(args[0])
         if not any(tensor.dtype in NARROW for tensor in tensors.values()) or not installed():
             return method(operations, *args, **kwargs)
-        types = {t.dtype for name, t in tensors.items() if name != "attn_mask" and t.is_floating_point()}
-        dtype = types.pop() if len(types) == 1 and given.get("dtype") is None else dtypes.float32
-        if any(tensors[name].dtype != dtype for name in _RUNNING if name in tensors):
-            raise Declined("its running statistics have a type of their own")
+        dtype = _result_type(tensors) if given.get("dtype") is None else dtypes.float32
         if multiplies:
             device = backends.device_of(*tensors.values())
             operations = replace(operations, precision=_precision(operations.precision, dtype, device))

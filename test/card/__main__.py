@@ -12,12 +12,15 @@ from pathlib import Path
 
 from test import card
 from test.processes import ROOT
+from test.speed import twins
 
 BUDGET = 525  # seconds for all the stages together
 # The most seconds that each may take, while the budget lasts.
 USUAL = {"values": 100, "sanitizer": 60, "profile": 90, "convolutions": 100, "94": 150, "eager": 90, "resume": 60}
 USUAL |= {"compiled": 200}
-OTHERS = {"cases": 500, "resnet": 110, "vit": 110, "gpt": 110}
+OTHERS = {"cases": 500, "gpt": 110, "gpt-command": 200}
+TWINS = {f"{kind}:{net}": 300 for kind in ("twin", "portable") for net in twins.LARGE}
+LIMITS = USUAL | OTHERS | TWINS
 
 
 def run_stage(name, flags, scratch, limit):
@@ -61,7 +64,7 @@ def main():
     parser.add_argument("--small", action="store_true", help="tiny sizes, which only show that each stage works")
     parser.add_argument("--data", default="cifar10", metavar="NAME|PATH", help="CIFAR-10, for the `94` preset")
     parser.add_argument("--patience", type=float, default=1, help="multiplies the time limits")
-    parser.add_argument("--stages", nargs="+", choices=USUAL | OTHERS, default=USUAL)
+    parser.add_argument("--stages", nargs="+", choices=LIMITS, default=USUAL)
     flags = parser.parse_args()
     patience = flags.patience * (4 if flags.small else 1)  # which is meant for slow devices
     deadline = time.perf_counter() + BUDGET * patience
@@ -73,7 +76,7 @@ def main():
         write(report, flags.out)
         print(json.dumps(opened), flush=True)
         for name in flags.stages if opened["ok"] else ():
-            limit = min((USUAL | OTHERS)[name] * patience, deadline - time.perf_counter())
+            limit = min(LIMITS[name] * patience, deadline - time.perf_counter())
             report["stages"].append(run_stage(name, flags, scratch, limit))
             write(report, flags.out)
             print(json.dumps(report["stages"][-1]), flush=True)

@@ -18,7 +18,6 @@ from tinygrad.device import Buffer
 from datasets import DatasetError, fetch_tokens, load
 from extra import augment
 from extra.nets.weights import values_of
-from extra.nn import accelerate
 from extra.runtime import backend
 from extra.trainer import fit
 from extra.trainer.feed import Streamed
@@ -32,7 +31,6 @@ from extra.trainer.text.splits import gather_text
 from test import card, runs, texts
 from test.processes import ROOT, run
 from test.sources import arrays, npz
-from test.speed import twins
 
 FIRST_STEPS = 5
 LOSS_TOLERANCES = {"float32": 5e-3, "half": 0.02, "bfloat16": 0.02}  # of each of those steps
@@ -193,29 +191,13 @@ def gpt(setting):
     return {"ok": found["loss"] < 1.5 and gap < LOSS_TOLERANCES["float32"] and agrees} | found
 
 
-def _timed(side, net, small):
-    batch = 2 if small else 64
-    step = twins.new_step(side, net, batch)
-    losses, started = [step() for _ in range(3)], time.perf_counter()
-    while len(losses) < 5 or time.perf_counter() - started < 3 * (not small):
-        losses.append(step())
-    return {
-        "images_per_second": (len(losses) - 3) * batch / (time.perf_counter() - started),
-        "learns": losses[-1] < losses[0],
-    }
-
-
-def _twin(net, setting):
-    name = f"small-{net}" if setting.small else net
-    with accelerate():
-        ours = _timed("tinygrad", name, setting.small)
-    theirs = _timed("pytorch", name, setting.small) if pytorch_device(setting._replace(small=False)) else None
-    return {"ok": ours["learns"], **ours, "precision": "float32", "pytorch": theirs}
-
-
-def resnet(setting):
-    return _twin("resnet", setting)
-
-
-def vit(setting):
-    return _twin("vit", setting)
+def gpt_command(setting):
+    """`train_gpt.py --preset full` on made-up prose of tiny Shakespeare's length: with compiling, and then warm."""
+    text = texts.written(setting.scratch / "long.txt", texts.prose(2000 if setting.small else 1_115_000))
+    flags = "--data", text, *(texts.TINY_FLAGS if setting.small else ("--preset", "full"))
+    found = {}
+    for name in ("first", "warm"):
+        command = *card.python(), ROOT / "examples/train_gpt.py", *flags, "--out", setting.scratch / name
+        _, found[f"{name} command_seconds"] = _timed_command(*command, env={"TINYFEED_CACHE": setting.scratch})
+    result = runs.result(setting.scratch / "warm")
+    return {"ok": result["loss"] < 2, **found, "target": 12} | {key: result[key] for key in ("precision", "loss")}

@@ -8,15 +8,17 @@ from pathlib import Path
 from extra.kernels import choice
 from extra.kernels.triton import fitness
 from extra.runtime import backend, selftest
-from test.card import Setting
+from test.card import Setting, twin_races
 
 STAGES = {
     "backend": "stages.open_backend",
     **{name: f"values.{name}" for name in ("values", "sanitizer", "cases", "resume")},
     **{name: f"timing.{name}" for name in ("profile", "convolutions")},
     "94": "races.preset_94",
-    **{name: f"races.{name}" for name in ("eager", "compiled", "resnet", "vit", "gpt")},
+    **{name: f"races.{name}" for name in ("eager", "compiled", "gpt")},
+    "gpt-command": "races.gpt_command",
 }
+OF_TWINS = {"twin": twin_races.beside_pytorch, "portable": twin_races.beside_stock}  # as in "twin:resnet"
 
 
 def open_backend(_):
@@ -27,7 +29,9 @@ def open_backend(_):
 
 def run(name, setting):
     """A stage fails if it was to run on the Triton kernels, and fell back on others."""
-    found, device = pkgutil.resolve_name(f"test.card.{STAGES[name]}")(setting), backend.default_device()
+    kind, _, net = name.partition(":")
+    found = OF_TWINS[kind](net, setting) if net else pkgutil.resolve_name(f"test.card.{STAGES[name]}")(setting)
+    device = backend.default_device()
     if choice.asked_for() == "triton" and not backend.is_cpu(device) and (obstacle := fitness.obstacle(device)):
         return found | {"ok": False, "error": f"The Triton kernels did not run, since {obstacle}"}
     return found

@@ -209,7 +209,8 @@ PROGRAMS = {
     "the smallest probabilities": lambda: Tensor([[0.0, -50, -80, -87.5]]).softmax().log(),
     "running sums": lambda: (x := drawn(3, 40)).silu().cumsum(1).square().sum().gradient(x)[0],
     "the gradient of a middle value": gradient_of_a_middle_value,
-    "half precision": lambda: drawn(3, 4).half().softmax(),
+    "double precision": lambda: drawn(3, 4).double().softmax(),
+    "doubles that are broadcast": lambda: (drawn(4).double().sin().expand(3, 4).float() * drawn(3, 4)).relu(),
     "integers": lambda: Tensor([[1, 2]]).dot(Tensor([[3], [4]])),
     "sums in double": lambda: drawn(3, 4).dot(drawn(4, 2), dtype=dtypes.double),
     "a symbolic shape": lambda: (drawn(5, 4)[: Variable("n", 1, 5).bind(3)] @ drawn(4, 2)).sum(0),
@@ -307,7 +308,7 @@ def test_strict_raises_our_own_faults_and_no_others(monkeypatch):
     with accelerate():
         with pytest.raises(IndexError):
             x.silu()
-        assert x.half().softmax().dtype == dtypes.half  # which is declined
+        assert x.double().softmax().dtype == dtypes.double  # which is declined
         monkeypatch.delenv("TINYFEED_STRICT")
         np.testing.assert_allclose(x.silu().tolist(), expected, 1e-6)
 
@@ -367,7 +368,7 @@ def test_leaving_the_block_restores_everything(launched, monkeypatch):
 SCRIPT = """
 import sys, time, helper
 from tinygrad import Tensor, TinyJit
-step = TinyJit(lambda x: (x @ x).half().softmax(0).float().prod(0).realize())
+step = TinyJit(lambda x: (x @ x).double().softmax(0).float().prod(0).realize())
 for _ in range(3):
     step(Tensor.ones(4, 4).contiguous().realize())
 print(__name__, helper.value, (Tensor([[1 + 2**-10]]) @ Tensor([[1.0]])).item(), *sys.argv, flush=True)
@@ -383,7 +384,7 @@ def test_run_passes_on_arguments_signals_and_the_status_and_profiles():
     words, env = ("mine/script.py", "--precision", "a b"), {"TINYFEED_PROFILE": 1, "DEV": "CPU"}
     done = tinyfeed("run", "--precision", "bfloat16", *words, status=7, env=env)
     assert done.stdout == "__main__ 3 1.0 mine/script.py --precision a b\n"
-    assert " matmul\n" in done.stderr and "Tensor.softmax, traced 2 times: an operand is dtypes.half" in done.stderr
+    assert " matmul\n" in done.stderr and "Tensor.softmax, traced 2 times: an operand is dtypes.double" in done.stderr
     share, largest = re.search(r"stock kernels took (.+)% of that.\n.+\n.+ x \d+ +(.+)", done.stderr).groups()
     assert 0 < float(share) < 100 and largest in ("softmax at script.py:4", "prod at script.py:4")
     assert "Give auto, float32 or bfloat16" in tinyfeed("run", "--precision=half", *words, status=2).stderr
@@ -401,3 +402,19 @@ def test_a_run_that_is_all_on_stock_kernels_says_so_once(capsys, monkeypatch):
             sharded()
     said = capsys.readouterr().err
     assert said.count("runs on tinygrad's own kernels") == 1 and "mpiexec" in said
+
+
+@pytest.mark.parametrize(
+    ("device", "calls", "said"),
+    [
+        ("CPU", "x.double() @ x.double()", "an operand is dtypes.double. Use float32, half or bfloat16."),
+        ("NULL", "[x.double() @ x.double() for _ in range(9)]", "Use float32, half or bfloat16."),
+        ("NULL", "x[: Variable('n', 1, 4).bind(2)] @ x", "a shape is symbolic. Give the model a few fixed shapes."),
+        ("NULL", "x.reshape(1, 1, 2, 2, 4).conv2d(x.reshape(4, 1, 1, 2, 2))", "TINYFEED_PROFILE=1 lists"),
+        ("NULL", "x.double() @ x.double(), x @ x", None),
+    ],
+)
+def test_a_script_that_gets_none_of_our_kernels_is_told_once_on_any_device(device, calls, said):
+    Path("script.py").write_text(f"from tinygrad import Tensor, Variable\nx = Tensor.empty(4, 4)\n{calls}")
+    told = tinyfeed("run", "script.py", env={"DEV": device}).stderr
+    assert told.count("runs on tinygrad's own kernels") == bool(said) and (said or "") in told

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from tinygrad.nn.optim import AdamW
 
-from test.card import Setting, races, stages, values
+from test.card import Setting, races, stages, twin_races, values
 from test.card.__main__ import BUDGET, OTHERS, USUAL
 from test.needs import any_gpu, triton
 from test.processes import NO_CHOICE, ROOT, run
@@ -48,8 +49,12 @@ def test_the_usual_stages_pass_with_no_c_compiler():
 
 @any_gpu
 def test_the_other_stages_pass_and_it_goes_on_past_a_failure():
-    run(sys.executable, *CHECK, "--small", "--stages", *OTHERS, env=ON_GPU)
-    assert verdicts() == [(name, True) for name in OTHERS]
+    run(sys.executable, *CHECK, "--small", "--stages", *(names := [*OTHERS, "twin:lstm", "portable:vit-s"]), env=ON_GPU)
+    assert verdicts() == [(name, True) for name in names]
+    *_, twin, portable = report()["stages"]
+    assert list(twin["races"]) == list(twin_races.RACES) and all(
+        r["ratio"] > 0 for r in [*twin["races"].values(), portable]
+    )
     run(sys.executable, *CHECK, "--data", "absent", "--stages", "94", "94", env=ON_GPU, status=1)
     assert [(stage["ok"], "absent" in stage["error"]) for stage in report()["stages"]] == [(False, True)] * 2
 
@@ -124,3 +129,10 @@ def test_the_gpt_fails_for_each_fault(fault, small, monkeypatch):
     if fault:
         monkeypatch.setattr(*faults[fault])
     assert races.gpt(small)["ok"] is (fault is None)
+
+
+@pytest.mark.parametrize("net", ["small-resnet", "small-vit"])
+def test_a_twin_fails_where_it_does_not_learn(net, monkeypatch):
+    assert twin_races.timed("float32", net, 3, 0)["ok"]
+    monkeypatch.setattr("tinygrad.nn.optim.AdamW.__defaults__", (0.0, *AdamW.__defaults__[1:]))
+    assert not twin_races.timed("float32", net, 3, 0)["ok"]

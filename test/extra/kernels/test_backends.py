@@ -1,10 +1,10 @@
-"""The table of cases and the generated programs on the backends for GPUs. test_cases.py has the CPU's."""
+"""The table of cases on the Triton backend. test_cases.py has the CPU's, and portable/ the portable backend's."""
 
 import json
 
 import pytest
 
-from test import needs, programs
+from test import needs
 from test.extra.kernels import running
 from test.extra.kernels.cases import CASES
 from test.extra.kernels.running import SOME
@@ -19,14 +19,34 @@ ON_TRITON = {
     "max_pool": {"max_pool", "max_pool_grad"},
     "cross_entropy": {"cross_entropy", "cross_entropy_grad"},
     "pointwise": {"pointwise"},
+    "unfold": {"convolve", "input_gradient", "weight_gradient"},
+    "depthwise": {"depthwise"},
+    "depthwise_weight_grad": {"depthwise_weight_gradient"},
+    "normalize_grad": {"normalize", "normalize_sums", "normalize_grad"},
+    "layer_norm": {"layer_norm", "layer_norm_grad"},
+    "softmax": {"softmax", "softmax_grad"},
+    "take": {"take", "sort", "search", "scatter"},
+    "attention": {"attention", "query_gradient", "key_gradient"},
+}
+# Where it takes another way.
+OTHERWISE = {
+    "several filters for a channel": {"depthwise", "depthwise_weight_gradient"},
+    "layer norm of two axes (700, 70)": set(),  # its row is too long, so the portable backend has it
 }
 
 
 @needs.triton
 @pytest.mark.parametrize(
     ("precision", "pattern", "env"),
-    [("float32", "^[a-l]", {}), ("float32", "^[^a-l]", {}), ("half", SOME, COMPILED), ("bfloat16", SOME, {})],
-    ids=["float32, a to l", "float32, the rest", "half, compiled", "bfloat16"],
+    [
+        ("float32", "^[a-l]", {}),
+        ("float32", "^[^a-l]", {}),
+        ("half", SOME, COMPILED),
+        ("bfloat16", SOME, {}),
+        ("half Tensors", SOME, {}),
+        ("bfloat16 Tensors", SOME, {}),
+    ],
+    ids=["float32, a to l", "float32, the rest", "half, compiled", "bfloat16", "half Tensors", "bfloat16 Tensors"],
 )
 def test_the_cases_on_triton(precision, pattern, env):
     done = on_stand_in("-m", "test.extra.kernels.running", precision, pattern, env=env)
@@ -34,19 +54,9 @@ def test_the_cases_on_triton(precision, pattern, env):
     assert len(found) > 15 and "portable" not in done.stderr and running.wrong(found, precision) == {}
     for name, outcome in found.items():
         wanted = set().union(*(ON_TRITON.get(kernel, ()) for kernel in CASES[name].kernels.split()))
-        if "convolve" in outcome["taken"]:  # which the CPU may have taken as a product
+        if (
+            "convolve" in outcome["taken"] and "depthwise" not in CASES[name].kernels
+        ):  # which the CPU may have taken as a product
             wanted = ON_TRITON["conv"]
         wanted |= {"normalize", "normalize_sums", "normalize_grad"} if "batch_norm" in outcome["taken"] else set()
-        assert {f"triton_{kernel}" for kernel in wanted} <= set(outcome["kernels"]), name
-
-
-def test_the_cases_on_the_portable_backend(portable):
-    """It has tinygrad's own activations, which keep fewer digits far from zero."""
-    found = {name: outcome for name, outcome in running.outcomes("half") if not name.endswith("of 10000.0")}
-    taken = {operation for outcome in found.values() for operation in outcome["taken"]}
-    assert taken == {"convolve", "linear", "attention", "batch_norm", "activate"}
-    assert running.wrong(found, "half") == {}
-
-
-def test_generated_programs_on_the_portable_backend(portable):
-    assert [seed for seed in range(24) if programs.difference(seed, programs.stock_results(seed)) > 1] == []
+        assert {f"triton_{kernel}" for kernel in OTHERWISE.get(name, wanted)} <= set(outcome["kernels"]), name

@@ -34,14 +34,15 @@ def assert_lean(step):
 @pytest.mark.parametrize("architecture", [80, 89, 90, 120])
 @pytest.mark.parametrize("preset", ["94", "quick", "94-cpu", "mnist-quick", "mnist-full"])
 def test_products_use_tensor_cores_and_asynchronous_copies_and_nothing_spills(preset, architecture):
-    found = compiled(architecture, preset)
+    found = compiled(architecture, preset, "float32" if "mnist" in preset else "auto")
     assert found["precision"] == ("float32" if "mnist" in preset else "half")
     if preset == "94":
         assert_lean(found["step"])
 
 
-def test_so_it_is_in_bfloat16():
-    found = compiled(90, "94", "bfloat16")
+@pytest.mark.parametrize(("preset", "precision"), [("94", "bfloat16"), ("mnist-quick", "auto")])
+def test_so_it_is_in_bfloat16(preset, precision):
+    found = compiled(90, preset, precision)
     assert found["precision"] == "bfloat16" and found["step"]["kernels"] <= 100
 
 

@@ -39,6 +39,21 @@ MISCOMPILED = """
     builder.create_dot = lossy
 """
 DOCTOR = "checkup.answer('backend')"
+# Those that the presets' net has no use for.
+OTHER_KERNELS = """
+    import contextlib
+    def every_other_kernel(manner=accelerate):
+        Tensor.manual_seed(0)
+        layers = nn.Embedding(9, 8), nn.LayerNorm(8), nn.Linear(8, 8), nn.Conv1d(6, 6, 3, 2, groups=6)
+        layers += nn.GroupNorm(2, 6), nn.ConvTranspose1d(6, 4, 3, 2, groups=2)
+        Tensor.realize(*(weights := nn.state.get_parameters(layers)))
+        with Context(TRAINING=1), manner():
+            x = Tensor([[1, 5, 1, 0, 8, 1], [2, 2, 7, 1, 9, 3]]).sequential(layers[:3]).gelu() @ weights[3]
+            x = x.scaled_dot_product_attention(x, x, is_causal=True, dropout_p=0.2).sequential(layers[3:]).softmax()
+            results = [x, *x.square().sum().gradient(*weights)]
+            Tensor.realize(*results)
+        return np.concatenate([result.numpy().ravel() for result in results])
+"""
 
 
 def slow(test):
@@ -117,6 +132,16 @@ def test_fit_goes_on_with_the_portable_kernels_when_one_fails_in_its_first_step(
 
 
 @slow
+@pytest.mark.parametrize("fault", ["", MISCOMPILED], ids=["sound", "miscompiled"])
+def test_the_other_operations_have_stocks_values_also_when_a_kernel_fails(fault):
+    code = """
+        np.testing.assert_allclose(every_other_kernel(), every_other_kernel(contextlib.nullcontext), 1e-3, 1e-5)
+        print(choice.backend_for("CUDA").name)
+    """
+    assert on_stand_in(script(HEAD, fault, OTHER_KERNELS, code)).stdout == ("portable\n" if fault else "triton\n")
+
+
+@slow
 def test_a_gpus_verdict_is_kept_and_the_stand_ins_is_not(tmp_path):
     env = {"CACHEDB": tmp_path / "cache.db"}
     as_a_gpu = "import importlib; importlib.reload(fitness)"  # which undoes the stand-in's forgetting
@@ -158,6 +183,7 @@ def test_the_check_finds_a_fault_in_each_result_of_each_kernel():
         fit(load("noise.npz"), widths=(16,), batch_size=8, steps=1, shift=1, tta=False, out="run")
         with Context(TRAINING=1), accelerate():
             nn.BatchNorm(5)(Tensor.rand(9, 5)).realize()
+        every_other_kernel()
         print(json.dumps([fitness.obstacle("CUDA"), missed, sorted(references.KERNELS.keys() - tried)]))
     """
-    assert json.loads(on_stand_in(script(HEAD, code)).stdout) == [None, [], []] and Path("run").exists()
+    assert json.loads(on_stand_in(script(HEAD, OTHER_KERNELS, code)).stdout) == [None, [], []] and Path("run").exists()

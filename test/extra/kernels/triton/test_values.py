@@ -177,6 +177,64 @@ def test_a_large_mean_does_not_drown_the_variance_in_a_convolutions_sums():
     on_stand_in(script(HEAD, code))
 
 
+def test_a_block_takes_its_activation_and_its_residual_in_its_matrix_multiplications():
+    code = """
+        norm, up, down = nn.LayerNorm(16), nn.Linear(16, 32), nn.Linear(32, 16)
+        x, dy = (Tensor(drawn(2, 20, 16)).realize(*nn.state.get_parameters([norm, up, down])) for _ in range(2))
+        found = []
+        for is_training in (0, 1, 0, 1):  # the first time, each kernel also runs for its check
+            names.clear()
+            with Context(TRAINING=is_training), accelerate("auto"):
+                y = x + down(up(norm(x)).gelu())
+                Tensor.realize(y, *y.gradient(up.weight, gradient=dy)[:is_training])
+            found.append(sorted(names))
+        print(json.dumps(found[2:]))
+    """
+    forward, training = json.loads(on_stand_in(script(HEAD, code)).stdout)
+    assert forward == ["layer_norm", "matmul", "matmul", "pointwise"]  # the last rounds the weights
+    assert [name for name in training if name != "pointwise"] == ["layer_norm", *["matmul"] * 4]
+    assert training.count("pointwise") <= 2
+
+
+def test_attention_drops_what_tinygrad_drops_and_leaves_its_generator_alike():
+    code = """
+        q, k, v = (Tensor(drawn(2, heads, 70, 16)).realize() for heads in (4, 2, 2))
+        found = []
+        for manner in (accelerate, Context):
+            Tensor.manual_seed(3)
+            Tensor.rand(1).realize()
+            Tensor._device_rng_counters["CUDA"].assign(Tensor([2**32 - 999, 5], dtype="uint32")).realize()
+            with manner(), Context(TRAINING=1):
+                y = q.scaled_dot_product_attention(k, v, dropout_p=0.4, enable_gqa=True, is_causal=True)
+                results = y, *y.square().sum().gradient(q, k, v), Tensor.rand(5)
+                found.append(np.concatenate([result.numpy().ravel() for result in results]))
+        np.testing.assert_allclose(*found, 1e-4, 1e-4)
+        assert {"attention", "query_gradient", "key_gradient"} <= set(names)
+    """
+    on_stand_in(script(HEAD, code))
+
+
+def test_a_scatter_of_many_picks_is_sorted_in_ranges():
+    code = """
+        from extra.kernels.triton import take
+        take.LONGEST_SPAN = 64
+        table, picks, dy = Tensor(drawn(37, 5)), rng.zipf(1.4, 300).clip(0, 40) - 3, drawn(300, 5)
+        with accelerate():
+            found = table[Tensor(picks)].gradient(table, gradient=Tensor(dy))[0].numpy()
+        expected = np.zeros((37, 5))
+        np.add.at(expected, picks[picks < 37], dy[picks < 37])
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+        assert "scatter" in names and "matmul" not in names
+    """
+    on_stand_in(script(HEAD, code), env=COMPILED)
+
+
+@pytest.mark.parametrize("dtype", ["half", "bfloat16"])
+def test_generated_programs_on_narrow_tensors(dtype):
+    done = on_stand_in("-m", "test.programs", 0, 11, dtype)
+    assert done.stdout.startswith("12 of 12") and "portable" not in done.stderr and done.launches["triton"] > 50
+
+
 def test_odd_programs_give_stocks_results():
     """The stand-in has one GPU, so none is sharded."""
     code = """
