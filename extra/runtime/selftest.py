@@ -37,7 +37,8 @@ def _product(device: str, half: bool) -> bool:
     """Of small whole numbers, so that every precision gives it exactly."""
     a, b = np.random.default_rng(0).integers(-3, 4, (2, _SIDE, _SIDE)).astype(np.float32)
     left, right = (Tensor(m, device).cast(dtypes.half if half else dtypes.float).contiguous() for m in (a, b))
-    return np.array_equal(((left @ right).float() + 1).numpy(), a @ b + 1)
+    product = (left[:, None] * right.T).sum(2)  # `@` may be ours, which asks whether half precision works
+    return np.array_equal((product.float() + 1).numpy(), a @ b + 1)
 
 
 @functools.cache

@@ -1,3 +1,4 @@
+import atexit
 import json
 import os
 import runpy
@@ -33,11 +34,14 @@ def status_of(words):
     return 1
 
 
+def say_launches():
+    sys.stdout.flush()
+    print(json.dumps(driver.launches), file=sys.stderr)
+
+
 if __name__ == "__main__":
     if sys.argv[1:] in ([], ["-m"], ["--help"], ["-h"]):
         sys.exit(fake_cuda.__doc__)
     driver.install()
-    status = status_of(sys.argv[1:])
-    sys.stdout.flush()
-    print(json.dumps(driver.launches), file=sys.stderr)
-    sys.exit(status)
+    atexit.register(say_launches)
+    sys.exit(status_of(sys.argv[1:]))

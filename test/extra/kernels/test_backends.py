@@ -28,11 +28,17 @@ ON_TRITON = {
     "take": {"take", "sort", "search", "scatter"},
     "attention": {"attention", "query_gradient", "key_gradient"},
 }
-# Where it takes another way.
-OTHERWISE = {
-    "several filters for a channel": {"depthwise", "depthwise_weight_gradient"},
-    "layer norm of two axes (700, 70)": set(),  # its row is too long, so the portable backend has it
-}
+TOO_LONG_A_ROW = "layer norm of two axes (700, 70)"  # which goes to the portable backend
+
+
+def wanted_on_triton(name, taken):
+    """Triton has one way for all convolutions but the depthwise ones, where the CPU has several."""
+    case = CASES[name]
+    if "convolve" not in taken or "depthwise" in case.kernels:
+        return set().union(*(ON_TRITON.get(kernel, ()) for kernel in case.kernels.split() if name != TOO_LONG_A_ROW))
+    x, weight, *_ = case.inputs
+    is_depthwise = weight[1] == 1 < x[1] and "transposed" not in name
+    return {"depthwise", "depthwise_weight_gradient"} if is_depthwise else ON_TRITON["conv"]
 
 
 @needs.triton
@@ -53,10 +59,6 @@ def test_the_cases_on_triton(precision, pattern, env):
     found = dict(map(json.loads, done.stdout.splitlines()))
     assert len(found) > 15 and "portable" not in done.stderr and running.wrong(found, precision) == {}
     for name, outcome in found.items():
-        wanted = set().union(*(ON_TRITON.get(kernel, ()) for kernel in CASES[name].kernels.split()))
-        if (
-            "convolve" in outcome["taken"] and "depthwise" not in CASES[name].kernels
-        ):  # which the CPU may have taken as a product
-            wanted = ON_TRITON["conv"]
+        wanted = set(wanted_on_triton(name, outcome["taken"]))
         wanted |= {"normalize", "normalize_sums", "normalize_grad"} if "batch_norm" in outcome["taken"] else set()
-        assert {f"triton_{kernel}" for kernel in OTHERWISE.get(name, wanted)} <= set(outcome["kernels"]), name
+        assert {f"triton_{kernel}" for kernel in wanted} <= set(outcome["kernels"]), name

@@ -21,11 +21,15 @@ def store_moments(
     channels: tl.tensor,
     count: tl.constexpr,
     width: tl.constexpr,
+    base: tl.tensor = 0.0,
 ) -> None:
-    """A tile's mean and its sum of squares about that mean, so that a large mean cannot drown the variance."""
+    """A tile's mean and its sum of squares about that mean, so that a large mean cannot drown the variance.
+
+    The values may have had a `base` taken off, so that their sum keeps its digits.
+    """
     mean = tl.sum(tl.where(is_row[:, None], values, 0.0), 0) / tl.sum(is_row.to(tl.float32), 0)
     centred = tl.where(is_row[:, None], values - mean[None, :], 0.0)
-    tl.store(sums + 2 * tile * width + channels, mean, channels < count)
+    tl.store(sums + 2 * tile * width + channels, base + mean, channels < count)
     tl.store(sums + (2 * tile + 1) * width + channels, tl.sum(centred * centred, 0), channels < count)
 
 
@@ -76,7 +80,9 @@ def _factors(
 def tile_moments(program: tl.tensor, sums: tl.tensor, x: tl.tensor, s: tl.constexpr) -> None:
     tile, matrix, rows, channels = _place(program, s)
     at, inside = _elements(matrix, rows, channels, s)
-    store_moments(sums, tile, load(x + at, inside), rows < s.rows, channels, s.channels, s.channels)
+    first = load(x + matrix * s.rows * s.channels + channels, channels < s.channels)
+    values = load(x + at, inside) - first[None, :]
+    store_moments(sums, tile, values, rows < s.rows, channels, s.channels, s.channels, first)
 
 
 @triton.jit
