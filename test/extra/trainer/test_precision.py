@@ -34,7 +34,7 @@ def test_asking_for_a_slow_or_absent_precision_gets_a_note(gain, capsys):
     gain(0.5)
     net = plan.contract(None)
     assert plan.choose_precision(replace(RECIPE, precision="bfloat16"), net, "CPU") == "bfloat16"
-    assert plan.choose_precision(replace(RECIPE, precision="bfloat16"), net, "CUDA") == "float32"
+    assert plan.choose_precision(replace(RECIPE, precision="bfloat16"), net, "NULL") == "float32"
     said = capsys.readouterr().err
     assert "slower in bfloat16" in said and "has no effect" in said
 
