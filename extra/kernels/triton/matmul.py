@@ -55,7 +55,8 @@ def _multiply(
     shape, depth, dtype = b.shapes[0], shape_of(left)[-1], launch.FLOATS[s.precision]
     batch, (rows, columns) = shape[:-2], shape[-2:]
     gpu = launch.gpu_of(b.device)
-    gpu = gpu.with_spare_registers() if s.activation else gpu
+    if s.activation or (columns > 64 and columns % launch.vector(dtype)):  # unaligned rows are stored value by value
+        gpu = gpu.with_spare_registers()
     tile = tiles.tile(gpu, rows, columns, depth, dtype.itemsize, math.prod(batch))
     count = math.prod(batch) * ceil_div(rows, tile.m) * ceil_div(columns, tile.n)
     may_split = depth >= SHORTEST_SPLIT and not s.activation
@@ -89,7 +90,13 @@ def _multiply(
 
 
 def bind(b: Binding) -> list[UOp]:
-    return _multiply(b, b.settings, b.inputs)
+    """A weight's gradient lies as the weight does, so that the optimizer reads both in the same order."""
+    s, (left, right, *others) = b.settings, b.inputs
+    weight = b.memory.loaded(others[0]) if s.is_of_weight and not s.activation and left.ndim == 2 else None
+    if weight is None or weight.strides[0] != 1 or weight.strides[1] <= 1:
+        return _multiply(b, s, b.inputs)
+    turned = b._replace(shapes=(b.shapes[0][::-1],))
+    return [_multiply(turned, s, [each.T for each in (right, left, *others)])[0].T]
 
 
 def activated(layer: Launch, kind: int) -> tuple[Tensor, Tensor]:

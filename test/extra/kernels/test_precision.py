@@ -11,7 +11,6 @@ from test.processes import NO_CHOICE, python
 
 CHOICES = """
     import sys
-    from dataclasses import replace
     from tinygrad.device import Compiler
     sys.modules["tinygrad.runtime.ops_metal"] = type("", (), {"MetalCompiler": Compiler})
     from extra.kernels.choice import backend_for
@@ -39,7 +38,7 @@ CHOICES = """
     ],
 )
 def test_auto_takes_what_the_tensor_cores_take(target, of_the_preset, of_others):
-    said = python(CHOICES, env=NO_CHOICE | {"DEV": f"NULL:{target}"}).stdout.split()
+    said = python(CHOICES, env=NO_CHOICE | {"DEV": f"NULL:{target}", "NULL_ALLOW_COPYOUT": 1}).stdout.split()
     assert said == [of_others, of_the_preset, of_others, of_others, "float32"]
 
 
