@@ -77,9 +77,12 @@ def lowered_after(install: Callable[[], object]) -> None:
 
 
 @functools.lru_cache(1024)
-def _body(shapes: tuple[Shape, ...], dtype: Any, device: str) -> UOp:
-    """tinygrad reads a function's shapes from its body. These buffers are never allocated."""
-    return UOp.maketuple(*(reshaped(UOp.new_buffer(device, math.prod(shape), dtype), shape) for shape in shapes))
+def _body(shapes: tuple[Shape, ...], dtype: Any, device: Any, axis: int | None) -> UOp:
+    """tinygrad reads a function's shapes and its sharded axis from its body. These buffers are never allocated."""
+    results = [reshaped(UOp.new_buffer(device, math.prod(shape), dtype), shape) for shape in shapes]
+    if axis is not None:
+        results = [result.shard(device, axis) for result in results]
+    return UOp.maketuple(*results)
 
 
 @dataclass(frozen=True)
@@ -95,7 +98,8 @@ def _node(
     mark: Mark, shapes: tuple[Shape, ...], dtype: Any, inputs: Sequence[Tensor], gradient: Gradient
 ) -> list[Tensor]:
     device = next((tensor.device for tensor in inputs if tensor.device), Device.DEFAULT)
-    sources = _body(shapes, dtype, device), *(tensor.uop for tensor in inputs)
+    axis = None if isinstance(device, str) else inputs[0].uop.axis
+    sources = _body(shapes, dtype, device, axis), *(tensor.uop for tensor in inputs)
     node = UOp(Ops.FUNCTION, src=sources, arg=_Info(_GradFxn(gradient), aux=mark))
     return [Tensor(node.gettuple(number)) for number in range(len(shapes))]
 

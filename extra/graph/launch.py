@@ -58,7 +58,7 @@ class _Node:
         if self.stock is None or self.is_smooth:
             return found
         return [
-            None if grad is None else _StockGradient(self.stock, self.settings, number).behind(grad, dy, inputs)
+            None if grad is None else StockGradient(self.stock, self.settings, number).behind(grad, dy, inputs)
             for number, grad in enumerate(found)
         ]
 
@@ -86,7 +86,7 @@ def stock_gradients(stock: Stock, settings: Any, dy: Tensor, inputs: Sequence[Te
 
 
 @dataclass(frozen=True)
-class _StockGradient:
+class StockGradient:
     """The gradient of an operation's input number `of`, by tinygrad's own operations.
 
     It stands behind the one that our kernels give, to be differentiated again, or to be computed if they cannot run.

@@ -96,6 +96,14 @@ def running_statistics(layer: nn.BatchNorm) -> list[Tensor]:
     return [layer.running_mean, layer.running_var] if layer.track_running_stats else []
 
 
+def update_running_statistics(layer: nn.BatchNorm, mean: Tensor, variance: Tensor, count: int) -> None:
+    """From the mean and the biased variance of `count` values in each channel."""
+    keep = 1 - layer.momentum
+    layer.running_mean.assign(keep * layer.running_mean + layer.momentum * mean)
+    layer.running_var.assign(keep * layer.running_var + layer.momentum * count / max(1, count - 1) * variance)
+    layer.num_batches_tracked += 1
+
+
 def batch_norm(layer: nn.BatchNorm, x: Tensor) -> Tensor:
     """The layer's result. Its running statistics are updated."""
     x = channels_last(x)
@@ -104,10 +112,7 @@ def batch_norm(layer: nn.BatchNorm, x: Tensor) -> Tensor:
     settings = _plan(x, 1, 1, OF_BATCH if of_batch else GIVEN, layer.eps)
     mean, variance = _moments(settings, x) if of_batch else running
     if running and of_batch:
-        keep, count = 1 - layer.momentum, settings.rows
-        layer.running_mean.assign(keep * layer.running_mean + layer.momentum * mean)
-        layer.running_var.assign(keep * layer.running_var + layer.momentum * count / max(1, count - 1) * variance)
-        layer.num_batches_tracked += 1
+        update_running_statistics(layer, mean, variance, settings.rows)
     return channels_first(normalize(settings, x, mean, variance, *_affine(x, layer.weight, layer.bias)))
 
 
