@@ -59,6 +59,9 @@ PATCHES = {
     "runtime.ops_cpu.mmap": Patch("to give a forked child buffers of its own", "a forked child cannot use the CPU"),
     "runtime.ops_cpu.CPUAllocator._alloc": Patch("for huge pages", "large kernels are a tenth slower"),
     "runtime.ops_cpu.CPUDevice.graph": Patch("to replay a JIT from a list", "each kernel costs 80 microseconds more"),
+    "engine.realize.lower_and_compile": Patch(
+        "to let tensor cores take the portable backend's convolutions", "they take only matrix multiplications"
+    ),
     "engine.realize.track_stats": Patch("to time kernels for the profile", "it times only those that we replay"),
     "tensor.Metadata": Patch("to name the user's line in the profile", "it names only the operation"),
     "tensor.transform_to_call": Patch("to turn our nodes, and the arithmetic between them, into kernels", _NO_KERNELS),
