@@ -13,7 +13,7 @@ from typing import Any
 
 from tinygrad import Tensor, UOp
 
-from extra.graph import backends, deferred, profile, reroute
+from extra.graph import backends, deferred, generating, profile, reroute, staging
 from extra.graph.backends import Backend, Place, UnfitError
 from extra.graph.deferred import mark_of
 from extra.graph.memory import Memory, is_fixed, shape_of, temporary
@@ -64,10 +64,14 @@ def _is_buffer(node: UOp) -> bool:
     return node.base.op is Ops.BUFFER
 
 
-def _tidying() -> Pass:
+def _tidying(stages: set[UOp]) -> Pass:
+    """It adds the nodes that `staging.staged` made to `stages`."""
     held = {tensor.uop.base for reference in list(tensors.all_tensors) if (tensor := reference()) is not None}
 
     def rule(old: UOp, node: UOp) -> UOp:
+        if staging.is_stage(node):
+            stages.add(node)
+            return node
         if node.op in (Ops.DETACH, Ops.CONTIGUOUS_BACKWARD):
             return node.src[0]
         if node.op is Ops.GETTUPLE and node.src[0].op is Ops.TUPLE:
@@ -123,7 +127,13 @@ def lowered(sink: UOp, memory: Memory, fused: Fused) -> tuple[Pass, Pass, Pass, 
 
     The list has the assignments that another's launch took in. Nothing reads them, so no result leads to them.
     """
-    tidy = _tidying()
+    stages = set[UOp]()
+    tidy = _tidying(stages)
+    tidied = tidy[sink]
+    if stages:
+        stage = Pass(staging.Staging(tidied, _merge_views).rule)
+        _ = stage[tidied]
+        tidy.update({old: stage.get(new, new) for old, new in tidy.items()})
     fuse = _fusing(tidy[sink], fused)
     storing = Storing(fuse[tidy[sink]], memory)
     store = Pass(storing.rule)
@@ -187,6 +197,8 @@ def _with_our_kernels(fused: Fused, sink: UOp) -> tuple[UOp, dict[UOp, UOp]]:
             finals[old] = memory.own_copy(new, old.device) if memory.serves(old) else new.clone()
     whole, finals = _finished(UOp.sink(*(finals[old] for old in asked), *joined), finals, memory.devices)
     call, buffers = _by_tinygrad(whole)
+    if any(map(staging.is_stage, tidy)):
+        generating.calls.add(call)
     replaced = {}
     for old, new in finals.items():
         if (buffer := buffers.get(unshaped(new))) is not None:
@@ -198,6 +210,7 @@ def _with_our_kernels(fused: Fused, sink: UOp) -> tuple[UOp, dict[UOp, UOp]]:
 def _create_linear_with_vars(call: UOp) -> tuple[UOp, Any]:
     """Outside the JIT, tinygrad would keep all of a custom kernel's buffers for as long as the whole schedule runs."""
     linear, variables = _stock_create(call)
+    generating.remember(call, linear)
     if profile.ENABLED:
         profile.name_programs(linear)
     if linear.src and any(buffer in temporary for buffer in call.src[1:]):
@@ -219,6 +232,7 @@ def install(choose: Callable[[Place], Backend], fused: Fused) -> bool:
     backends.choose_with(choose)
     patches.put("tensor.transform_to_call", functools.partial(_transform_to_call, fused))
     patches.put("tensor.create_linear_with_vars", _create_linear_with_vars)
+    generating.install()
     if profile.ENABLED:
         profile.install()
     deferred.lowered_after(functools.partial(install, choose, fused))

@@ -1,0 +1,146 @@
+"""Values that a backend wants in memory between tinygrad's own kernels, in a type and an order of its choice.
+
+`contiguous()` would copy what is in memory already, and each live Tensor would hold on to the copy. A stage is only a
+mark. When its graph is lowered it gets a temporary buffer, unless the value already lies as it asks.
+
+tinygrad stores a value in the order of its axes. So permutations are first moved out through the arithmetic, and a sum
+of two channels-last images stays channels-last.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tinygrad import Tensor, UOp, dtypes
+
+from extra.graph.deferred import mark_of
+from extra.graph.memory import is_fixed, is_memory, shape_of, temporary
+from extra.graph.views import undo
+from extra.runtime.nodes import GroupOp, Ops, reshaped, unshaped
+
+
+class Stage(NamedTuple):
+    dtype: Any
+    largest: float  # to which larger magnitudes are clipped
+    in_order: bool  # if not, it may lie as it did before its last permutation
+
+
+def staged(x: Tensor, stage: Stage) -> Tensor:
+    """The value, read from memory. It passes no gradient, and only `deferred.with_gradient` has it lowered."""
+    return x if x.device is None else Tensor(UOp(Ops.DETACH, x.dtype, src=(x.uop,), arg=stage))
+
+
+def is_stage(node: UOp) -> bool:
+    return node.op is Ops.DETACH and isinstance(node.arg, Stage)
+
+
+def staged_type(x: Tensor) -> Any:
+    """The type of the stage that it is a view of, or else its own."""
+    node = x.uop
+    while not is_stage(node):
+        if node.op in GroupOp.Movement:
+            node = node.src[0]
+        elif (mark := mark_of(node)) and not mark.kernel:
+            node = node.src[0].src[1]
+        else:
+            return x.dtype
+    return node.arg.dtype
+
+
+def _peeled(node: UOp, kinds: Any) -> tuple[UOp, list[UOp]]:
+    """What it is a view of by operations of these kinds, and those views from the innermost on."""
+    views: list[UOp] = []
+    while node.op in kinds:
+        views.insert(0, node)
+        node = node.src[0]
+    return node, views
+
+
+def _viewed(node: UOp, views: Sequence[UOp]) -> UOp:
+    for view in views:
+        node = UOp(view.op, node.dtype, src=(node, *view.src[1:]), arg=view.arg)
+    return node
+
+
+def _lies_in(node: UOp, dtype: Any) -> bool:
+    """Whether it is memory whose values this type holds, perhaps widened."""
+    memory = node.src[0] if node.op is Ops.CAST else node
+    is_float = (
+        memory.dtype in (dtype, dtypes.half, dtypes.bfloat16) if dtype == dtypes.float32 else memory.dtype == dtype
+    )
+    return is_float and is_memory(memory)
+
+
+def _permuted_last(node: UOp) -> UOp:
+    """The same value with its permutation outermost, where that lay under padding or under a change of unit axes."""
+    inner, order = node.src[0].src[0], node.src[0].marg
+    if node.op is Ops.PAD:
+        sides = [
+            (before, size - before - old) for (before, size), old in zip(node.marg, node.src[0].shape, strict=True)
+        ]
+        return inner.pad(tuple(sides[axis] for axis in undo(order))).permute(order)
+    long = [axis for axis in order if inner.shape[axis] != 1]
+    if [inner.shape[axis] for axis in long] != [size for size in node.shape if size != 1]:
+        return node
+    places = [place for place, size in enumerate(node.shape) if size != 1]
+    in_memory = iter(place for _, place in sorted(zip(long, places, strict=True)))
+    axes = [next(in_memory) if size != 1 else place for place, size in enumerate(node.shape)]
+    return reshaped(inner, tuple(shape_of(node)[axis] for axis in axes)).permute(undo(axes))
+
+
+class Staging:
+    """A pass of the lowering. `merged` joins a view with one of the same kind under it."""
+
+    def __init__(self, sink: UOp, merged: Callable[[UOp], UOp]) -> None:
+        self._merged = merged
+        self._buffers: dict[UOp, UOp] = {}
+        # Storing in float32 changes no value, so all the readers of such a value get the stored one.
+        stages = filter(is_stage, sink.toposort(enter_calls=False))
+        loose = [node.src[0] for node in stages if node.arg.dtype == dtypes.float32 and not node.arg.in_order]
+        bases = (_peeled(node, (Ops.PERMUTE, Ops.RESHAPE))[0] for node in loose)
+        self._shared = {base for base in bases if base.op in GroupOp.ALU or base.op is Ops.REDUCE}
+
+    def rule(self, old: UOp, node: UOp) -> UOp:
+        if is_stage(node):
+            return self._stored(node.src[0], node.arg)
+        if node.op is Ops.CAST:
+            base, views = _peeled(node.src[0], GroupOp.Movement)
+            if base.op is Ops.CAST and base.dtype == dtypes.float32 and _lies_in(base, node.dtype):
+                return _viewed(base.src[0], views) if base.src[0].dtype == node.dtype else node
+        if node.op in (Ops.PAD, Ops.RESHAPE) and node.src[0].op is Ops.PERMUTE:
+            node = _permuted_last(node) if is_fixed(node) and is_fixed(node.src[0]) else node
+        elif node.op in GroupOp.ALU or node.op is Ops.CAST:
+            node = self._in_memory_order(node)
+        node = self._merged(node)
+        return self._stored(node, Stage(dtypes.float32, math.inf, in_order=False)) if old in self._shared else node
+
+    def _in_memory_order(self, node: UOp) -> UOp:
+        """Arithmetic on permuted values, as a permutation of arithmetic. An operand in the plain order prevents it."""
+        if not any(source.op is Ops.PERMUTE for source in node.src) or not all(map(is_fixed, (node, *node.src))):
+            return node
+        whole = [source for source in node.src if source.shape == node.shape and source.device is not None]
+        orders = {source.marg for source in whole if source.op is Ops.PERMUTE and source.base.numel() == node.numel()}
+        if len(orders) != 1 or any(unshaped(source).op not in GroupOp.Movement for source in whole):
+            return node
+        [order] = orders
+
+        def before(source: UOp) -> UOp:
+            if not source.shape:
+                return source
+            aligned = reshaped(source, (1,) * (len(order) - len(source.shape)) + shape_of(source))
+            return self._merged(aligned.permute(undo(order)))
+
+        return node.replace(src=tuple(map(before, node.src))).permute(order)
+
+    def _stored(self, node: UOp, stage: Stage) -> UOp:
+        value, views = _peeled(node, () if stage.in_order else (Ops.PERMUTE, Ops.EXPAND))
+        if value.device is None or _lies_in(unshaped(value), stage.dtype):
+            return node
+        if stage.largest < math.inf:
+            value = value.clip(-stage.largest, stage.largest)
+        value = value.cast(stage.dtype)
+        if value not in self._buffers:
+            buffer = value.empty_like()
+            temporary.add(buffer.buf_uop)
+            self._buffers[value] = buffer.after(buffer.store(value))
+        return _viewed(self._buffers[value].cast(node.dtype), views)

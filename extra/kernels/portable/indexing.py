@@ -1,0 +1,82 @@
+"""An embedding, whose gradient needs neither a one-hot product nor atomics, and so is the same in every run.
+
+The indices are sorted by counting those before each. A scan then sums the gradients of equal neighbours, and each row
+of the table takes the last sum of its run.
+"""
+
+import itertools
+
+from tinygrad import Tensor, dtypes
+
+from extra.graph.reroute import Declined
+from extra.kernels.portable.operation import Operation, require_one_device, stored
+from extra.kernels.shapes import sizes
+
+RADIX = 8  # terms in a step of the scan
+# tinygrad splits a sum of this length, if one of these divides it. It would then no longer see a load in a one-hot sum.
+SPLIT_LENGTH, SPLIT_DIVISORS = 32768, range(8, 257)
+
+
+def is_at(indices: Tensor, length: int) -> Tensor:
+    """A one-hot mask along a new last axis."""
+    return indices.unsqueeze(-1) == Tensor.arange(length)
+
+
+def picked(x: Tensor, indices: Tensor) -> Tensor:
+    """The value along the last axis that each index names, or zero if it is out of range. The others broadcast."""
+    length = sizes(x)[-1]
+    if length >= SPLIT_LENGTH:
+        length = next(size for size in itertools.count(length) if all(size % d for d in SPLIT_DIVISORS))
+    return is_at(indices, length).where(x.pad_to(*x.shape[:-1], length), 0).sum(-1, dtype=x.dtype)
+
+
+def _rows(table: Tensor, indices: Tensor) -> Tensor:
+    return picked(table.T, indices.unsqueeze(-1))
+
+
+def _counted(is_counted: Tensor) -> Tensor:
+    return stored(is_counted.cast(dtypes.int32).sum(-1))
+
+
+def _forward(_: None, table: Tensor, indices: Tensor) -> Tensor:
+    return stored(_rows(stored(table, in_order=False), indices))
+
+
+def _earlier(x: Tensor, distance: int) -> Tensor:
+    return x.pad(((distance, 0), None))[: x.shape[0]]
+
+
+def _backward(_: None, dy: Tensor, __: Tensor, table: Tensor, indices: Tensor) -> list[Tensor | None]:
+    count, places, words = sizes(indices)[0], Tensor.arange(indices.shape[0]), Tensor.arange(table.shape[0])
+    indices = stored(indices)
+    is_before = (indices < indices[:, None]) | ((indices == indices[:, None]) & (places < places[:, None]))
+    order = _counted((_counted(is_before) == places[:, None]).where(places, 0))
+    runs = stored(picked(indices, order))[:, None]
+    sums = stored(_rows(stored(dy, in_order=False), order))
+    step = 1
+    while step < count:
+        distances = range(step, min(step * RADIX, count), step)
+        sums = stored(sum(((_earlier(runs, d) == runs).where(_earlier(sums, d), 0) for d in distances), sums))
+        step *= RADIX
+    last = _counted(indices <= words[:, None]) - 1
+    return [_rows(sums, stored((picked(runs.flatten(), last) == words).where(last, -1))), None]
+
+
+def _stock(_: None, table: Tensor, indices: Tensor) -> Tensor:
+    return _rows(table, indices)
+
+
+_EMBEDDING = Operation(_forward, _backward, _stock)
+
+
+def take(x: Tensor, axis: int, indices: Tensor, wraps: bool) -> Tensor:
+    """Rows of `x`. If it `wraps`, negative indices count from the end."""
+    require_one_device(x, indices)
+    if axis or int(indices.numel()) > int(x.numel()):  # sorting so many would cost more than the one-hot product
+        raise Declined
+    rows = sizes(x)[0]
+    wide = indices.flatten().cast(dtypes.int64 if indices.dtype.itemsize > 4 else dtypes.int32)
+    if wraps:
+        wide = (wide < 0).where(wide + rows, wide)
+    inside = ((wide >= 0) & (wide < rows)).where(wide, -1).cast(dtypes.int32)
+    return _EMBEDDING(None, x.reshape(rows, -1), inside).reshape(indices.shape + x.shape[1:])
