@@ -8,7 +8,7 @@ of two channels-last images stays channels-last.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tinygrad import Tensor, UOp, dtypes
@@ -23,28 +23,39 @@ class Stage(NamedTuple):
     dtype: Any
     largest: float  # to which larger magnitudes are clipped
     in_order: bool  # if not, it may lie as it did before its last permutation
+    device: Any = None  # for a value that has none, such as an `arange`. Without one, it is not stored
 
 
 def staged(x: Tensor, stage: Stage) -> Tensor:
     """The value, read from memory. It passes no gradient, and only `deferred.with_gradient` has it lowered."""
-    return x if x.device is None else Tensor(UOp(Ops.DETACH, x.dtype, src=(x.uop,), arg=stage))
+    return Tensor(UOp(Ops.DETACH, x.dtype, src=(x.uop,), arg=stage))
 
 
 def is_stage(node: UOp) -> bool:
     return node.op is Ops.DETACH and isinstance(node.arg, Stage)
 
 
-def staged_type(x: Tensor) -> Any:
-    """The type of the stage that it is a view of, or else its own."""
+def _origins(x: Tensor) -> Iterator[UOp]:
+    """Its node, and in turn each that the last one is a view of, or has the value of."""
     node = x.uop
-    while not is_stage(node):
+    while True:
+        yield node
         if node.op in GroupOp.Movement:
             node = node.src[0]
         elif (mark := mark_of(node)) and not mark.kernel:
             node = node.src[0].src[1]
         else:
-            return x.dtype
-    return node.arg.dtype
+            return
+
+
+def staged_type(x: Tensor) -> Any:
+    """The type of the stage that it is a view of, or else its own."""
+    *_, last = _origins(x)
+    return last.arg.dtype if is_stage(last) else x.dtype
+
+
+def is_permuted(x: Tensor) -> bool:
+    return any(node.op is Ops.PERMUTE for node in _origins(x))
 
 
 def _peeled(node: UOp, kinds: Any) -> tuple[UOp, list[UOp]]:
@@ -134,13 +145,15 @@ class Staging:
 
     def _stored(self, node: UOp, stage: Stage) -> UOp:
         value, views = _peeled(node, () if stage.in_order else (Ops.PERMUTE, Ops.EXPAND))
-        if value.device is None or _lies_in(unshaped(value), stage.dtype):
+        takes_any_view = not stage.in_order and stage.dtype == dtypes.float32
+        memory = value.base if takes_any_view else unshaped(value)
+        if not (value.device or stage.device) or _lies_in(memory, stage.dtype):
             return node
         if stage.largest < math.inf:
             value = value.clip(-stage.largest, stage.largest)
         value = value.cast(stage.dtype)
         if value not in self._buffers:
-            buffer = value.empty_like()
+            buffer = value.empty_like(device=value.device or stage.device)
             temporary.add(buffer.buf_uop)
             self._buffers[value] = buffer.after(buffer.store(value))
         return _viewed(self._buffers[value].cast(node.dtype), views)

@@ -4,7 +4,8 @@ The indices are sorted by counting those before each. A scan then sums the gradi
 of the table takes the last sum of its run.
 """
 
-import itertools
+import functools
+import operator
 
 from tinygrad import Tensor, dtypes
 
@@ -13,8 +14,7 @@ from extra.kernels.portable.operation import Operation, require_one_device, stor
 from extra.kernels.shapes import sizes
 
 RADIX = 8  # terms in a step of the scan
-# tinygrad splits a sum of this length, if one of these divides it. It would then no longer see a load in a one-hot sum.
-SPLIT_LENGTH, SPLIT_DIVISORS = 32768, range(8, 257)
+LONGEST_PICK = 32767  # tinygrad turns a one-hot sum into a load, but splits a longer one first
 
 
 def is_at(indices: Tensor, length: int) -> Tensor:
@@ -24,10 +24,11 @@ def is_at(indices: Tensor, length: int) -> Tensor:
 
 def picked(x: Tensor, indices: Tensor) -> Tensor:
     """The value along the last axis that each index names, or zero if it is out of range. The others broadcast."""
-    length = sizes(x)[-1]
-    if length >= SPLIT_LENGTH:
-        length = next(size for size in itertools.count(length) if all(size % d for d in SPLIT_DIVISORS))
-    return is_at(indices, length).where(x.pad_to(*x.shape[:-1], length), 0).sum(-1, dtype=x.dtype)
+    picks = [
+        is_at(indices - number * LONGEST_PICK, sizes(piece)[-1]).where(piece, 0).sum(-1, dtype=x.dtype)
+        for number, piece in enumerate(x.split(LONGEST_PICK, -1))
+    ]
+    return functools.reduce(operator.add, picks)
 
 
 def _rows(table: Tensor, indices: Tensor) -> Tensor:
@@ -39,7 +40,7 @@ def _counted(is_counted: Tensor) -> Tensor:
 
 
 def _forward(_: None, table: Tensor, indices: Tensor) -> Tensor:
-    return stored(_rows(stored(table, in_order=False), indices))
+    return stored(_rows(stored(table, in_order=False), stored(indices, device=table.device)))
 
 
 def _earlier(x: Tensor, distance: int) -> Tensor:
@@ -48,7 +49,7 @@ def _earlier(x: Tensor, distance: int) -> Tensor:
 
 def _backward(_: None, dy: Tensor, __: Tensor, table: Tensor, indices: Tensor) -> list[Tensor | None]:
     count, places, words = sizes(indices)[0], Tensor.arange(indices.shape[0]), Tensor.arange(table.shape[0])
-    indices = stored(indices)
+    indices = stored(indices, device=table.device)
     is_before = (indices < indices[:, None]) | ((indices == indices[:, None]) & (places < places[:, None]))
     order = _counted((_counted(is_before) == places[:, None]).where(places, 0))
     runs = stored(picked(indices, order))[:, None]

@@ -7,7 +7,7 @@ and a norm's result, its activation and their gradients are computed where they 
 import math
 from typing import NamedTuple
 
-from tinygrad import Tensor, nn
+from tinygrad import Tensor, dtypes, nn
 
 from extra.graph import deferred
 from extra.graph.reroute import Declined, as_stock
@@ -80,7 +80,7 @@ _GROUP_NORM = Operation(_forward, _backward, _stock)
 
 def _affine(shape: tuple[int, ...], weight: Tensor | None, bias: Tensor | None) -> list[Tensor]:
     given = (weight, 1.0), (bias, 0.0)
-    return [Tensor.full(shape, value, buffer=False) if t is None else t.reshape(shape) for t, value in given]
+    return [Tensor.const(value, dtypes.float32).expand(shape) if t is None else t.reshape(shape) for t, value in given]
 
 
 def _by_pixels(x: Tensor) -> Tensor:

@@ -15,13 +15,13 @@ from extra.kernels.precision import LARGEST_HALF
 FLOATS = {"float32": dtypes.float32, "half": dtypes.half, "bfloat16": dtypes.bfloat16}
 
 
-def stored(x: Tensor, precision: str = "float32", *, in_order: bool = True) -> Tensor:
+def stored(x: Tensor, precision: str = "float32", *, in_order: bool = True, device: Any = None) -> Tensor:
     """`x`, read from memory. Floats are rounded to that precision. Unless `in_order`, it lies as its operands did.
 
     Half saturates, since one infinity would turn a whole batch into NaN.
     """
     largest = LARGEST_HALF if precision == "half" else math.inf
-    return staging.staged(x, staging.Stage(FLOATS[precision] if x.is_floating_point() else x.dtype, largest, in_order))
+    return staging.staged(x, staging.Stage(FLOATS[precision] if x.is_floating_point() else x.dtype, largest, in_order, device))
 
 
 def precision_of(x: Tensor) -> str:

@@ -10,21 +10,24 @@ from extra.kernels.shapes import round_up, sizes
 
 TILE = 16  # the longest side of a tensor core
 NARROWEST = 8  # and the shortest
-GROUP = 16  # threads that tinygrad gives each of a few sums
+FEW_SUMS, GROUP = 2048, 16  # up to so many sums, tinygrad gives each a group of threads
+LONGEST_LOOP = 127  # of a thread, beyond which a second kernel pays
 # The partial results that keep a large GPU busy. A thread takes 4 of a plain sum, and up to 64 of a multiplication.
 ENOUGH_SUMS = 1 << 19
 ENOUGH_PRODUCTS = 1 << 21
-# Below these a sum is not worth a second kernel, and a part is not worth storing.
-SHORTEST_SUM, SHORTEST_PART = 1024, 16
-LEAST_WORK, SHALLOWEST_PART = 1 << 22, 256
+# The fewest terms in a part that is worth storing. Tensor cores get through far more in the time of a store.
+SHORTEST_PART, SHORTEST_TILED_PART = 16, 256
+SHORTEST_SPLIT, LEAST_WORK = 1024, 1 << 22  # of a multiplication that is split
 
 
 def _in_parts(x: Tensor, axis: int, neutral: float) -> Tensor | None:
     """The axis as two, if that pays. Neighbouring values go to different parts, so that their threads' loads coalesce."""
     length = sizes(x)[axis]
+    results = int(x.numel()) // length
+    loop = length // GROUP if results <= FEW_SUMS else length
     balanced = math.isqrt(GROUP * length)  # with which a thread has as much to add in either stage
-    most = min(ENOUGH_SUMS * length // int(x.numel()), length // SHORTEST_PART, balanced)
-    if length < SHORTEST_SUM or most < 2 or is_sharded(x):
+    most = min(ENOUGH_SUMS // results, length // SHORTEST_PART, balanced)
+    if loop <= LONGEST_LOOP or most < 4 or is_sharded(x):
         return None
     parts = 1 << (most.bit_length() - 1)
     sides = [(0, round_up(length, parts) - length) if other == axis else None for other in range(x.ndim)]
@@ -52,11 +55,11 @@ def channel_totals(x: Tensor) -> Tensor:
     return stored(total(x.reshape(-1, x.shape[-1]), 0).flatten())
 
 
-def _parts(depths: Sequence[int], results: int) -> list[int]:
+def _parts(depths: Sequence[int], results: int, shortest: int) -> list[int]:
     """How many parts to cut each axis of a multiplication's sum into. No cut breaks a tensor core's tile."""
     depth = math.prod(depths)
-    wanted = min(ENOUGH_PRODUCTS / results, depth / SHALLOWEST_PART)
-    if depth < SHORTEST_SUM or depth * results < LEAST_WORK:
+    wanted = min(ENOUGH_PRODUCTS / results, depth / shortest)
+    if depth < SHORTEST_SPLIT or depth * results < LEAST_WORK:
         wanted = 1
     counts = []
     for axis, size in enumerate(depths):
@@ -68,40 +71,40 @@ def _parts(depths: Sequence[int], results: int) -> list[int]:
     return counts
 
 
-def _padding(rows: int, columns: int) -> int:
-    return round_up(rows, TILE) * round_up(columns, NARROWEST)
+def _own_sides(a: Tensor, b: Tensor) -> list[int]:
+    """The lengths of the axes that only `a` has."""
+    return [mine for mine, theirs in zip(sizes(a), sizes(b), strict=True) if mine > theirs]
 
 
-def _multiplied(a: Tensor, b: Tensor, summed: int, precision: str) -> Tensor:
-    """Each product of two operands whose first axes are to be summed, as tensor cores take it where they can.
+def _tiled_area(a: Tensor, b: Tensor) -> int:
+    """In `a * b`, tinygrad pads the last axis that only `a` has to one side of a tile, and that of `b` to the other."""
+    return round_up(_own_sides(a, b)[-1], TILE) * round_up(_own_sides(b, a)[-1], NARROWEST)
 
-    tinygrad tiles the last axis that only the first factor has by 16, and that of the second by 8.
-    """
-    pairs = list(zip(sizes(a), sizes(b), strict=True))
-    rows = [mine for mine, theirs in pairs[summed:] if mine > theirs]
-    columns = [theirs for mine, theirs in pairs[summed:] if theirs > mine]
-    if min(math.prod(rows), math.prod(columns), math.prod(sizes(a)[:summed])) < NARROWEST:
-        return a * b
-    a, b = a.cast(FLOATS[precision]), b.cast(FLOATS[precision])
-    return (a * b if _padding(rows[-1], columns[-1]) <= _padding(columns[-1], rows[-1]) else b * a).float()
+
+def _cut(x: Tensor, counts: Sequence[int]) -> Tensor:
+    """Each of the first axes in so many parts. The places within the parts come first, and then the parts."""
+    axes = len(counts)
+    pairs = [size for count, depth in zip(counts, sizes(x), strict=False) for size in (count, depth // count)]
+    x = x.reshape(*pairs, *x.shape[axes:])
+    return x.permute(*range(1, 2 * axes, 2), *range(0, 2 * axes, 2), *range(2 * axes, x.ndim))
 
 
 def contract(a: Tensor, b: Tensor, summed: Sequence[int], kept: Sequence[int], precision: str) -> Tensor:
-    """The float32 sum of `a * b` over the axes `summed`, with the others in the order `kept`.
+    """The float32 sum of `a * b` over the axes `summed`, which both have, with the others in the order `kept`.
 
     The operands should be stored in that precision. Tensor cores run along the last of the axes `summed`.
     """
     a, b = (operand.permute(*summed, *kept) for operand in (a, b))
-    axes = len(summed)
-    shape = tuple(map(max, sizes(a), sizes(b)))
-    counts = [1] if is_sharded(a, b) else _parts(shape[:axes], math.prod(shape[axes:]))
-    if math.prod(counts) == 1:
-        return _multiplied(a, b, axes, precision).sum(tuple(range(axes)))
-
-    def cut(operand: Tensor) -> Tensor:
-        halves = [size for count, depth in zip(counts, shape, strict=False) for size in (count, depth // count)]
-        operand = operand.reshape(*halves, *operand.shape[axes:])
-        return operand.permute(*range(1, 2 * axes, 2), *range(0, 2 * axes, 2), *range(2 * axes, operand.ndim))
-
-    parts = stored(_multiplied(cut(a), cut(b), axes, precision).sum(tuple(range(axes))))
-    return parts.reshape(-1, *shape[axes:]).sum(0)
+    axes = tuple(range(len(summed)))
+    depths = sizes(a)[: len(summed)]
+    shape = tuple(map(max, sizes(a), sizes(b)))[len(summed) :]
+    is_tiled = min(map(math.prod, (_own_sides(a, b), _own_sides(b, a), depths))) >= NARROWEST
+    if is_tiled:
+        a, b = a.cast(FLOATS[precision]), b.cast(FLOATS[precision])
+        if _tiled_area(b, a) < _tiled_area(a, b):
+            a, b = b, a
+    counts = _parts(depths, math.prod(shape), SHORTEST_TILED_PART if is_tiled else 2 * SHORTEST_PART)
+    if math.prod(counts) == 1 or is_sharded(a, b):
+        return (a * b).float().sum(axes)
+    parts = stored((_cut(a, counts) * _cut(b, counts)).float().sum(axes))
+    return total(parts.reshape(-1, *shape), 0).squeeze(0)
