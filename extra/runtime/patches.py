@@ -24,6 +24,7 @@ class Swap(NamedTuple):
 _NO_KERNELS = "all runs on stock kernels"
 _NO_WORKERS = "kernels are compiled in this process"
 _OWN_CACHE = "tinygrad's cache is used as it is"
+_AS_GENERATED = "the portable backend's kernels are generated as any others are"
 _DISK = Patch("to explain that a disk Tensor cannot be computed on", "tinygrad's assertion shows")
 PATCHES = {
     "device._Device._select_device": Patch("to obey GPU=1 and its kin", "only DEV chooses the backend"),
@@ -60,8 +61,10 @@ PATCHES = {
     "runtime.ops_cpu.CPUAllocator._alloc": Patch("for huge pages", "large kernels are a tenth slower"),
     "runtime.ops_cpu.CPUDevice.graph": Patch("to replay a JIT from a list", "each kernel costs 80 microseconds more"),
     "engine.realize.lower_and_compile": Patch(
-        "to let tensor cores take the portable backend's convolutions", "they take only matrix multiplications"
+        "to let tensor cores take the portable backend's convolutions", _AS_GENERATED
     ),
+    "engine.realize._compile_kernel": Patch("to give compile workers the next patch", _AS_GENERATED),
+    "codegen.opt.heuristic.hand_coded_optimizations": Patch("so that its other kernels' loads coalesce", _AS_GENERATED),
     "engine.realize.track_stats": Patch("to time kernels for the profile", "it times only those that we replay"),
     "tensor.Metadata": Patch("to name the user's line in the profile", "it names only the operation"),
     "tensor.transform_to_call": Patch("to turn our nodes, and the arithmetic between them, into kernels", _NO_KERNELS),
