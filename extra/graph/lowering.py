@@ -13,12 +13,12 @@ from typing import Any
 
 from tinygrad import Tensor, UOp
 
-from extra.graph import backends, deferred, generating, profile, reroute, staging
+from extra.graph import backends, deferred, profile, reroute, staging
 from extra.graph.backends import Backend, Place, UnfitError
 from extra.graph.deferred import mark_of
 from extra.graph.memory import Memory, is_fixed, shape_of, temporary
 from extra.graph.storing import VIEWS, Storing, sources_of
-from extra.runtime import parts, patches
+from extra.runtime import generating, parts, patches
 from extra.runtime.nodes import Ops, reshaped, unshaped
 
 tensors, memory_plan_rewrite = parts.find("tensor"), parts.find("schedule.memory.memory_plan_rewrite")
@@ -198,7 +198,7 @@ def _with_our_kernels(fused: Fused, sink: UOp) -> tuple[UOp, dict[UOp, UOp]]:
     whole, finals = _finished(UOp.sink(*(finals[old] for old in asked), *joined), finals, memory.devices)
     call, buffers = _by_tinygrad(whole)
     if any(map(staging.is_stage, tidy)):
-        generating.calls.add(call)
+        generating.expect(call)
     replaced = {}
     for old, new in finals.items():
         if (buffer := buffers.get(unshaped(new))) is not None:
@@ -232,7 +232,6 @@ def install(choose: Callable[[Place], Backend], fused: Fused) -> bool:
     backends.choose_with(choose)
     patches.put("tensor.transform_to_call", functools.partial(_transform_to_call, fused))
     patches.put("tensor.create_linear_with_vars", _create_linear_with_vars)
-    generating.install()
     if profile.ENABLED:
         profile.install()
     deferred.lowered_after(functools.partial(install, choose, fused))

@@ -21,7 +21,9 @@ def stored(x: Tensor, precision: str = "float32", *, in_order: bool = True, devi
     Half saturates, since one infinity would turn a whole batch into NaN.
     """
     largest = LARGEST_HALF if precision == "half" else math.inf
-    return staging.staged(x, staging.Stage(FLOATS[precision] if x.is_floating_point() else x.dtype, largest, in_order, device))
+    return staging.staged(
+        x, staging.Stage(FLOATS[precision] if x.is_floating_point() else x.dtype, largest, in_order, device)
+    )
 
 
 def precision_of(x: Tensor) -> str:
