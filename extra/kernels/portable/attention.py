@@ -9,6 +9,7 @@ from tinygrad import Tensor
 
 from extra.graph.reroute import Declined
 from extra.kernels.portable.matmul import batched
+from extra.kernels.portable.operation import require_whole_rows
 from extra.kernels.portable.softmax import softmax
 from extra.kernels.shapes import sizes
 
@@ -18,6 +19,7 @@ def attention(
 ) -> Tensor:
     if min(q.ndim, k.ndim, v.ndim) < 2:
         raise Declined
+    require_whole_rows(v)  # before any random number is drawn
     scores = batched(q, k.transpose(-1, -2), precision=precision, rounds_result=False) / math.sqrt(sizes(q)[-1])
     if causal:
         queries, keys = sizes(scores)[-2:]

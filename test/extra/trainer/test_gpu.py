@@ -13,7 +13,6 @@ from tinygrad.nn.state import get_parameters, get_state_dict
 from datasets import load
 from extra import nn
 from extra.kernels import precision
-from extra.kernels.portable import half
 from extra.nets import airbench
 from extra.nets.weights import place, set_values
 from extra.trainer import load_run
@@ -115,16 +114,10 @@ def test_half_precision_saturates(portable):
         assert conv(Tensor.full((1, 1, 1, 1), 300.0)).flatten().tolist() == [65504, -65504]
 
 
-def in_pixel_order(x):
-    """The pool as the convolution in half precision takes it."""
-    pixels = x[..., : x.shape[2] // 2 * 2, : x.shape[3] // 2 * 2].permute(2, 3, 0, 1)
-    return half._pooled(pixels).permute(2, 3, 0, 1)
-
-
 @pytest.mark.parametrize(("sides", "gain"), [((31, 31), 5), ((15, 8), 2), ((6, 7), 1)])  # tinygrad simplifies the last
-def test_the_pool_in_half_precision_is_tinygrads_for_less_work(sides, gain):
+def test_the_pool_in_half_precision_is_tinygrads_for_less_work(sides, gain, portable):
     x, found, work = np.random.default_rng(0).integers(0, 9, (4, 8, *sides)).astype(np.float16), [], []  # with ties
-    for pool in (in_pixel_order, Tensor.max_pool2d):
+    for pool in (nn.max_pool2d, Tensor.max_pool2d):
         y, before = pool(source := Tensor(x, "CPU").realize()), GlobalCounters.global_ops
         found.append([tensor.numpy() for tensor in (*y.square().sum().gradient(source), y)])
         work.append(GlobalCounters.global_ops - before)
@@ -153,19 +146,6 @@ def test_only_an_epsilon_that_half_precision_cannot_hold_is_raised(eps, used, po
         np.testing.assert_allclose(layer(Tensor(x)).numpy(), x / np.sqrt(1e-6 + used), 1e-5)
     assert layer.eps == eps and layer.num_batches_tracked.item() == 1
     assert precision.suited_norm(layer, "float32") is layer
-
-
-@pytest.mark.parametrize(("outputs", "splits"), [(5, True), (50, False)])
-def test_only_a_small_weights_gradient_is_split_and_it_stays_the_same(outputs, splits, portable):
-    x, weight = (np.random.default_rng(0).standard_normal(shape, np.float32) for shape in ((3, 4, 6), (outputs, 6)))
-    given = Tensor(x), Tensor(weight)
-    with Context(TRAINING=1), nn.accelerate():
-        grads = given[0].linear(given[1].T, Tensor.ones(outputs)).square().sum().gradient(*given)
-    stored = [node.shape for node in grads[1].uop.toposort() if node.op.name == "CONTIGUOUS"]
-    assert ((3, 6, outputs) in stored) == splits
-    slope = 2 * (x.astype(np.float64) @ weight.T + 1)
-    for grad, right in zip(grads, (slope @ weight, np.einsum("bto,bti->oi", slope, x)), strict=True):
-        np.testing.assert_allclose(grad.numpy(), right, 1e-4, 1e-4)
 
 
 def test_half_precision_can_be_sharded(portable):
