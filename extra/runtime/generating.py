@@ -10,6 +10,7 @@ and are compiled under a setting that tinygrad hands to its workers and has in t
 """
 
 import functools
+import math
 import os
 import weakref
 from typing import Any
@@ -67,7 +68,8 @@ def _coalescing(kernel: Any) -> Any:
         if count > 1:
             kernel.apply_opt(Opt(OptOps.LOCAL, axis, count))
             threads *= count
-    return kernel if threads >= WARP else usual
+    usual_threads = math.prod(usual.full_shape[axis] for axis in usual.axes_of(AxisType.LOCAL))
+    return kernel if threads >= min(WARP, usual_threads) else usual
 
 
 @functools.cache

@@ -32,8 +32,9 @@ class Settings(NamedTuple):
 
     @property
     def has_few_channels(self) -> bool:
-        """Then tensor cores run along the taps."""
-        return self.convolution.weight_shape[1] < NARROWEST
+        """Whether each of many filters reads so few that tensor cores had better run along the taps."""
+        c = self.convolution
+        return c.window.channels // c.groups < NARROWEST <= c.filters // c.groups
 
 
 def _windows(x: Tensor, rows: Slide, columns: Slide, groups: int, precision: str) -> Tensor:
@@ -56,7 +57,8 @@ def _filters(weight: Tensor, precision: str) -> Tensor:
 
 def _convolved(s: Settings, x: Tensor, weight: Tensor) -> Tensor:
     c = s.convolution
-    precision = s.precision if c.window.channels >= FEWEST_CHANNELS_IN_BFLOAT16 else "float32"
+    is_too_coarse = s.precision == "bfloat16" and c.window.channels < FEWEST_CHANNELS_IN_BFLOAT16
+    precision = "float32" if is_too_coarse else s.precision
     windows = _windows(x, *s.slides, c.groups, precision)
     filters = _filters(weight.unflatten(0, (c.groups, -1)), precision)
     summed = (READ, ROW_TAP, COLUMN_TAP) if s.has_few_channels else (ROW_TAP, COLUMN_TAP, READ)

@@ -11,7 +11,8 @@ from tinygrad import Tensor, dtypes
 
 from extra.graph.reroute import Declined
 from extra.kernels.portable.operation import Operation, require_one_device, stored
-from extra.kernels.shapes import sizes
+from extra.kernels.shapes import round_up, sizes
+from extra.runtime.generating import BLOCK
 
 RADIX = 8  # terms in a step of the scan
 LONGEST_PICK = 32767  # tinygrad turns a one-hot sum into a load, but splits a longer one first
@@ -35,8 +36,8 @@ def _rows(table: Tensor, indices: Tensor) -> Tensor:
     return picked(table.T, indices.unsqueeze(-1))
 
 
-def _counted(is_counted: Tensor) -> Tensor:
-    return stored(is_counted.cast(dtypes.int32).sum(-1))
+def _sums(x: Tensor) -> Tensor:
+    return stored(x.cast(dtypes.int32).sum(-1))
 
 
 def _forward(_: None, table: Tensor, indices: Tensor) -> Tensor:
@@ -47,20 +48,36 @@ def _earlier(x: Tensor, distance: int) -> Tensor:
     return x.pad(((distance, 0), None))[: x.shape[0]]
 
 
-def _backward(_: None, dy: Tensor, __: Tensor, table: Tensor, indices: Tensor) -> list[Tensor | None]:
-    count, places, words = sizes(indices)[0], Tensor.arange(indices.shape[0]), Tensor.arange(table.shape[0])
-    indices = stored(indices, device=table.device)
-    is_before = (indices < indices[:, None]) | ((indices == indices[:, None]) & (places < places[:, None]))
-    order = _counted((_counted(is_before) == places[:, None]).where(places, 0))
-    runs = stored(picked(indices, order))[:, None]
-    sums = stored(_rows(stored(dy, in_order=False), order))
+def _order(indices: Tensor) -> Tensor:
+    """The positions that sort them. Equal ones keep their order."""
+    positions = Tensor.arange(indices.shape[0])
+    is_earlier = positions < positions[:, None]
+    ranks = _sums((indices < indices[:, None]) | ((indices == indices[:, None]) & is_earlier))
+    return _sums((ranks == positions[:, None]).where(positions, 0))
+
+
+def _scanned(rows: Tensor, runs: Tensor) -> Tensor:
+    """Each row plus those before it that have the same number in `runs`."""
+    count = sizes(rows)[0]
+    runs = runs.unsqueeze(1)
     step = 1
     while step < count:
         distances = range(step, min(step * RADIX, count), step)
-        sums = stored(sum(((_earlier(runs, d) == runs).where(_earlier(sums, d), 0) for d in distances), sums))
+        terms = ((_earlier(runs, distance) == runs).where(_earlier(rows, distance), 0) for distance in distances)
+        rows = stored(sum(terms, rows))
         step *= RADIX
-    last = _counted(indices <= words[:, None]) - 1
-    return [_rows(sums, stored((picked(runs.flatten(), last) == words).where(last, -1))), None]
+    return rows
+
+
+def _backward(_: None, dy: Tensor, __: Tensor, table: Tensor, indices: Tensor) -> list[Tensor | None]:
+    indices = stored(indices, device=table.device)
+    order = _order(indices)
+    runs = stored(picked(indices, order))
+    sums = _scanned(stored(_rows(stored(dy, in_order=False), order)), runs)
+    words = Tensor.arange(round_up(sizes(table)[0], BLOCK))
+    last = _sums(indices <= words[:, None]) - 1
+    last = stored((picked(runs, last) == words).where(last, -1))
+    return [_rows(sums, last[: table.shape[0]]), None]
 
 
 def _stock(_: None, table: Tensor, indices: Tensor) -> Tensor:

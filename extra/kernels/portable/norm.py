@@ -39,19 +39,23 @@ def _shared(x: Tensor) -> Tensor:
     return stored(x, in_order=False)
 
 
+def _unstacked(x: Tensor) -> list[Tensor]:
+    return [x[number] for number in range(sizes(x)[0])]
+
+
 def _table(s: Settings, x: Tensor, weight: Tensor, bias: Tensor) -> Table:
     """`x` has the axes (pixel, image, group, channel). Near their mean, its values lose no digits to their squares."""
-    pixels, *_, channels = sizes(x)
+    pixels, _images, _groups, channels = sizes(x)
     step = max(1, pixels // SAMPLE)
     sample = x[: pixels // step * step].unflatten(0, (-1, step))[:, step // 2]
     guess = stored(sample.mean((0, 3), keepdim=True))
     near = x - guess
     sums = total(near.stack(near * near), 1).sum(-1, keepdim=True)
-    offset, square = stored(sums / (pixels * channels))
+    offset, square = _unstacked(stored(sums / (pixels * channels)))
     variance = (square - offset * offset).maximum(0)
     inverse_deviation = (variance + s.eps).rsqrt()
     columns = guess + offset, variance, inverse_deviation, inverse_deviation * weight, bias
-    return Table(*stored(Tensor.stack(*(column.expand(1, *x.shape[1:]) for column in columns))))
+    return Table(*_unstacked(stored(Tensor.stack(*(column.expand(1, *x.shape[1:]) for column in columns)))))
 
 
 def _forward(s: Settings, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -60,11 +64,11 @@ def _forward(s: Settings, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 
 def _backward(s: Settings, dy: Tensor, _: Tensor, x: Tensor, weight: Tensor, bias: Tensor) -> list[Tensor]:
-    pixels, *_, channels = sizes(x)
+    pixels, _images, _groups, channels = sizes(x)
     table = _table(s, _shared(x), weight, bias)
     centred = _shared(x) - table.mean
     sums = stored(total(dy.stack(dy * centred), 1))
-    shift, slope = (sums * table.scale).sum(-1, keepdim=True) / (pixels * channels)
+    shift, slope = _unstacked((sums * table.scale).sum(-1, keepdim=True) / (pixels * channels))
     dx = dy * table.scale - shift - centred * (slope * table.inverse_deviation.square())
     return [dx, (sums[1] * table.inverse_deviation).sum((0, 1)), sums[0].sum((0, 1))]
 
@@ -139,8 +143,8 @@ def _rows_backward(s: Settings, dy: Tensor, _: Tensor, x: Tensor, weight: Tensor
     dy = _shared(dy)
     scaled = dy * weight
     terms = [scaled * normalized, scaled] if s.is_centred else [scaled * normalized]
-    slope, *shift = stored(total(Tensor.stack(*terms), 2) / sizes(x)[1])
-    dweight, dbias = stored(total((dy * normalized).stack(dy), 1)).squeeze(1)
+    slope, *shift = _unstacked(stored(total(Tensor.stack(*terms), 2) / sizes(x)[1]))
+    dweight, dbias = _unstacked(stored(total((dy * normalized).stack(dy), 1)).squeeze(1))
     return [(scaled - sum(shift, normalized * slope)) * inverse_deviation, dweight, dbias]
 
 

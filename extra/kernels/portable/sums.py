@@ -1,4 +1,4 @@
-"""Sums that fill a GPU. tinygrad gives each result one thread, or 16, so a long sum with few results takes two stages."""
+"""Sums that fill a GPU. tinygrad gives a result at most 16 threads, so a few long sums take two stages."""
 
 import math
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ SHORTEST_SPLIT, LEAST_WORK = 1024, 1 << 22  # of a multiplication that is split
 
 
 def _in_parts(x: Tensor, axis: int, neutral: float) -> Tensor | None:
-    """The axis as two, if that pays. Neighbouring values go to different parts, so that their threads' loads coalesce."""
+    """The axis as two, if that pays. Neighbouring values go to different parts, so that loads coalesce."""
     length = sizes(x)[axis]
     results = int(x.numel()) // length
     loop = length // GROUP if results <= FEW_SUMS else length

@@ -53,7 +53,8 @@ def _cut(x: Tensor, axis: int, start: int, length: int, value: float = 0) -> Ten
     before = max(0, -start)
     after = max(0, start + length - int(x.shape[axis]))
     x = x.pad([(before, after) if other == axis else None for other in range(x.ndim)], value=value)
-    return x.shrink([(start + before, start + before + length) if other == axis else None for other in range(x.ndim)])
+    kept = start + before, start + before + length
+    return x.shrink(tuple(kept if other == axis else None for other in range(x.ndim)))
 
 
 def padded(x: Tensor, axis: int, slide: Slide, value: float = 0) -> Tensor:

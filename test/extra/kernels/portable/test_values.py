@@ -155,10 +155,9 @@ def test_attention_drops_what_tinygrad_drops():
         np.testing.assert_allclose(ours, stock, atol=1e-4)
 
 
-@pytest.mark.parametrize("precision", ["half", "bfloat16"])
-def test_a_first_layer_keeps_small_differences_of_pixels(precision):
+def test_a_first_layer_keeps_small_differences_of_pixels_in_bfloat16():
     x = 100 + np.random.default_rng(0).random((1, 3, 4, 4), np.float32) / 100
-    with for_run(precision):
+    with for_run("bfloat16"):
         y = Tensor(x).conv2d(Tensor([[[[1.0, -1]]] * 3])).numpy()
     np.testing.assert_allclose(y[:, 0], -np.diff(x.astype(np.float64)).sum(1), atol=2e-4)
 
