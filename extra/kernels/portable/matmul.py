@@ -6,7 +6,7 @@ from tinygrad import Tensor
 
 from extra.graph.reroute import Declined, as_stock
 from extra.kernels.portable.operation import Operation, is_sharded, require_whole_rows, stored
-from extra.kernels.portable.sums import TILE, channel_totals, contract
+from extra.kernels.portable.sums import NARROWEST, TILE, channel_totals, contract
 from extra.kernels.shapes import round_up, sizes
 from extra.runtime.nodes import Ops
 
@@ -18,6 +18,7 @@ class Settings(NamedTuple):
     precision: str
     is_transposed: bool  # whether the second operand lies so, as then its gradient does
     rounds_result: bool
+    pads: bool
 
 
 def _round_size(size: int) -> int:
@@ -26,10 +27,10 @@ def _round_size(size: int) -> int:
     return next((rounded for rounded in larger if rounded <= size * (1 + MOST_PADDING)), size)
 
 
-def _operand(x: Tensor, precision: str) -> Tensor:
-    if not is_sharded(x):
+def _operand(s: Settings, x: Tensor) -> Tensor:
+    if s.pads:
         x = x.pad_to(*x.shape[:-2], *map(_round_size, sizes(x)[-2:]))
-    return stored(x, precision, in_order=False)
+    return stored(x, s.precision, in_order=False)
 
 
 def _multiply(a: Tensor, b: Tensor, batch: tuple[int, ...], precision: str) -> Tensor:
@@ -52,14 +53,14 @@ def _result(y: Tensor, shape: tuple[int, ...], precision: str, kept_in: str) -> 
 def _forward(s: Settings, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
     batch = tuple(map(max, sizes(a)[:-2], sizes(b)[:-2]))
     shape = *batch, sizes(a)[-2], sizes(b)[-1]
-    y = _multiply(_operand(a, s.precision), _operand(b, s.precision), batch, s.precision)
+    y = _multiply(_operand(s, a), _operand(s, b), batch, s.precision)
     if bias is not None:
         y = y + bias.pad_to(y.shape[-1])
     return _result(y, shape, s.precision, s.precision) if s.rounds_result else y.shrink_to(shape)
 
 
 def _backward(s: Settings, dy: Tensor, _: Tensor, a: Tensor, b: Tensor, bias: Tensor | None = None) -> list[Tensor]:
-    left, right, dy = (_operand(x, s.precision) for x in (a, b, dy))
+    left, right, dy = (_operand(s, x) for x in (a, b, dy))
 
     def gradient(first: Tensor, second: Tensor, of: Tensor, kept_in: str) -> Tensor:
         return _result(_multiply(first, second, sizes(of)[:-2], s.precision), sizes(of), s.precision, kept_in)
@@ -87,9 +88,11 @@ def batched(a: Tensor, b: Tensor, *bias: Tensor, precision: str, rounds_result: 
     pairs = zip(a.shape[:-2], b.shape[:-2], strict=True)
     if a.shape[-1] != b.shape[-2] or any(mine != theirs and 1 not in (mine, theirs) for mine, theirs in pairs):
         raise Declined("the shapes do not fit")
-    if is_sharded(a, b) and any(x.uop.axis for x in (a, b)):
-        raise Declined
-    return _PRODUCT(Settings(precision, is_transposed, rounds_result), a, b, *bias)
+    require_whole_rows(a, *bias)
+    require_whole_rows(b)
+    if sizes(a)[-2] < NARROWEST:  # as in generating text. A copy of `b` would cost more than the multiplication
+        return _PRODUCT(Settings("float32", is_transposed, rounds_result, pads=False), a, b, *bias)
+    return _PRODUCT(Settings(precision, is_transposed, rounds_result, pads=not is_sharded(a, b)), a, b, *bias)
 
 
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, precision: str) -> Tensor:

@@ -36,6 +36,7 @@ def is_sharded(*tensors: Tensor) -> bool:
 
 
 def require_one_device(*tensors: Tensor) -> None:
+    """tinygrad's own operation serves shards, so there is no reason to report."""
     if is_sharded(*tensors):
         raise Declined
 
