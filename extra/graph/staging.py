@@ -7,6 +7,7 @@ tinygrad stores a value in the order of its axes. So permutations are first move
 of two channels-last images stays channels-last.
 """
 
+import collections
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -99,21 +100,47 @@ def _permuted_last(node: UOp) -> UOp:
     return reshaped(inner, tuple(shape_of(node)[axis] for axis in axes)).permute(undo(axes))
 
 
+def _continues(first: UOp, second: UOp) -> bool:
+    """Whether the second is a stage that could be written as the first would have been."""
+    if not is_stage(second) or second.arg.in_order or second.arg.dtype != first.arg.dtype:
+        return False
+    sides = [sorted(size for size in shape_of(node) if size != 1) for node in (first, second)]
+    return sides[0] == sides[1]
+
+
+def _needless(nodes: Sequence[UOp]) -> set[UOp]:
+    """Stages that only arithmetic reads, on its way to one other stage. That arithmetic joins their kernels.
+
+    So a convolution takes its activation where no gradient needs the value between them. A kernel has tensor cores
+    for one sum only, so a stage takes over from at most one.
+    """
+    readers = collections.defaultdict[UOp, set[UOp]](set)
+    for node in reversed(nodes):
+        is_inlined = node.op in GroupOp.ALU or node.op in (Ops.PERMUTE, Ops.RESHAPE)
+        for source in node.src:
+            readers[source] |= readers[node] if is_inlined else {node}
+    stages = [node for node in nodes if is_stage(node) and node.arg.in_order and is_fixed(node)]
+    pairs = [(node, *readers[node]) for node in stages if len(readers[node]) == 1]
+    return set({second: first for first, second in pairs if _continues(first, second)}.values())
+
+
 class Staging:
     """A pass of the lowering. `merged` joins a view with one of the same kind under it."""
 
     def __init__(self, sink: UOp, merged: Callable[[UOp], UOp]) -> None:
         self._merged = merged
         self._buffers: dict[UOp, UOp] = {}
+        nodes = list(sink.toposort(enter_calls=False))
+        self._needless = _needless(nodes)
         # Storing in float32 changes no value, so all the readers of such a value get the stored one.
-        stages = filter(is_stage, sink.toposort(enter_calls=False))
+        stages = filter(is_stage, nodes)
         loose = [node.src[0] for node in stages if node.arg.dtype == dtypes.float32 and not node.arg.in_order]
         bases = (_peeled(node, (Ops.PERMUTE, Ops.RESHAPE))[0] for node in loose)
         self._shared = {base for base in bases if base.op in GroupOp.ALU or base.op is Ops.REDUCE}
 
     def rule(self, old: UOp, node: UOp) -> UOp:
         if is_stage(node):
-            return self._stored(node.src[0], node.arg)
+            return node.src[0] if old in self._needless else self._stored(node.src[0], node.arg)
         if node.op is Ops.CAST:
             base, views = _peeled(node.src[0], GroupOp.Movement)
             if base.op is Ops.CAST and base.dtype == dtypes.float32 and _lies_in(base, node.dtype):

@@ -33,6 +33,7 @@ def shortcuts(x, *filters):
 IMAGES = 32, 64, 24, 24
 LAYERS = {
     "plain": (lambda x, w: x.conv2d(w, padding=1), IMAGES, (64, 64, 3, 3)),
+    "activated": (lambda x, w: x.conv2d(w, padding=1).relu(), IMAGES, (64, 64, 3, 3)),
     "strided": (lambda x, w: x.conv2d(w, stride=2, padding=1), IMAGES, (64, 64, 3, 3)),
     "few images": (lambda x, w: x.conv2d(w, padding=2, dilation=2), (2, 64, 24, 24), (64, 64, 3, 3)),
     "transposed": (lambda x, w: x.conv_transpose2d(w, stride=2, padding=1), IMAGES, (64, 64, 4, 4)),

@@ -67,3 +67,8 @@ def test_images_stay_channels_last_across_shortcuts(kernels):
     """Only the input and its gradient lie channels-first, where a channel's stride is a multiple of 24 x 24."""
     large = [kernel["source"] for kernel in kernels["shortcuts"] if kernel["bytes"] > 4e6]
     assert len(large) > 20 and sum(bool(re.search(r"\*(576|2304|36864)\b", source)) for source in large) <= 2
+
+
+def test_a_convolution_takes_an_activation_whose_gradient_needs_only_the_result(kernels):
+    """The one further kernel rounds the gradient."""
+    assert len(on_tensor_cores(kernels["activated"])) == 3 and len(kernels["activated"]) == len(kernels["plain"]) + 1

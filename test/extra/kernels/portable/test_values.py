@@ -20,7 +20,8 @@ MOST = r"^(?!winograd [1-9]|widest|more filters|(direct convolution|attention) (
 ROUNDED = "|".join(
     [
         "direct convolution [01]$|winograd 1$|grouped or dilated [01]|a stem|a wave|transposed.*(patches|overlapping)",
-        "wide linear|product 1|attention (2|9)$|(relu|silu) in a norm|embedding of 7|cross-entropy of 19",
+        "wide linear|product 1|attention (2|9)$|causal, 60|(relu|silu) in a norm|embedding of 7|cross-entropy of 19",
+        "layer norm .2|group norm .2, 6|max pool of sequences, ch|average pool|^softmax .3",
     ]
 )
 
@@ -31,7 +32,7 @@ def test_the_cases_in_float32():
     assert running.wrong(found, "float32") == {}
 
 
-@pytest.mark.parametrize("precision", ["half", "bfloat16"])
+@pytest.mark.parametrize("precision", ["half", "bfloat16", "half Tensors", "bfloat16 Tensors"])
 def test_the_cases_in_a_lower_precision(precision):
     found = dict(running.outcomes(precision, ROUNDED))
     rounded = {name for outcome in found.values() for name in outcome["taken"] if outcome["error"] > 1e-5}
