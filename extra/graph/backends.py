@@ -1,6 +1,5 @@
 """The table that a kind of device fills in, and the way from a device to its table."""
 
-import contextlib
 import enum
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -66,8 +65,6 @@ class Backend:
     takes_shards: bool = False
 
     precisions: Mapping[str, Precision]  # besides float32
-    # Given a precision, the settings under which tinygrad is to generate its own kernels.
-    generating: Callable[[str], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
 
     kernels: Mapping[str, Kernel] = field(default_factory=dict)  # by the names of launches
     fusions: Mapping[str, Callable[[Any], Sequence[Tensor] | None]] = field(default_factory=dict)  # its own, likewise

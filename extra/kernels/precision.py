@@ -1,14 +1,15 @@
 """Precision as a policy. A model is written in float32, and the backend of its device rounds what it can.
 
-That is the operands of convolutions, matrix multiplications and attention, and on a GPU the images between layers.
+That is the operands of convolutions, matrix multiplications and attention, and on a GPU the values between layers.
 This file has what half precision's narrow range asks for besides.
 """
 
 import copy
 from collections.abc import Sequence
 
-from tinygrad import Tensor, nn
+from tinygrad import Tensor, dtypes, nn
 
+FLOATS = {"float32": dtypes.float32, "half": dtypes.half, "bfloat16": dtypes.bfloat16}
 LARGEST_HALF = 65504  # which stands in for a value that overflowed
 SMALLEST_HALF = 2**-24
 HALF_EPS = 1e-4

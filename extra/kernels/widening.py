@@ -17,10 +17,11 @@ from extra.graph import backends, deferred
 from extra.graph.launch import Launch, fusion, launch
 from extra.graph.reroute import Declined
 from extra.kernels.choice import backend_for, installed
+from extra.kernels.precision import FLOATS
 from extra.kernels.shapes import sizes
 from extra.runtime.backend import is_cpu
 
-NARROW = {dtypes.half: "half", dtypes.bfloat16: "bfloat16"}
+NARROW = {dtype: name for name, dtype in FLOATS.items() if dtype != dtypes.float32}
 _RUNNING = "running_mean", "running_var"
 _STATE = "weight", "bias", *_RUNNING  # of a layer
 _narrowed = weakref.WeakSet[object]()  # the casts that end our operations, as opposed to a user's own

@@ -87,7 +87,7 @@ def memory(device: str) -> int | None:
             cl.clGetDeviceInfo(opened.cl_dev, question, 8, ctypes.byref(answer), None)
     elif backend == "METAL":
         size.value, largest.value = opened.sysdevice.recommendedMaxWorkingSetSize(), opened.sysdevice.maxBufferLength()
-    return min(size.value, 2 * largest.value) or None  # a step takes up to half of it, and as one buffer
+    return min(size.value, 2 * largest.value) or None  # a JIT's working memory is one buffer
 
 
 def is_out_of_memory(error: Exception) -> bool:

@@ -10,7 +10,6 @@ from tinygrad.nn.state import get_parameters
 
 from extra.data import collate
 from extra.data.dataset import Array
-from extra.kernels.choice import backend_for
 from extra.nets.backbone import Backbone
 from extra.nets.contract import Model, contract
 from extra.nn import for_run
@@ -70,8 +69,7 @@ class Batched:
             self._jits[key] = jit(self._traced, contract(self._model).stateless)
         batch = collate.empty((size, *rows.shape[1:]), rows.dtype)
         batch[: len(rows)], batch[len(rows) :] = rows, 0
-        with backend_for(devices[0]).generating(self._precision):
-            outputs = self._jits[key](collate.to_tensor(batch, ours=True).to(devices[0])).numpy()[: len(rows)]
+        outputs = self._jits[key](collate.to_tensor(batch, ours=True).to(devices[0])).numpy()[: len(rows)]
         self._captured = [tensor.uop for tensor in weights]
         return outputs
 

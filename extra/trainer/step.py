@@ -142,7 +142,7 @@ class Step:
         """Returns `stop`; with several ranks, the mean of their nonzero ones, so that they all stop together."""
         self._trace_if_due()
         self._rates.prepare(self.done)
-        with Context(TRAINING=1), self._backend.generating(self.precision), self._random.in_use(), accelerate():
+        with Context(TRAINING=1), self._random.in_use(), accelerate():
             if self._add:
                 for _ in range(self.recipe.accumulate):
                     self._add(*arguments)

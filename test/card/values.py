@@ -40,7 +40,7 @@ def _net_and_images(small):
 
 def _gradients(net, x, precision):
     trained = {name: tensor for name, tensor in get_state_dict(net).items() if tensor.is_param}
-    with Context(TRAINING=1), backend_for(backend.default_device()).generating(precision), for_run(precision):
+    with Context(TRAINING=1), for_run(precision):
         labels = Tensor(np.arange(BATCH, dtype=np.int32) % 10)
         loss = net(Tensor(x)).sparse_categorical_crossentropy(labels, reduction="sum")
         Tensor.realize(*(grads := loss.gradient(*trained.values())))

@@ -5,14 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tinygrad import Tensor, dtypes
+from tinygrad import Tensor
 
 from extra.graph import deferred, staging
 from extra.graph.launch import Stock, StockGradient
 from extra.graph.reroute import Declined, as_stock
-from extra.kernels.precision import LARGEST_HALF
-
-FLOATS = {"float32": dtypes.float32, "half": dtypes.half, "bfloat16": dtypes.bfloat16}
+from extra.kernels.precision import FLOATS, LARGEST_HALF
 
 
 def stored(x: Tensor, precision: str = "float32", *, in_order: bool = True, device: Any = None) -> Tensor:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from tinygrad import Tensor
 
-from extra.kernels.portable.operation import FLOATS, is_sharded, stored
+from extra.kernels.portable.operation import is_sharded, stored
+from extra.kernels.precision import FLOATS
 from extra.kernels.shapes import round_up, sizes
 
 TILE = 16  # the longest side of a tensor core

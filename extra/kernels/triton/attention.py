@@ -11,6 +11,7 @@ from extra.graph.reroute import Declined
 from extra.graph.views import Shape
 from extra.kernels.attention import attention
 from extra.kernels.batch import Result, batch_sizes, order_like
+from extra.kernels.precision import FLOATS
 from extra.kernels.shapes import ceil_div, sizes
 from extra.kernels.triton import launch, tiles
 from extra.kernels.triton.operands import Operand, in_vectors, operand
@@ -45,7 +46,7 @@ class Sizes(NamedTuple):
 def attend(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool, dropout: float, *, precision: str
 ) -> Tensor:
-    if max((*sizes(q)[-1:], *sizes(v)[-1:]), default=0) * launch.FLOATS[precision].itemsize > LONGEST_ROW:
+    if max((*sizes(q)[-1:], *sizes(v)[-1:]), default=0) * FLOATS[precision].itemsize > LONGEST_ROW:
         raise Declined("its heads are too wide")
     return attention(q, k, v, mask, causal, dropout, precision=precision, keeps_sums=True, reserve=randomness.reserve)
 
@@ -54,7 +55,7 @@ class _Heads:
     """The operands that all three kernels read."""
 
     def __init__(self, b: Binding, inputs: list[UOp]) -> None:
-        self._b, self._dtype = b, launch.FLOATS[b.settings.precision]
+        self._b, self._dtype = b, FLOATS[b.settings.precision]
         self.batch, (self.queries, self._depth) = shape_of(inputs[0])[:-2], shape_of(inputs[0])[-2:]
         self.keys, self._width = shape_of(inputs[2])[-2:]
         self._arrays = {name: in_vectors(b, node, self._dtype) for name, node in zip("qkv", inputs, strict=False)}

@@ -58,7 +58,6 @@ TRITON = Backend(
     },
     fallback=PORTABLE,
     precisions={**PORTABLE.precisions, "bfloat16": Precision(pays=lambda device: True)},
-    generating=PORTABLE.generating,
     kernels={name: Kernel(bind, Reads.FORMULAS) for name, bind in _BINDS.items()},
     fusions={
         "activation": into_layer,

@@ -9,6 +9,7 @@ from extra.graph.launch import Launch
 from extra.graph.launch import launch as new_launch
 from extra.kernels import convolution
 from extra.kernels.convolution import FEWEST_CHANNELS_IN_BFLOAT16, Convolution, in_one_launch, launched, pooled
+from extra.kernels.precision import FLOATS
 from extra.kernels.triton import images, launch
 from extra.kernels.triton.convolution_passes import Plan, is_depthwise
 from extra.kernels.window import Axis, stock_padding
@@ -34,7 +35,7 @@ def _with_rows_unfolded(c: Convolution, x: Tensor, weight: Tensor) -> tuple[Conv
 
 
 def convolve(c: Convolution, x: Tensor, weight: Tensor, bias: Tensor | None, *, precision: str) -> Tensor:
-    w, results = c.window, launch.FLOATS[precision]
+    w, results = c.window, FLOATS[precision]
     is_too_coarse = precision == "bfloat16" and w.channels < FEWEST_CHANNELS_IN_BFLOAT16
     plan = Plan(launch.gpu_of(device_of(x, weight)), dtypes.float32 if is_too_coarse else results, results)
     if 1 < c.groups == w.channels < c.filters:  # each channel has several filters of its own
@@ -49,7 +50,7 @@ def convolve(c: Convolution, x: Tensor, weight: Tensor, bias: Tensor | None, *, 
 
 
 def convolve_transposed(c: Convolution, y: Tensor, weight: Tensor, *, precision: str) -> Tensor:
-    dtype = launch.FLOATS[precision]
+    dtype = FLOATS[precision]
     return convolution.transposed(_planned(c, Plan(launch.gpu_of(device_of(y, weight)), dtype, dtype)), y, weight)
 
 

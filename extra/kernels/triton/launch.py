@@ -13,13 +13,13 @@ from extra.graph.memory import Work, allocate, shape_of
 from extra.graph.reroute import Declined
 from extra.graph.views import Shape, Strided
 from extra.kernels import kinds
+from extra.kernels.precision import FLOATS
 from extra.kernels.shapes import round_up
 from extra.kernels.triton import tiles
 from extra.kernels.triton.jobs import Job, Part, Slot
 from extra.runtime import cuda
 from extra.runtime.nodes import Ops, reshaped, unshaped
 
-FLOATS = {"float32": dtypes.float32, "half": dtypes.half, "bfloat16": dtypes.bfloat16}
 MOST_ELEMENTS = 2**31 - 2**20  # of an array, whose last tile must still have offsets that fit 32 bits
 
 

@@ -8,6 +8,7 @@ from tinygrad import Tensor, UOp, dtypes
 from extra.graph.backends import Binding
 from extra.graph.reroute import Declined
 from extra.kernels import layer_norm
+from extra.kernels.precision import FLOATS
 from extra.kernels.shapes import ceil_div, sizes
 from extra.kernels.triton import launch, tiles
 
@@ -51,7 +52,7 @@ def bind(b: Binding) -> list[UOp]:
         "weight": launch.dense(b, weight) if s.has_weight else None,
         "bias": launch.dense(b, bias) if s.has_bias else None,
     }
-    [y] = _run("layer_norm", _sizes(s), {"y": (b.shapes[0], launch.FLOATS[s.stored])}, inputs)
+    [y] = _run("layer_norm", _sizes(s), {"y": (b.shapes[0], FLOATS[s.stored])}, inputs)
     return [y.cast(dtypes.float32)]
 
 

@@ -17,6 +17,7 @@ from extra.graph.memory import shape_of
 from extra.graph.views import Shape, Strided
 from extra.kernels import layer_norm, matmul, newton_schulz
 from extra.kernels.batch import batch_sizes
+from extra.kernels.precision import FLOATS
 from extra.kernels.shapes import ceil_div, round_up, sizes
 from extra.kernels.triton import launch, tiles
 from extra.kernels.triton.operands import Operand, in_vectors, operand
@@ -52,7 +53,7 @@ def _multiply(
     b: Binding, s: matmul.Product, inputs: Sequence[UOp], factors: tuple[float, float, float] = (1, 1, 0)
 ) -> list[UOp]:
     left, right, *others = inputs
-    shape, depth, dtype = b.shapes[0], shape_of(left)[-1], launch.FLOATS[s.precision]
+    shape, depth, dtype = b.shapes[0], shape_of(left)[-1], FLOATS[s.precision]
     batch, (rows, columns) = shape[:-2], shape[-2:]
     gpu = launch.gpu_of(b.device)
     if s.activation or (columns > 64 and columns % launch.vector(dtype)):  # unaligned rows are stored value by value

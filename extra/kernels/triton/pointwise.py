@@ -8,6 +8,7 @@ from tinygrad import UOp, dtypes
 from extra.graph import views
 from extra.graph.memory import Arithmetic, Work
 from extra.graph.views import Strided
+from extra.kernels.precision import FLOATS
 from extra.kernels.shapes import ceil_div
 from extra.kernels.triton import launch
 from extra.kernels.triton.formula import Array, Formula
@@ -80,7 +81,7 @@ def _launch(work: Sequence[Work], memories: list[UOp], written: list[UOp]) -> li
 
 ARITHMETIC = Arithmetic(
     _launch,
-    loaded=(*launch.FLOATS.values(), dtypes.bool, dtypes.uint8, dtypes.int32, dtypes.uint32),
+    loaded=(*FLOATS.values(), dtypes.bool, dtypes.uint8, dtypes.int32, dtypes.uint32),
     axes=8,
     buffers=12,
     steps=48,
