@@ -28,7 +28,8 @@ SOME = "direct convolution [0-3]$|winograd [0-4]$|dilated seq|a wave|wide linear
 SOME += "|grouped or dilated [01]|transposed, over|attention [0-3]$|attention 9|layer norm .2|group norm .2, 6"
 # Those for such Tensors: each operation that has a kernel of its own, in one layout, and within half precision's range.
 TYPED = (
-    "^(?!.*(, (plain|reversed axes|a slice)$|far|large mean|10000|no weight|probabilities|widest|more filters|gelu of .99))"
+    "^(?!.*(, (plain|reversed axes|a slice)$|far|large mean|10000|no weight|probabilities|widest|more filters"
+    "|gelu of .99))"
     ".*(conv|winograd [0-3]$|group|stem|wave|sequences|transposed|pool|product|linear|lstm| of 4|norm|softmax|entropy"
     "|embedding|picks|attention|causal)"
 )
