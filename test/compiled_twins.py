@@ -63,7 +63,10 @@ def _work(program):
 
 
 def _is_on_tensor_cores(program):
-    return program.arg.name.removeprefix("triton_") in machine_code.PRODUCTS or "WMMA" in program.src[2].arg
+    """NULL gives tinygrad's float32 products to TF32, which a real GPU does not."""
+    source = program.src[2].arg
+    is_generated_so = "WMMA" in source and "tf32" not in source
+    return is_generated_so or program.arg.name.removeprefix("triton_") in machine_code.PRODUCTS
 
 
 def _threadgroup_bytes(source):

@@ -59,3 +59,12 @@ def test_work_on_triton(net):
     assert [kernel for kernel in found["triton"] if kernel["spilled"]] == []
     for kernel in (kernel for kernel in found["triton"] if "tensor cores" in kernel):
         assert "HGMMA" in kernel["tensor cores"] and (kernel["asynchronous copies"] or not kernel["has a loop"]), kernel
+
+
+@NETS
+def test_work_on_metal(net):
+    """A cast to bfloat16 takes several integer operations there, which shows in the nets with the least to multiply."""
+    found = counted("METAL:Apple7", "portable", net, "auto")
+    most, least_on_tensor_cores = {"mobile": (1.47, 0.69), "audio": (1.23, 0.84)}.get(net, (1.15, 0.9))
+    assert 0.9 < found["arithmetic"] <= most and found["on tensor cores"] >= least_on_tensor_cores
+    assert found["doubles"] == 0 and found["most buffers"] <= 31 and found["most threadgroup bytes"] <= 32 << 10
