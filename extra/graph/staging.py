@@ -17,7 +17,7 @@ from tinygrad import Tensor, UOp, dtypes
 from extra.graph.deferred import mark_of
 from extra.graph.memory import is_fixed, is_memory, shape_of, temporary
 from extra.graph.views import undo
-from extra.runtime.nodes import GroupOp, Ops, reshaped, unshaped
+from extra.runtime.nodes import GroupOp, Ops, peeled, reshaped, unshaped
 
 
 class Stage(NamedTuple):
@@ -57,15 +57,6 @@ def staged_type(x: Tensor) -> Any:
 
 def is_permuted(x: Tensor) -> bool:
     return any(node.op is Ops.PERMUTE for node in _origins(x))
-
-
-def _peeled(node: UOp, kinds: Any) -> tuple[UOp, list[UOp]]:
-    """What it is a view of by operations of these kinds, and those views from the innermost on."""
-    views: list[UOp] = []
-    while node.op in kinds:
-        views.insert(0, node)
-        node = node.src[0]
-    return node, views
 
 
 def _viewed(node: UOp, views: Sequence[UOp]) -> UOp:
@@ -135,14 +126,14 @@ class Staging:
         # Storing in float32 changes no value, so all the readers of such a value get the stored one.
         stages = filter(is_stage, nodes)
         loose = [node.src[0] for node in stages if node.arg.dtype == dtypes.float32 and not node.arg.in_order]
-        bases = (_peeled(node, (Ops.PERMUTE, Ops.RESHAPE))[0] for node in loose)
+        bases = (peeled(node, (Ops.PERMUTE, Ops.RESHAPE))[0] for node in loose)
         self._shared = {base for base in bases if base.op in GroupOp.ALU or base.op is Ops.REDUCE}
 
     def rule(self, old: UOp, node: UOp) -> UOp:
         if is_stage(node):
             return node.src[0] if old in self._needless else self._stored(node.src[0], node.arg)
         if node.op is Ops.CAST:
-            base, views = _peeled(node.src[0], GroupOp.Movement)
+            base, views = peeled(node.src[0], GroupOp.Movement)
             if base.op is Ops.CAST and base.dtype == dtypes.float32 and _lies_in(base, node.dtype):
                 return _viewed(base.src[0], views) if base.src[0].dtype == node.dtype else node
         if node.op in (Ops.PAD, Ops.RESHAPE) and node.src[0].op is Ops.PERMUTE:
@@ -171,7 +162,7 @@ class Staging:
         return node.replace(src=tuple(map(before, node.src))).permute(order)
 
     def _stored(self, node: UOp, stage: Stage) -> UOp:
-        value, views = _peeled(node, () if stage.in_order else (Ops.PERMUTE, Ops.EXPAND))
+        value, views = peeled(node, () if stage.in_order else (Ops.PERMUTE, Ops.EXPAND))
         takes_any_view = not stage.in_order and stage.dtype == dtypes.float32
         memory = value.base if takes_any_view else unshaped(value)
         if not (value.device or stage.device) or _lies_in(memory, stage.dtype):

@@ -17,7 +17,7 @@ from extra.graph.deferred import is_step, mark_of
 from extra.graph.memory import Memory, Work, allocate, as_node, shape_of, temporary
 from extra.graph.views import Strided, undo
 from extra.runtime import parts
-from extra.runtime.nodes import GroupOp, Ops, reshaped, unshaped
+from extra.runtime.nodes import GroupOp, Ops, peeled, reshaped, unshaped
 
 VIEWS = tuple(getattr(Ops, name, None) for name in ("RESHAPE", "PERMUTE"))
 
@@ -25,15 +25,6 @@ VIEWS = tuple(getattr(Ops, name, None) for name in ("RESHAPE", "PERMUTE"))
 def sources_of(node: UOp) -> tuple[UOp, ...]:
     """Without the body of a function."""
     return node.src[1:] if node.op in (Ops.FUNCTION, Ops.CALL) else node.src
-
-
-def _views(node: UOp) -> tuple[UOp, list[UOp]]:
-    """What it is a reshaped and permuted view of, and those views from the innermost on."""
-    views: list[UOp] = []
-    while node.op in VIEWS:
-        views.insert(0, node)
-        node = node.src[0]
-    return node, views
 
 
 def _is_cheap(node: UOp) -> bool:
@@ -70,7 +61,7 @@ class Storing:
         return is_whole and node.device is not None and self._memory.serves(node)
 
     def _demand(self, node: UOp, dense: bool) -> None:
-        under, views = _views(node)
+        under, views = peeled(node, VIEWS)
         if self._is_computed(under) and (dense or under not in self._layouts):
             self._layouts[under] = views if dense else None
 

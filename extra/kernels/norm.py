@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tinygrad import Tensor, nn
+from tinygrad import Tensor, dtypes, nn
 
 from extra.graph import deferred
 from extra.graph.launch import Launch, fusion, launch, made_by
@@ -87,9 +87,10 @@ def _through_activation(this: Launch) -> Sequence[Tensor] | None:
     return _gradients(this.settings._replace(activation=operation[1]), [*layer.inputs, inputs[1]])
 
 
-def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> list[Tensor]:
+def affine(shape: tuple[int, ...], weight: Tensor | None, bias: Tensor | None) -> list[Tensor]:
+    """Both in this shape. One that is absent changes nothing."""
     given = (weight, 1.0), (bias, 0.0)
-    return [Tensor.const(value, x.dtype).expand(x.shape[-1]) if t is None else t for t, value in given]
+    return [Tensor.const(value, dtypes.float32).expand(shape) if t is None else t.reshape(shape) for t, value in given]
 
 
 def running_statistics(layer: nn.BatchNorm) -> list[Tensor]:
@@ -113,12 +114,12 @@ def batch_norm(layer: nn.BatchNorm, x: Tensor) -> Tensor:
     mean, variance = _moments(settings, x) if of_batch else running
     if running and of_batch:
         update_running_statistics(layer, mean, variance, settings.rows)
-    return channels_first(normalize(settings, x, mean, variance, *_affine(x, layer.weight, layer.bias)))
+    return channels_first(normalize(settings, x, mean, variance, *affine(sizes(x)[-1:], layer.weight, layer.bias)))
 
 
 def group_norm(x: Tensor, groups: int, eps: float, weight: Tensor | None, bias: Tensor | None) -> Tensor:
     """As in tinygrad, the weight and the bias count only if there are both."""
     x = channels_last(x)
     settings = _plan(x, sizes(x)[0], sizes(x)[-1] // groups, OF_GROUPS, eps)
-    affine = _affine(x, None, None) if weight is None or bias is None else [weight, bias]
-    return channels_first(normalize(settings, x, *_moments(settings, x), *affine))
+    both = affine(sizes(x)[-1:], None, None) if weight is None or bias is None else [weight, bias]
+    return channels_first(normalize(settings, x, *_moments(settings, x), *both))

@@ -1,6 +1,7 @@
 """The kinds of node in tinygrad's graph, and quick reshapes of them."""
 
 import functools
+from collections.abc import Container
 
 from tinygrad import UOp
 
@@ -15,6 +16,15 @@ def unshaped(node: UOp) -> UOp:
     while node.op is Ops.RESHAPE:
         node = node.src[0]
     return node
+
+
+def peeled(node: UOp, kinds: Container[object]) -> tuple[UOp, list[UOp]]:
+    """What it is a view of by operations of these kinds, and those views from the innermost on."""
+    views: list[UOp] = []
+    while node.op in kinds:
+        views.insert(0, node)
+        node = node.src[0]
+    return node, views
 
 
 def reshaped(node: UOp, shape: tuple[int, ...]) -> UOp:

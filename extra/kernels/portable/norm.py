@@ -7,11 +7,11 @@ and a norm's result, its activation and their gradients are computed where they 
 import math
 from typing import NamedTuple
 
-from tinygrad import Tensor, dtypes, nn
+from tinygrad import Tensor, nn
 
 from extra.graph import deferred
 from extra.graph.reroute import Declined, as_stock
-from extra.kernels.norm import running_statistics, update_running_statistics
+from extra.kernels.norm import affine, running_statistics, update_running_statistics
 from extra.kernels.portable.operation import Operation, is_sharded, require_one_device, stored
 from extra.kernels.portable.sums import total
 from extra.kernels.shapes import sizes
@@ -82,11 +82,6 @@ def _stock(s: Settings, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 _GROUP_NORM = Operation(_forward, _backward, _stock)
 
 
-def _affine(shape: tuple[int, ...], weight: Tensor | None, bias: Tensor | None) -> list[Tensor]:
-    given = (weight, 1.0), (bias, 0.0)
-    return [Tensor.const(value, dtypes.float32).expand(shape) if t is None else t.reshape(shape) for t, value in given]
-
-
 def _by_pixels(x: Tensor) -> Tensor:
     """In the order of the convolutions' results."""
     return x.permute(*range(2, x.ndim), 0, 1)
@@ -104,7 +99,7 @@ def batch_norm(layer: nn.BatchNorm, x: Tensor) -> Tensor:
             return nn.BatchNorm.__call__(layer, x)
     channels = sizes(x)[1]
     settings = Settings(layer.eps, is_batch=True)
-    inputs = [_by_pixels(x).reshape(-1, 1, channels, 1), *_affine((channels, 1), layer.weight, layer.bias)]
+    inputs = [_by_pixels(x).reshape(-1, 1, channels, 1), *affine((channels, 1), layer.weight, layer.bias)]
     if running:
         with as_stock():
             table = _table(settings, _shared(inputs[0]), *inputs[1:])
@@ -120,8 +115,8 @@ def group_norm(x: Tensor, groups: int, eps: float, weight: Tensor | None, bias: 
         raise Declined
     images, channels = sizes(x)[:2]
     shape = groups, channels // groups
-    affine = _affine(shape, None, None) if weight is None or bias is None else _affine(shape, weight, bias)
-    return _by_images(_GROUP_NORM(Settings(eps), _by_pixels(x).reshape(-1, images, *shape), *affine), x)
+    both = affine(shape, None, None) if weight is None or bias is None else affine(shape, weight, bias)
+    return _by_images(_GROUP_NORM(Settings(eps), _by_pixels(x).reshape(-1, images, *shape), *both), x)
 
 
 def _normalized_rows(s: Settings, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -161,4 +156,4 @@ def layer_norm(x: Tensor, axes: int, eps: float, weight: Tensor | None, bias: Te
     require_one_device(x)
     width = math.prod(sizes(x)[-axes:])
     settings = Settings(eps, is_centred=centred)
-    return _LAYER_NORM(settings, x.reshape(-1, width), *_affine((width,), weight, bias)).reshape(x.shape)
+    return _LAYER_NORM(settings, x.reshape(-1, width), *affine((width,), weight, bias)).reshape(x.shape)
