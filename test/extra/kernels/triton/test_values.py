@@ -143,7 +143,7 @@ def test_slices_of_a_jits_input_and_unaligned_ones_are_right():
 def test_a_pickled_jit_keeps_its_shared_memory():
     code = """
         with accelerate():
-            step = TinyJit(lambda x: (x @ x).relu().realize())
+            step = TinyJit(lambda x: (x @ x).maximum(0).realize())
             for _ in range(3):
                 step(Tensor(drawn(64, 64)).realize())
         copied = pickle.dumps(step)
