@@ -21,6 +21,7 @@ from tinygrad.runtime import ops_cuda
 from tinygrad.runtime.autogen import cuda
 
 from extra.kernels.triton import compiling, fitness, jobs, tiles
+from extra.runtime import backend  # noqa: F401  (finds the compiler of the stock kernels)
 from extra.runtime import cuda as runtime
 from test.fake_cuda import cubin, interpreter
 from test.fake_cuda.interpreter import FaultError
