@@ -11,7 +11,7 @@ HEAD = """
     import numpy as np
     from tinygrad import Tensor, TinyJit
     from extra.graph import programs
-    from extra.kernels.triton import compiling, convolution, fitness, launch, matmul
+    from extra.kernels.triton import compiling, convolution_passes, fitness, launch, matmul
     from extra.nn import accelerate
     from extra.runtime import cuda
     from test.fake_cuda import driver
@@ -53,9 +53,9 @@ FAULTS = {
         "a wrong value",
     ),
     "a false alignment": ("launch._is_aligned = lambda _: True", "not aligned"),
-    "a read past the end": ("change(matmul, '_operand', lambda a: a._replace(offset=a.offset + 4))", "reads outside"),
+    "a read past the end": ("change(matmul, 'operand', lambda a: a._replace(offset=a.offset + 4))", "reads outside"),
     "a write past the end": ("change(matmul, 'Sizes', lambda s: s._replace(columns=s.columns + 1))", "writes outside"),
-    "a false hint": ("change(convolution, '_sizes', lambda s: s._replace(vector=16))", "false promise"),
+    "a false hint": ("change(convolution_passes, '_sizes', lambda s: s._replace(vector=16))", "false promise"),
     "a slice of an input in the graph": ("cuda.has_only_whole_inputs = lambda _: True", "FaultError|a wrong value"),
 }
 
