@@ -179,17 +179,14 @@ class Chain:
         return x.dropout(0.25) if self.has_effects else None
 
 
-types = []  # of the last program's results
-
-
 def manner_of(seed):
     return MANNERS[seed % len(MANNERS)]
 
 
-def results(seed, nudge=0.0, dtype="float32", exact_in="float32"):
+def results(seed, nudge=0.0, dtype="float32", exact_in="float32", types=None):
     """The program's values and gradients as arrays. `nudge` changes its inputs by about that share.
 
-    The inputs are Tensors of `dtype`, with values that were rounded to `exact_in`.
+    The inputs are Tensors of `dtype`, with values that were rounded to `exact_in`. `types` gets the results' types.
     """
     manner, shapes = manner_of(seed), []
     has_effects = "function" not in manner  # whose body may neither draw random numbers nor assign
@@ -238,7 +235,8 @@ def results(seed, nudge=0.0, dtype="float32", exact_in="float32"):
             call(*inputs)
             inputs = inputs if manner == "optimizer" else arrays()
         values = call(*inputs)
-    types[:] = [value.dtype for value in values]
+    if types is not None:
+        types += [value.dtype for value in values]
     return [value.float().numpy() for value in values]
 
 
@@ -277,9 +275,10 @@ def difference_in(dtype, seed):
     kernels are off in that type, or as a change in the inputs' last digit makes.
     """
     digit = {"half": 2**-10, "bfloat16": 2**-7}[dtype]
-    narrow, stocks_types = stock_results(seed, 0, dtype, dtype), types.copy()
+    types, stocks_types = [], []
+    narrow = stock_results(seed, 0, dtype, dtype, stocks_types)
     with accelerate(), Context(NOOPT=1):
-        found = results(seed, 0, dtype, dtype)
+        found = results(seed, 0, dtype, dtype, types)
     assert types == stocks_types
     expected = stock_results(seed, 0, "float32", dtype)
 
@@ -293,9 +292,9 @@ def difference_in(dtype, seed):
             shares.append(np.nan_to_num(np.abs(ours - right)[is_known], nan=np.inf).max(initial=0) / room)
         return max(shares)
 
-    return (
-        worst(narrow) if worst(narrow) <= 1 else worst(narrow, stock_results(seed, digit), stock_results(seed, -digit))
-    )
+    if (share := worst(narrow)) <= 1:
+        return share
+    return worst(narrow, stock_results(seed, digit), stock_results(seed, -digit))
 
 
 if __name__ == "__main__":

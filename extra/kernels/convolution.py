@@ -11,7 +11,6 @@ from extra.kernels.pooling import max_pool
 from extra.kernels.shapes import channels_first, channels_last, sizes
 from extra.kernels.window import Axis, Sizes, Window, paddings, per_axis, stock_conv, stock_padding, window
 
-# A first layer often takes small differences of pixels, which bfloat16 would drown, and has little to multiply.
 FEWEST_CHANNELS_IN_BFLOAT16 = 8
 
 
@@ -37,6 +36,11 @@ class Convolution(NamedTuple):
     def weight_shape(self) -> tuple[int, ...]:
         w = self.window
         return self.filters, w.channels // self.groups, w.y.taps, w.x.taps
+
+    def suited(self, precision: str) -> str:
+        """A first layer often takes small differences of pixels, which bfloat16 would drown, and multiplies little."""
+        is_too_coarse = precision == "bfloat16" and self.window.channels < FEWEST_CHANNELS_IN_BFLOAT16
+        return "float32" if is_too_coarse else precision
 
 
 def _check(x: Tensor, weight: Tensor, bias: Tensor | None, groups: int, transposed: bool) -> None:

@@ -328,9 +328,9 @@ class Operations:
 
     def gradient(self, loss: Tensor, *targets: Tensor, gradient: Tensor | None = None) -> list[Tensor]:
         """Where "auto" has chosen half precision, a script cannot know that its loss must be scaled."""
-        device = device_of(loss)
         if self.precision != "auto" or gradient is not None or loss.dtype != dtypes.float32:
             raise Declined
+        device = device_of(loss)
         if backend_for(device).precision("auto", device) != "half":
             raise Declined
         with reroute.as_stock():

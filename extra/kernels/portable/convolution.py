@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from tinygrad import Tensor
 
-from extra.kernels.convolution import FEWEST_CHANNELS_IN_BFLOAT16, Convolution
+from extra.kernels.convolution import Convolution
 from extra.kernels.portable.operation import Operation, require_whole_rows, stored
 from extra.kernels.portable.pooling import max_pool
 from extra.kernels.portable.sums import NARROWEST, TILE, channel_totals, contract
 from extra.kernels.portable.windows import Slide, folded, images_first, padded, pixels_first, slides, unfolded
 from extra.kernels.shapes import channels_first, channels_last, sizes
-from extra.kernels.window import stock_padding
+from extra.kernels.window import stock_conv
 
 ROW_TAP, COLUMN_TAP, ROW, COLUMN, IMAGE, GROUP, WRITTEN, READ = range(8)
 PIXELS = ROW, COLUMN, IMAGE
@@ -57,8 +57,7 @@ def _filters(weight: Tensor, precision: str) -> Tensor:
 
 def _convolved(s: Settings, x: Tensor, weight: Tensor) -> Tensor:
     c = s.convolution
-    is_too_coarse = s.precision == "bfloat16" and c.window.channels < FEWEST_CHANNELS_IN_BFLOAT16
-    precision = "float32" if is_too_coarse else s.precision
+    precision = c.suited(s.precision)
     windows = _windows(x, *s.slides, c.groups, precision)
     filters = _filters(weight.unflatten(0, (c.groups, -1)), precision)
     summed = (READ, ROW_TAP, COLUMN_TAP) if s.has_few_channels else (ROW_TAP, COLUMN_TAP, READ)
@@ -119,9 +118,7 @@ def _backward(s: Settings, dy: Tensor, _: Tensor, x: Tensor, weight: Tensor, *bi
 
 def _stock(s: Settings, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     c = s.convolution
-    strides = [slide.stride for slide in s.slides]
-    y = x.permute(2, 3, 0, 1).conv2d(weight, bias, c.groups, strides, c.dilation, stock_padding(c.window, c.dilation))
-    return y.permute(2, 3, 0, 1)
+    return stock_conv(c.window, images_first(x), weight, bias, c.dilation, c.groups).permute(2, 3, 0, 1)
 
 
 def _transposed_backward(s: Settings, dx: Tensor, _: Tensor, y: Tensor, weight: Tensor) -> list[Tensor]:

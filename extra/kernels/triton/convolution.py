@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from tinygrad import Tensor, dtypes
+from tinygrad import Tensor
 
 from extra.graph.backends import device_of
 from extra.graph.launch import Launch
 from extra.graph.launch import launch as new_launch
 from extra.kernels import convolution
-from extra.kernels.convolution import FEWEST_CHANNELS_IN_BFLOAT16, Convolution, in_one_launch, launched, pooled
+from extra.kernels.convolution import Convolution, in_one_launch, launched, pooled
 from extra.kernels.precision import FLOATS
 from extra.kernels.triton import images, launch
 from extra.kernels.triton.convolution_passes import Plan, is_depthwise
@@ -36,8 +36,7 @@ def _with_rows_unfolded(c: Convolution, x: Tensor, weight: Tensor) -> tuple[Conv
 
 def convolve(c: Convolution, x: Tensor, weight: Tensor, bias: Tensor | None, *, precision: str) -> Tensor:
     w, results = c.window, FLOATS[precision]
-    is_too_coarse = precision == "bfloat16" and w.channels < FEWEST_CHANNELS_IN_BFLOAT16
-    plan = Plan(launch.gpu_of(device_of(x, weight)), dtypes.float32 if is_too_coarse else results, results)
+    plan = Plan(launch.gpu_of(device_of(x, weight)), FLOATS[c.suited(precision)], results)
     if 1 < c.groups == w.channels < c.filters:  # each channel has several filters of its own
         c = c._replace(window=w._replace(channels=c.filters), groups=c.filters)
         x = x.repeat_interleave(c.filters // w.channels, 3)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tinygrad import Tensor
 
-from extra.kernels.convolution import FEWEST_CHANNELS_IN_BFLOAT16, Convolution, in_one_launch, pooled
+from extra.kernels.convolution import Convolution, in_one_launch, pooled
 from extra.kernels.cpu.convolution import depthwise, phases, unfold, winograd
 from extra.kernels.cpu.launch import TILE_ROWS, WIDEST_PANEL, launch
 from extra.kernels.cpu.threading.threads import pool
@@ -104,7 +104,7 @@ def convolve(c: Convolution, x: Tensor, weight: Tensor, bias: Tensor | None, *, 
     elif c.groups > 1 or c.dilation != (1, 1):
         y = unfold.convolve(w, c.dilation, c.groups, x, weight, bias, precision)
     else:
-        y, is_pooled = _dense(c, x, weight, bias, precision if w.channels >= FEWEST_CHANNELS_IN_BFLOAT16 else "float32")
+        y, is_pooled = _dense(c, x, weight, bias, c.suited(precision))
     return pooled(y) if c.pool and not is_pooled else y
 
 
