@@ -23,12 +23,12 @@ _HARMLESS = {"TRAINING", "ALLOW_DEVICE_USAGE", "MAX_BUFFER_SIZE", "DEBUG", "PARA
 
 @functools.cache
 def _code_generator() -> str:
-    """Changes when tinygrad's files do, as they may in a checkout, or the variables that make its code unsafe."""
+    """Changes with tinygrad's source, with our changes to its generator, or the variables that make its code unsafe."""
     root = Path(helpers.__file__).parent
-    files = [
-        path for part in ("codegen", "renderer", "schedule", "uop") for path in sorted((root / part).rglob("*.py"))
-    ]
-    return repr([[path.stat().st_mtime_ns for path in files], os.environ.get("ALIGNED"), os.environ.get("THREADS")])
+    folders = "codegen", "mixin", "renderer", "schedule", "uop"
+    files = [*root.glob("*.py"), *(path for folder in folders for path in (root / folder).rglob("*.py"))]
+    source = b"".join(map(Path.read_bytes, [*sorted(files), Path(__file__).with_name("generating.py")]))
+    return repr([hashlib.sha256(source).hexdigest(), os.environ.get("ALIGNED"), os.environ.get("THREADS")])
 
 
 def _settings() -> object:

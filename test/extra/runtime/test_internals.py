@@ -1,6 +1,7 @@
 """These fail when the private parts of tinygrad that extra/runtime/internals.py uses change."""
 
 import gc
+import os
 import struct
 import weakref
 from pathlib import Path
@@ -72,6 +73,19 @@ def test_a_kernel_is_lowered_once_for_all_processes(tmp_path):
     """
     env = {"DEV": "CPU", "CACHEDB": tmp_path / "cache.db"}
     assert [python(code, env=env).stdout for _ in range(2)] == ["lowered\n[3.0, 6.0]\n", "[3.0, 6.0]\n"]
+
+
+@pytest.mark.parametrize("name", ["dtype.py", "codegen/opt/heuristic.py"])
+def test_kept_kernels_go_by_tinygrads_source_and_not_by_its_dates(name, monkeypatch):
+    monkeypatch.setattr("tinygrad.helpers.__file__", "tinygrad/helpers.py")
+    (file := Path("tinygrad", name)).parent.mkdir(parents=True)
+
+    def key(source, date):
+        file.write_text(source)
+        os.utime(file, (date, date))
+        return keeping._code_generator.__wrapped__()
+
+    assert key("x = 1", date=1) == key("x = 1", date=2) != key("x = 2", date=2)
 
 
 def test_a_schedule_is_kept_after_an_earlier_realize_and_holds_no_tensors_values(tmp_path):
