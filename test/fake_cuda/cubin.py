@@ -29,6 +29,10 @@ def _attributes(section):
         at += 4 + length
 
 
+def instructions(code, name):
+    return _sections(code)[f".text.{name}"]
+
+
 def needs(code, name):
     sections = _sections(code)
     own, of_all = dict(_attributes(sections[f".nv.info.{name}"])), dict(_attributes(sections[".nv.info"]))
