@@ -68,7 +68,7 @@ def prepare() -> str | None:
     with contextlib.suppress(OSError):  # where the temp folder is full too, nothing is cached
         folder = folder if can_write(folder) else local_folder()
     compiler = next((found for found in _candidates(folder) if _run(found, "-c").startswith(b"\x7fELF")), None)
-    identity = (platform.machine() + compiling.CAUTION).encode()
+    identity = (platform.machine() + compiling.CAUTION + compiling.TO_BFLOAT16).encode()
     if compiler:
         # The predefined macros name the compiler's version and each CPU feature that it will use here.
         identity += os.fsencode(os.path.realpath(compiler)) + _run(compiler, "-E", "-dM")

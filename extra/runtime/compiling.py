@@ -21,22 +21,36 @@ _COMPILER = "runtime.support.compiler_cpu"
 # This finds such an index in a kernel.
 _WRAPPING_INDEX = re.compile(r"(int alu\d+ =|data\d\w*\+)[^;]*[&%]\d")
 CAUTION = "-fno-vectorize"
+# On a CPU with no bfloat16 instructions, clang calls this for a padded or masked load. libgcc has it only from 13 on.
+TO_BFLOAT16 = """
+__bf16 __truncsfbf2(float x) {
+  unsigned bits = __builtin_bit_cast(unsigned, x);
+  unsigned short nearest = x != x ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  return __builtin_bit_cast(__bf16, nearest);
+}
+"""
 _STOPS = signal.SIGINT, signal.SIGTERM
 _inherited: list[object] = []  # a parent's pool of workers, which would give a warning if it were collected
 
 
 def _careful(compile_source: Callable[[Any, str], bytes]) -> Callable[[Any, str], bytes]:
-    @functools.wraps(compile_source)
-    def compile_carefully(self: Any, source: str) -> bytes:
-        if _WRAPPING_INDEX.search(source) and hasattr(self, "args"):
-            self = copy.copy(self)
-            self.args = [*self.args, CAUTION]
+    def compiled(self: Any, source: str) -> bytes:
         try:
             return compile_source(self, source)
         except subprocess.CalledProcessError as error:
             if -error.returncode not in _STOPS:
                 raise
         return compile_source(self, source)
+
+    @functools.wraps(compile_source)
+    def compile_carefully(self: Any, source: str) -> bytes:
+        if _WRAPPING_INDEX.search(source) and hasattr(self, "args"):
+            self = copy.copy(self)
+            self.args = [*self.args, CAUTION]
+        code = compiled(self, source)
+        if b"__truncsfbf2" in code:  # linked here, since the loader would take the call for one to a library
+            code = parts.find("runtime.support.elf.jit_loader")(compiled(self, source + TO_BFLOAT16))
+        return code
 
     return compile_carefully
 

@@ -33,8 +33,8 @@ PATCHES = {
     "runtime.ops_cl.CLDevice.device_ids": Patch("to prefer an OpenCL driver with a GPU", "the first driver is used"),
     "runtime.support.compiler_cpu.getenv": Patch("to name the clang that we found", "CC is set instead"),
     "runtime.support.compiler_cpu.ClangCompiler.compile": Patch(
-        "to avoid a fault in clang's vectorizer, and to compile again after a signal to the whole group",
-        "clang may misread an index that wraps round, and such a signal ends the run",
+        "to avoid a fault in clang's vectorizer, to round to bfloat16 on any CPU, and to compile again after a signal",
+        "clang may misread an index that wraps round, bfloat16 may not link, and a signal to the group ends the run",
     ),
     "runtime.support.compiler_cuda.NVRTCCompiler.__init__": Patch(
         "to take the NVRTC that suits the driver, also from pip", "tinygrad looks for NVRTC itself"

@@ -1,5 +1,6 @@
 import contextlib
 import os
+import platform
 import shutil
 import signal
 import sqlite3
@@ -72,6 +73,20 @@ def test_no_room_for_the_compilers_script_names_the_cause(cold, tmp_path):
     code = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))" + TWO_KERNELS
     said = python(code, env=cold | {"CC": None, "PATH": tmp_path, "TMPDIR": tmp_path}, status=1).stderr
     assert "BackendError: The compiler needs one small file" in said
+
+
+def test_padding_in_bfloat16_needs_no_instructions_for_it(cold):
+    code = """
+        import datasets, numpy as np
+        from tinygrad import Tensor, dtypes
+        x = Tensor(np.load("bits.npy")).bitcast(dtypes.bfloat16).contiguous().realize()
+        np.save("padded.npy", x.pad((3, 2)).contiguous().realize().float().numpy())
+    """
+    bits = np.arange(1 << 16, dtype=np.uint16).reshape(256, 256)
+    np.save("bits.npy", bits)
+    python(code, env=cold | {"DEV": "CPU:CLANG:x86_64,x86-64-v2" if platform.machine() == "x86_64" else "CPU"})
+    values = (bits.astype(np.uint32) << 16).view(np.float32)
+    np.testing.assert_array_equal(np.load("padded.npy"), np.pad(values, [(0, 0), (3, 2)]))
 
 
 def test_an_index_that_wraps_round_is_compiled_rightly():
