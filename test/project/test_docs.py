@@ -45,6 +45,7 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python") and p != WALKTHROUGH], ids=lambda p: p.name)
 def test_python_blocks_run(page):
     image_folder(
@@ -58,6 +59,7 @@ def test_python_blocks_run(page):
     assert python("\n".join([STAND_INS, *blocks(page, "python"), "print('the end')"])).stdout.endswith("the end\n")
 
 
+@pytest.mark.slow
 def test_the_walkthrough_runs_and_its_onnx_script_agrees_with_predict(hub):
     """A tiny model with random weights stands in for the default one."""
     hub.models["facebook/dinov2-small"], env = write_model("dinov2"), hub.env | {"TINYFEED_OFFLINE": 0}

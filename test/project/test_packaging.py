@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from test.examples.test_run_command import assert_runs_as_under_python, checkout
-from test.needs import some_slow
 from test.processes import ROOT, run
 from test.runs import SMALL, result
 from test.sources import write
@@ -62,7 +61,8 @@ def install(way, clone):
     return site
 
 
-@pytest.mark.parametrize("way", some_slow([wheel, git_url, editable], git_url, editable))
+@pytest.mark.slow
+@pytest.mark.parametrize("way", [wheel, git_url, editable])
 def test_an_install_works_and_breaks_no_neighbour(way, clone):
     site = install(way, clone)
     code = "from datasets import fetch_mnist, DatasetError; import tinyfeed.datasets as ours; "

@@ -30,7 +30,7 @@ def test_the_cases(dtype, pattern):
 
 
 @TYPES
-@pytest.mark.parametrize("seeds", [range(2), pytest.param(range(2, 24), marks=pytest.mark.slow)], ids=["a few", "more"])
+@pytest.mark.parametrize("seeds", [range(1), pytest.param(range(1, 24), marks=pytest.mark.slow)], ids=["one", "more"])
 def test_generated_programs(dtype, seeds):
     assert [seed for seed in seeds if programs.difference_in(dtype, seed) > 1] == []
 

@@ -51,6 +51,7 @@ def test_sigterm_to_the_whole_group_while_workers_compile(handled, cold, tmp_pat
             os.killpg(process.pid, signal.SIGKILL)
 
 
+@pytest.mark.slow
 def test_a_full_or_damaged_cache_costs_one_note(cold):
     def notes(code=""):
         done = python(code + TWO_KERNELS, env=cold | {"CC": compiler.prepare()})

@@ -120,6 +120,7 @@ def everything(seed=0, rate=0.01):
     }
 
 
+@pytest.mark.slow
 def test_resume_is_exact_with_all_of_them(capsys):
     fit(SPLITS["train"], out="whole", **everything())
     interrupted(SPLITS["train"], out="broken", **everything())

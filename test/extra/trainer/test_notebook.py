@@ -1,5 +1,6 @@
 import nbclient
 import nbformat
+import pytest
 
 from test.processes import ROOT
 
@@ -9,6 +10,7 @@ CELLS = [
 ]
 
 
+@pytest.mark.slow
 def test_a_real_kernel_shows_summaries_and_one_bar(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, CELLS)))

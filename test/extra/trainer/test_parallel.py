@@ -48,6 +48,7 @@ def assert_alike(a, b, tolerance):
         np.testing.assert_allclose(values, weights(b)[name], atol=10 * tolerance, err_msg=name)
 
 
+@pytest.mark.slow
 def test_the_ranks_end_with_identical_weights_and_statistics():
     said = run(*TWO, "-c", SCRIPT, "job", "net", 1, env=ENV).stderr
     np.testing.assert_equal(*(dict(np.load(f"job-{rank}/state.npz")) for rank in (0, 1)))

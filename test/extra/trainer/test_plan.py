@@ -28,6 +28,7 @@ def planned(recipe="quick", side=32, model=None, **keywords):
     return plan_steps(gather_inputs((x, y), (x, y), None, None), recipe, keywords, model).recipe
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own", [False, True], ids=["the presets' net", "a user's model"])
 def test_the_plan_names_every_field_that_moves_the_numbers_or_says_that_it_does_not(own, capsys):
     def said(**keywords):
@@ -62,6 +63,7 @@ def test_views_are_only_those_that_a_users_augmentation_is_said_to_have():
     np.testing.assert_allclose(run.logits(x, tta=True), run.logits(x[..., ::-1], tta=True), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_presets_rates_follow_the_widths_unless_they_are_given():
     usual = PRESETS["quick"].head_lr
     assert planned(widths=(16, 32)).head_lr < planned(widths=(16, 16, 32)).head_lr < usual

@@ -15,6 +15,7 @@ def gain(monkeypatch):
     return lambda value: monkeypatch.setattr(measured, "gain", lambda _: value)
 
 
+@pytest.mark.slow
 def test_auto_follows_the_measurement_and_a_resumed_run_keeps_its_choice(gain):
     data, recipe = load("sample", size=8), replace(RECIPE, precision="auto", scales=(0.75, 1))
     for out, value in (("bfloat16", 1.9), ("float32", 1.1)):

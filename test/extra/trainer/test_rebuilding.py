@@ -73,6 +73,7 @@ def test_a_pretrained_net_that_was_changed_is_not_either(models):
     assert families.exact_architecture(edited(net, "body", lambda x: x)) is None
 
 
+@pytest.mark.slow
 def test_a_block_of_the_users_own_trains_and_the_run_asks_for_it(capsys):
     class Mine:
         def __init__(self, slope=0.1):

@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 
 from datasets import load
-from test.needs import some_slow
 from test.processes import CLI, finish, python, refusal, run, start, tinyfeed, wait_for
 from test.runs import SMALL, assert_same_run, checkpoints, metrics, result
 from test.sources import arrays, npz, snapshot
@@ -76,7 +75,8 @@ def test_kills_at_any_moment(whole):
     assert result("run")["resumed_from_step"] >= 245
 
 
-@pytest.mark.parametrize("number", some_slow([signal.SIGINT, signal.SIGTERM], signal.SIGTERM))
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_and_prints_the_command_that_continues(whole, number):
     command = sys.executable, CLI.with_name("train_mnist.py"), *FLAGS[1:], "--out", "run"
     process = start(*command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))

@@ -149,6 +149,7 @@ def opened_whole(folder):
     return run.result["steps"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failure", ["a kill", "a full disk"])
 def test_a_failure_at_any_write_of_an_overwrite_leaves_one_whole_run(failure, run, monkeypatch):
     """Each moment before a file is moved or deleted is copied, which is what a kill then would leave."""

@@ -160,6 +160,7 @@ def test_the_first_steps_are_pytorchs(tokens):
         assert np.linalg.norm(values - own[name].detach().numpy()) < 2e-3 * own[name].norm(), name
 
 
+@pytest.mark.slow
 def test_it_resumes_to_the_same_bits_across_epochs_and_with_dropout():
     tokens, options = fetch_tokens(written("a.txt", prose(300))), TINY | {"dropout": 0.2, "checkpoint_every": 13}
     assert fit(tokens, out="whole", **options).history[-1]["epoch"] > 2

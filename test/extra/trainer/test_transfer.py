@@ -94,6 +94,7 @@ def test_auto_rounds_a_wide_models_features_to_integers_unless_float32_ones_are_
     assert errors[0] == 0 < errors[1] < 0.05
 
 
+@pytest.mark.slow
 def test_the_commands_with_two_ranks(models, photos):
     arguments = "finetune", photos, "--model", models["dinov2"], "--epochs", 2, "--precision", "float32", "--out"
     said = command(MPIEXEC, "-n", 2, sys.executable, CLI, *arguments, "two", env=NO_CHOICE | {"CPU": 1}).stderr
@@ -105,6 +106,7 @@ def test_the_commands_with_two_ranks(models, photos):
     assert named in ("ant", "bee", "<cat>") and "has no head" in refusal("predict", models["dinov2"], "a.png")
 
 
+@pytest.mark.slow
 def test_full_trains_every_weight_and_resumes_exactly(models, photos):
     data, options = load(photos, size=32), {"mode": "full", "epochs": 10, "checkpoint_every": 7, "lr": 0.01}
     run, before = finetune(data, models["resnet"], out="whole", **options), library.pretrained(models["resnet"])
