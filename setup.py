@@ -1,7 +1,7 @@
 """Our top-level names are taken: `datasets` by Hugging Face, and `extra` by tinygrad's checkout.
 
 So the wheel puts all three folders under `tinyfeed/`, where they overwrite nothing, and `tinyfeed.pth` adds that
-folder to the end of `sys.path`, where it hides nothing. `tinyfeed.py` becomes that package's `__init__.py`.
+folder to the end of `sys.path`, where it hides nothing.
 """
 
 import runpy
@@ -22,12 +22,10 @@ class BuildWithPath(build_py):
         super().run()
         if not self.editable_mode:
             Path(self.build_lib, "tinyfeed.pth").write_text("tinyfeed\n")
-            self.copy_file("tinyfeed.py", str(Path(self.build_lib, "tinyfeed/__init__.py")))
-            Path(self.build_lib, "tinyfeed/__main__.py").write_text("from .examples.cli import main\n\nmain()\n")
 
 
 class EditableByPath(editable_wheel):
-    """A flat layout makes setuptools add the clone itself to the end of `sys.path`; `tinyfeed.py` does the rest."""
+    """A flat layout makes setuptools add the clone itself to the end of `sys.path`; its `tinyfeed` does the rest."""
 
     def finalize_options(self):
         self.distribution.packages, self.distribution.package_dir = [], {"": "."}
@@ -42,12 +40,13 @@ setup(
     long_description_content_type="text/markdown",
     license="MIT",
     python_requires=">=3.11",
-    packages=[
+    packages=["tinyfeed"]
+    + [
         f"tinyfeed.{name}"
         for name in find_namespace_packages(include=[*FOLDERS, *(f"{folder}.*" for folder in FOLDERS)])
         if "__pycache__" not in name
     ],
-    package_dir={f"tinyfeed.{folder}": folder for folder in FOLDERS},
+    package_dir={"tinyfeed": "tinyfeed"} | {f"tinyfeed.{folder}": folder for folder in FOLDERS},
     package_data={"": ["*.c", "*.h", "*.npz", "LICENSE", "py.typed"]},
     install_requires=[
         "tinygrad>=0.12,<0.15",
@@ -67,6 +66,7 @@ setup(
         "heic": ["pillow-heif"],
         "parquet": ["pyarrow"],
         "onnx": ["onnx"],
+        "tensorboard": ["tensorboardX"],
         "tokenizers": ["tokenizers>=0.20"],
         "cuda": [*NVRTC, "triton>=3.6; sys_platform == 'linux'"],
         "mpi": ["mpi4py>=4.1", "mpich"],
@@ -84,6 +84,8 @@ setup(
             "onnxruntime",
             "transformers>=5",
             "tokenizers>=0.20",
+            "tensorboardX",
+            "mypy",
             "scikit-learn",
             "ipykernel",
             "nbclient",

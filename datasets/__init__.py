@@ -1,5 +1,7 @@
 """tinyfeed's data: named sets and your own files, as numpy arrays or tinygrad Tensors. See docs/data.md."""
 
+from typing import TYPE_CHECKING
+
 from extra.data.dataset import Dataset
 from extra.data.loader import batches
 from extra.data.rows import random_split, subset
@@ -57,10 +59,13 @@ class IterableDataset:
     """Has no instances. It is here for the libraries that take this package for Hugging Face's."""
 
 
-def __getattr__(name: str) -> object:
-    if name in ("load_dataset", "load_from_disk", "concatenate_datasets", "DatasetDict", "Features"):
-        raise ImportError(
-            f"This `datasets` is tinyfeed's, and {name} belongs to Hugging Face's, which is not installed or is hidden "
-            "by a clone of tinyfeed on the path. Run `pip install datasets`; ours is then `tinyfeed.datasets`."
-        )
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+if not TYPE_CHECKING:  # or a type checker would take any name for one of ours
+
+    def __getattr__(name: str) -> object:
+        if name in ("load_dataset", "load_from_disk", "concatenate_datasets", "DatasetDict", "Features"):
+            raise ImportError(
+                f"This `datasets` is tinyfeed's, and {name} belongs to Hugging Face's, which is not installed or is "
+                "hidden by a clone of tinyfeed on the path. Run `pip install datasets`; ours is then "
+                "`tinyfeed.datasets`."
+            )
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,5 +1,5 @@
-"""Lets `python -m datasets list` and the other data commands run in a clone."""
+"""Lets `python -m datasets list` and the other commands run in a clone."""
 
-from .commands import main
+import runpy
 
-main()
+runpy.run_module("tinyfeed", run_name="__main__")

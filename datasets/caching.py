@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from extra.data.dataset import Dataset, look_like_glyphs
+from extra.data.dataset import Dataset
 from extra.errors import DatasetError
 from extra.system.cache import writable
 from extra.system.files import can_write, locked
@@ -16,8 +16,9 @@ from extra.system.progress import note
 
 from . import cache, copies, store
 from .catalog import CATALOG
-from .formats.sink import ChangedError, Options
+from .formats.sink import ChangedError
 from .members import Listing
+from .options import LoadOptions
 
 T = TypeVar("T")
 DECODER = 3  # raise it when the same rows would get other pixels, so that every source is decoded anew
@@ -95,7 +96,7 @@ def _known_classes(official: str | None, classes: tuple[str, ...]) -> tuple[str,
 
 
 def decode_into(
-    folder: Path, listing: Listing, options: Options, name: str, signature: str | None, *, verified: bool = False
+    folder: Path, listing: Listing, options: LoadOptions, name: str, signature: str | None, *, verified: bool = False
 ) -> store.Manifest:
     """A named set has no `signature`. Unless its files are `verified`, it must prove to be that set."""
     from .formats.readers import decode  # which a warm load does not wait for
@@ -109,16 +110,16 @@ def decode_into(
             raise DatasetError(f"{listing.where} is not the published {name}.")
         classes = _known_classes(official, read.classes)
         about = {"name": name, "source": name, "signature": signature, "official": official, "classes": classes}
-        mirror = CATALOG[official].mirror if official else not look_like_glyphs(classes)
+        mirror = CATALOG[official].mirror if official else None
         if options.has_columns:
-            about, mirror = about | {"task": options.task}, mirror and options.task == "tags"
+            about["task"] = options.task
         return writer.commit(
             **about, notes=read.notes, layout=read.layout, rule=read.rule.for_cache(), mirror=mirror, planner=PLANNER
         )
 
 
 def plan_again(
-    listing: Listing, options: Options, folder: Path, manifest: store.Manifest, stored: Dataset
+    listing: Listing, options: LoadOptions, folder: Path, manifest: store.Manifest, stored: Dataset
 ) -> store.Manifest | None:
     """Compares a stored set with what its source gives today, without decoding its pictures. It may refuse."""
     from .formats.readers import decode

@@ -3,18 +3,17 @@
 import contextlib
 import difflib
 import functools
-import operator
 import os
 import re
 import urllib.parse
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
-from extra.data.dataset import TASKS, Dataset, Files
+from extra.data.dataset import Dataset, Files
 from extra.data.images import DEFAULT_RULE, Rule, Shape
 from extra.errors import DatasetError, UsageError
 from extra.system import hub
@@ -26,24 +25,25 @@ from extra.system.progress import note
 from . import cache, copies, downloads, store
 from .caching import DECODER, Build, cached, decode_into, plan_again
 from .catalog import CATALOG
-from .formats.sink import DEFAULT_SIZE, Options
+from .formats.sink import DEFAULT_SIZE
 from .members import Listing, is_loop, link_loop, list_path, reading
+from .options import LoadKeywords, LoadOptions
 
 if TYPE_CHECKING:
     from .layout.source import Plan
 
-Read = Callable[[Options], Dataset | None]  # loads a source again, unless it has changed
+Read = Callable[[LoadOptions], Dataset | None]  # loads a source again, unless it has changed
 
 
-_PLAIN = Options(None, False, False)
+_PLAIN = LoadOptions.of()
 
 
-def _named_folder(name: str, options: Options) -> str:
+def _named_folder(name: str, options: LoadOptions) -> str:
     """With no decoder's version in it: a named set's files are known, and it must open when they are gone."""
     return store.folder_name(name, [name, options.key()])
 
 
-def _named_builder(name: str, options: Options, roots: list[Path], download: bool) -> Build:
+def _named_builder(name: str, options: LoadOptions, roots: list[Path], download: bool) -> Build:
     entry = CATALOG[name]
 
     def from_copies(folder: Path) -> Iterator[store.Manifest]:
@@ -107,30 +107,11 @@ def _from_hub(address: str, config: str | None, download: bool) -> Path:
     return fetch(_subset_patterns(fetch(["README.md"]) / "README.md", config))
 
 
-def _label_files(labels: StrPath | Sequence[StrPath] | None) -> str | tuple[str, ...] | None:
-    """Each one's full path, if there is such a file. Otherwise it may be a file inside the source."""
-    listed = [labels] if isinstance(labels, str | os.PathLike) else labels or ()
-    paths = [
-        os.path.realpath(p) if os.path.isfile(p := os.path.expanduser(each)) else os.fspath(each) for each in listed
-    ]
-    return tuple(paths) if len(paths) > 1 else next(iter(paths), None)
-
-
-def _size(size: int | tuple[int, int] | None) -> tuple[int, int] | None:
-    if size is None:
-        return None
-    with contextlib.suppress(TypeError, ValueError):
-        height, width = map(operator.index, size if isinstance(size, tuple | list) else (size, size))
-        if min(height, width) >= 1:
-            return height, width
-    raise UsageError(f"The size is {size!r}. Give a number of pixels, 1 or more, or (height, width).")
-
-
-def _named(name: str, options: Options, roots: list[Path], download: bool) -> Dataset:
+def _named(name: str, options: LoadOptions, roots: list[Path], download: bool) -> Dataset:
     return cached(roots, _named_folder(name, options), None, _named_builder(name, options, roots, download))
 
 
-def _listed(path: Path, options: Options, roots: list[Path]) -> tuple[Listing, str]:
+def _listed(path: Path, options: LoadOptions, roots: list[Path]) -> tuple[Listing, str]:
     """The files of a source, and a signature that changes when they or the label files do."""
     caches = [root / kind for root in roots for kind in (cache.SETS, cache.STATISTICS)]
     listing, signature = list_path(path, skip=caches)
@@ -139,18 +120,18 @@ def _listed(path: Path, options: Options, roots: list[Path]) -> tuple[Listing, s
     )
 
 
-def _own(source: str, listing: Listing, signature: str, options: Options, roots: list[Path]) -> Dataset:
+def _own(source: str, listing: Listing, signature: str, options: LoadOptions, roots: list[Path]) -> Dataset:
     folder = store.folder_name(Path(source).name, [source, DECODER, options.key()])
     recheck = functools.partial(plan_again, listing, options)
     return cached(roots, folder, signature, lambda to: decode_into(to, listing, options, source, signature), recheck)
 
 
-def _unchanged(source: str, path: Path, signature: str, options: Options, roots: list[Path]) -> Dataset | None:
+def _unchanged(source: str, path: Path, signature: str, options: LoadOptions, roots: list[Path]) -> Dataset | None:
     listing, now = _listed(path, options, roots)
     return _own(source, listing, signature, options, roots) if now == signature else None
 
 
-def _read_again(read: Read, options: Options, colour: bool, shape: Shape | None, rule: Rule) -> Dataset | None:
+def _read_again(read: Read, options: LoadOptions, colour: bool, shape: Shape | None, rule: Rule) -> Dataset | None:
     """Pictures for a grey model lose their colour before they are resized, as they do in a prediction."""
     size, channels = (None, None) if shape is None else ((shape[1], shape[2]), 1 if colour and shape[0] == 1 else None)
     try:
@@ -159,43 +140,11 @@ def _read_again(read: Read, options: Options, colour: bool, shape: Shape | None,
         return None
 
 
-def _with_files(data: Dataset, options: Options, read: Read) -> Dataset:
+def _with_files(data: Dataset, options: LoadOptions, read: Read) -> Dataset:
     pixels = {name: split.x for name, split in data.splits.items()}
     _, channels, *sides = next(iter(pixels.values())).shape
     resized = bool(options.size or (data.paths and tuple(sides) == DEFAULT_SIZE))
     return replace(data, files=Files(pixels, resized, functools.partial(_read_again, read, options, channels == 3)))
-
-
-def resize_for(task: str | None, resize: Rule | str | None, rule: Rule) -> Rule:
-    """`rule`, as `resize` changes it. A tag or a number may lie anywhere, so by default nothing is cut away."""
-    resize = "squash" if resize is None and task in TASKS[1:] else resize
-    return rule if resize is None else rule.by(resize)
-
-
-def _columns(given: Any, task: str | None) -> Any:
-    if not isinstance(given, list | tuple):
-        return given
-    if len(listed := tuple(dict.fromkeys(given))) > 1 and task not in TASKS[1:]:
-        raise UsageError(
-            f"{option('label_column')} names {len(listed)} columns, and classes have one. "
-            f"Give {option('task', 'tags')} or {option('task', 'numbers')}, or one column."
-        )
-    return listed if len(listed) > 1 else next(iter(listed), None)
-
-
-def _options(
-    size: Any, labels: Any, config: object, resize: Any, task: Any, label_column: Any, **others: Any
-) -> Options:
-    """From the keywords of `load`."""
-    if (level := others["class_level"]) is not None and not isinstance(level, int):
-        raise UsageError(f"{option('class_level')} is {level!r}. Give a whole number, such as 2 or -1.")
-    if task not in (None, *TASKS):
-        raise UsageError(f"{option('task')} is {task!r}. Give classes, tags or numbers.")
-    rule = resize_for(task, resize, DEFAULT_RULE)
-    others |= {"resize": None if rule == DEFAULT_RULE else rule, "config": None if config is None else str(config)}
-    return Options(
-        _size(size), labels=_label_files(labels), label_column=_columns(label_column, task), task=task, **others
-    )
 
 
 def _is_named(name_or_path: StrPath) -> bool:
@@ -214,7 +163,7 @@ def _is_named(name_or_path: StrPath) -> bool:
 
 
 def locate(
-    name_or_path: StrPath, roots: list[Path], download: bool, options: Options = _PLAIN, *, text: bool = False
+    name_or_path: StrPath, roots: list[Path], download: bool, options: LoadOptions = _PLAIN, *, text: bool = False
 ) -> tuple[Path, str, Listing, str]:
     """A user's source of images or of `text`: its path, its name in the cache, its files and their signature."""
     address = name_or_path if isinstance(name_or_path, str) and name_or_path.startswith("hf://") else None
@@ -235,13 +184,26 @@ def locate(
     return path, address or str(path.resolve()), listing, signature
 
 
-def plan_of(source: str, **keywords: Any) -> "Plan":
+def check_exists(name_or_path: StrPath) -> None:
+    """Finds a mistyped name or path at once."""
+    is_elsewhere = name_or_path in CATALOG or str(name_or_path).startswith("hf://")
+    if not is_elsewhere and not os.path.exists(os.path.expanduser(name_or_path)):
+        load(name_or_path)  # which says what is wrong
+
+
+def has_pictures(name_or_path: StrPath) -> bool:
+    """False for a named set of thumbnails."""
+    return name_or_path not in CATALOG or name_or_path == "imagenette"
+
+
+def plan_of(source: str, **keywords: Unpack[LoadKeywords]) -> "Plan":
     """How `load` would read a source of picture files with these keywords. The plan may have doubts."""
     from .formats.readers import plan
 
     if _is_named(source):
         raise UsageError(f"{source} is a named set, which takes no label file. Give the path of a folder of pictures.")
-    chosen, roots = _options(**asdict(_PLAIN) | keywords), cache_roots(None)
+    chosen = LoadOptions.of(**keywords)
+    roots = cache_roots(None)
     with contextlib.ExitStack() as stack:
         writer = store.Writer(writable(roots), stack, dry=True)
         return plan(locate(source, roots, True, chosen)[2], chosen, writer.spool, stack)
@@ -273,8 +235,7 @@ def load(
     or its number from 1, and `class_level` the level of folders that holds the classes. `task` is "classes", "tags" or
     "numbers". `config` is a subset of a repository, and `coarse` takes CIFAR-100's superclasses. docs/data.md has more.
     """
-    choices: dict[str, Any] = {"class_level": class_level, "coarse": coarse, "skip_unreadable": skip_unreadable}
-    options = _options(size, labels, config, resize, task, label_column, **choices)
+    options = LoadOptions.of(**{key: value for key, value in locals().items() if key in LoadKeywords.__annotations__})
     roots = cache_roots(cache_dir)
     if _is_named(name_or_path):
         name, keys = str(name_or_path), ("labels", "label_column", "class_level", "config", "task")

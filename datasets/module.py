@@ -1,7 +1,7 @@
 """`loaders`, the data module: a set's three splits as loaders of float32 batches."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from extra.system.files import StrPath
 from extra.system.limits import usable_cores
 
 from .loading import load
+from .options import LoadKeywords
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ def loaders(
     eval_last: str = "keep",
     limit: int | None = None,
     transform: Transform | None = None,
-    **load_options: Any,
+    **load_options: Unpack[LoadKeywords],
 ) -> Loaders:
     """Makes a loader for each split. They yield `(x, y)` Tensors, with x as float32 NCHW in 0..1, or normalised.
 

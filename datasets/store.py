@@ -124,7 +124,8 @@ def open_set(folder: Path, manifest: Manifest) -> Dataset | None:
         "notes": tuple(manifest["notes"]),
     }
     fields |= {key: tuple(manifest[key]) for key in ("classes", "mean", "std")}
-    return Dataset(**fields, **{key: manifest[key] for key in ("name", "fingerprint", "official", "mirror")})
+    fields["mirror"] = manifest["mirror"] if manifest["official"] else None
+    return Dataset(**fields, **{key: manifest[key] for key in ("name", "fingerprint", "official")})
 
 
 def token_spans(folder: Path, manifest: Manifest) -> dict[str, list[Span]]:

@@ -13,7 +13,7 @@ import numpy as np
 from extra.data import tokenizer as tokenizers
 from extra.data.streams import Shards, Span, chunks, joined
 from extra.data.tokenizer import Characters, Tokenizer
-from extra.data.tokens import Tokens
+from extra.data.tokens import MOST_HELD_OUT, Tokens
 from extra.errors import DatasetError
 from extra.system.cache import cache_roots, writing
 from extra.system.files import StrPath
@@ -38,22 +38,27 @@ def _by_split(members: Sequence[Member], listing: Listing) -> tuple[dict[str, li
     splits = {name: [m for m, own in zip(members, names, strict=True) if own == name] for name in ("train", "val")}
     used = {member for files in splits.values() for member in files}
     left = [member.path for member in listing.members if member not in used and member.name != "meta.pkl"]
-    notes = [f"left out {examples(left)}"] * bool(left)
-    notes += ["there is no validation file, so the last tenth is held out"] * (not splits["val"])
+    notes = [f"left out {examples(left)}"] if left else []
+    if not splits["val"]:
+        notes.append(f"there is no validation file, so the last tenth is held out, up to {MOST_HELD_OUT:,} tokens")
     return {name: files for name, files in splits.items() if files}, notes
 
 
 def _tokens(name: str, spans: dict[str, list[Span]], tokenizer: Tokenizer, manifest: store.Manifest) -> Tokens:
-    train, val = spans["train"], spans.get("val")
-    if val is None:
-        whole, nothing = Shards(train), [train[0].part(0, 0)]
-        cut = len(whole) * 9 // 10
-        train, val = whole.between(0, cut) or nothing, whole.between(cut, len(whole)) or nothing
-    fields = {"fingerprint": manifest["fingerprint"], "notes": tuple(f"{name}: {text}." for text in manifest["notes"])}
-    streams: dict[str, Any] = {"train": joined(train), "val": joined(val)}
+    if "val" not in spans:
+        whole = Shards(spans["train"])
+        cut = max(len(whole) * 9 // 10, len(whole) - MOST_HELD_OUT)
+        nothing = [whole.spans[0].part(0, 0)]
+        spans = {
+            "whole": whole.spans,
+            "train": whole.between(0, cut) or nothing,
+            "val": whole.between(cut, len(whole)) or nothing,
+        }
+    streams: dict[str, Any] = {part: joined(own) for part, own in spans.items()}
     for stream in filter(len, streams.values()):
         stream.tokenizer = tokenizer
-    return Tokens(name=name, tokenizer=tokenizer, **streams, **fields)
+    notes = tuple(f"{name}: {text}." for text in manifest["notes"])
+    return Tokens(name=name, tokenizer=tokenizer, fingerprint=manifest["fingerprint"], notes=notes, **streams)
 
 
 def _stored(
@@ -203,7 +208,8 @@ def fetch_tokens(
 
     Text is tokenised once into the cache, and token files are read where they lie. `tokenizer` is "characters", which
     is the default for text, "bytes", a tokenizer.json, or a model's name on the hub. `text_column` names a table's
-    column of text. With no validation file, the last tenth is held out. docs/text.md has more.
+    column of text. With no validation file, the last tenth is held out, up to about a million tokens. docs/text.md
+    has more.
     """
     return _with_notes(_fetch(path, tokenizer, text_column, cache_roots(cache_dir), download))
 

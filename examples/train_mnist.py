@@ -33,7 +33,7 @@ def main() -> None:
     with training_command(__doc__, data="mnist", presets={"quick": QUICK, "full": FULL}) as command:
         data = load(command.data, **command.load_options)  # memory-mapped arrays: x, y = data.train
         for options in command.runs(data):  # one for each seed, with the flags as keywords
-            run = fit(data, recipe=command.recipe, **options)  # model= takes a tinygrad model of your own
+            run = fit(data, recipe=command.recipe, **options)  # train_cifar.py shows how to change the net
             command.report(run)
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from test import hub_server
-from test.server import Server
+from test.support import hub_server
+from test.support.server import Server
 
 os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))  # compiled kernels are shared by all the tests
 # No test sees the user's settings, token or downloads. The hub's cache would follow XDG_CACHE_HOME, from its import on.

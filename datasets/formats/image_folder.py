@@ -15,9 +15,10 @@ from ..layout.picture_index import key_of
 from ..layout.planning import plan_pictures
 from ..layout.source import Choices, File, Plan, Source
 from ..members import Listing, Member, list_path
+from ..options import LoadOptions
 from . import parquet, text
 from .pictures import Picture, add_pictures, content_of
-from .sink import Options, Sink
+from .sink import Sink
 
 NAME = "image folders"
 OPTIONS = "labels", "label_column", "class_level", "task"
@@ -64,7 +65,7 @@ def _same(one: File, other: File) -> bool:
     return content_of(cast(Member, one)) == content_of(cast(Member, other))
 
 
-def plan_members(members: list[Member], listing: Listing, options: Options) -> Plan:
+def plan_members(members: list[Member], listing: Listing, options: LoadOptions) -> Plan:
     pictures = set(members) if len(members) < len(listing.members) else None
     others = [member for member in listing.members if member not in pictures] if pictures else []
     given = [_label_file(path, others) for path in options.label_files]

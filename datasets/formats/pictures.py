@@ -21,7 +21,8 @@ from extra.system.progress import progress
 
 from ..layout.naming import Tally, both_ways
 from ..members import Member
-from .sink import DEFAULT_SIZE, ChangedError, Options, Sink
+from ..options import LoadOptions
+from .sink import DEFAULT_SIZE, ChangedError, Sink
 
 LARGEST_KEPT = 128
 GROUP_FILES, GROUP_BYTES = 256, 1 << 22  # what a worker is given at a time
@@ -66,7 +67,7 @@ def _groups(pictures: Iterable[Picture], shape: images.Shape, failures: Tally) -
     yield from [group] if group else []
 
 
-def _shape_for(seen: set[images.Shape], options: Options) -> images.Shape:
+def _shape_for(seen: set[images.Shape], options: LoadOptions) -> images.Shape:
     sides = {shape[1:] for shape in seen}
     kept = len(sides) == 1 and max(max(sides)) <= LARGEST_KEPT
     channels = options.channels or max(shape[0] for shape in seen)

@@ -15,9 +15,10 @@ from ..layout.naming import examples, has_picture_suffix, split_named
 from ..layout.picture_index import key_of
 from ..layout.source import Plan
 from ..members import Listing, Member
+from ..options import LoadOptions
 from ..store import Writer
 from . import cifar, csv, emnist, idx, image_folder, npz, parquet, raw, subsets, torch_pt, webdataset
-from .sink import Options, Sink
+from .sink import Sink
 from .text import is_text, lines
 
 _DEEPEST = 3  # archives inside archives
@@ -47,7 +48,7 @@ class Found(NamedTuple):
     rule: Rule
 
 
-def _claims(listing: Listing, options: Options) -> tuple[dict[Reader, list[Member]], list[Member]]:
+def _claims(listing: Listing, options: LoadOptions) -> tuple[dict[Reader, list[Member]], list[Member]]:
     """Each reader's files, and the archives among the rest."""
     claimed: dict[Reader, list[Member]] = {reader: [] for reader in READERS}
     archives: list[Member] = []
@@ -92,7 +93,7 @@ def _unknown(listing: Listing) -> DatasetError:
     )
 
 
-def _check_options(reader: Reader, listing: Listing, options: Options) -> None:
+def _check_options(reader: Reader, listing: Listing, options: LoadOptions) -> None:
     taken = getattr(reader, "OPTIONS", ())
     if options.coarse and "coarse" not in taken:
         raise DatasetError(f"{listing.where} is {reader.NAME}, with no coarse labels. Give CIFAR-100's own files.")
@@ -115,7 +116,7 @@ def _other_splits(pictures: list[Member], archives: list[Member]) -> list[Member
 
 
 def _find(
-    listing: Listing, options: Options, spool: Spool, stack: contextlib.ExitStack
+    listing: Listing, options: LoadOptions, spool: Spool, stack: contextlib.ExitStack
 ) -> tuple[Reader, list[Member], Listing, list[str]]:
     """The set that lies among the files, or failing that inside the archives among them, and notes on the rest."""
     notes, is_narrowed = list[str](), False
@@ -147,7 +148,7 @@ def _find(
     return reader, members, listing, notes
 
 
-def plan(listing: Listing, options: Options, spool: Spool, stack: contextlib.ExitStack) -> Plan:
+def plan(listing: Listing, options: LoadOptions, spool: Spool, stack: contextlib.ExitStack) -> Plan:
     """The plan for a source of picture files, which may have doubts."""
     reader, members, listing, _ = _find(listing, options, spool, stack)
     if reader is not image_folder:
@@ -158,7 +159,7 @@ def plan(listing: Listing, options: Options, spool: Spool, stack: contextlib.Exi
 
 
 def decode(
-    listing: Listing, options: Options, writer: Writer, stack: contextlib.ExitStack, stored: Dataset | None = None
+    listing: Listing, options: LoadOptions, writer: Writer, stack: contextlib.ExitStack, stored: Dataset | None = None
 ) -> Found:
     reader, members, listing, notes = _find(listing, options, writer.spool, stack)
     sink = Sink(listing, options, writer, stored)

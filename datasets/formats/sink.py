@@ -1,7 +1,6 @@
 """Where a reader puts what it has read. The checks that hold for every format are made here."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, fields
 from typing import IO
 
 import numpy as np
@@ -13,48 +12,10 @@ from extra.errors import DatasetError
 
 from ..layout.spelling import lookalikes
 from ..members import Listing
+from ..options import LoadOptions
 from ..store import Writer
 
 DEFAULT_SIZE = 64, 64  # of pictures that are large or differ in size
-
-
-@dataclass(frozen=True)
-class Options:
-    """The arguments of `load` that change what is stored."""
-
-    size: tuple[int, int] | None
-    skip_unreadable: bool
-    coarse: bool
-    resize: images.Rule | None = None
-    labels: str | tuple[str, ...] | None = None
-    label_column: str | int | tuple[str | int, ...] | None = None  # several are for tags or numbers
-    class_level: int | None = None
-    channels: int | None = None  # of pictures, for a run that reads them again. None takes colour if any has it
-    config: str | None = None
-    task: str | None = None  # None takes the labels as classes, unless they are plainly none
-
-    @property
-    def has_columns(self) -> bool:
-        """Whether `y` has a column for each tag or number."""
-        return self.task in ("tags", "numbers")
-
-    @property
-    def label_columns(self) -> tuple[str | int, ...]:
-        given = self.label_column
-        return given if isinstance(given, tuple) else () if given is None else (given,)
-
-    @property
-    def first_column(self) -> str | int | None:
-        return next(iter(self.label_columns), None)
-
-    @property
-    def label_files(self) -> tuple[str, ...]:
-        return (self.labels,) if isinstance(self.labels, str) else self.labels or ()
-
-    def key(self) -> dict[str, object]:
-        """What names a set's folder in the cache. A default is left out, so that a new option keeps the old names."""
-        values = asdict(self) | {"resize": self.resize and self.resize.for_cache()}
-        return {field.name: values[field.name] for field in fields(self) if getattr(self, field.name) != field.default}
 
 
 class ChangedError(Exception):
@@ -62,7 +23,7 @@ class ChangedError(Exception):
 
 
 class Sink:
-    def __init__(self, listing: Listing, options: Options, writer: Writer, stored: Dataset | None = None) -> None:
+    def __init__(self, listing: Listing, options: LoadOptions, writer: Writer, stored: Dataset | None = None) -> None:
         """With a `stored` set, pictures are compared with its paths and are not decoded."""
         self.listing, self.options, self._writer, self.stored = listing, options, writer, stored
         self.notes: list[str] = []

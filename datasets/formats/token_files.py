@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from extra.data import tokenizer as tokenizers
-from extra.data.streams import Span
+from extra.data.streams import Span, stamp_of
 from extra.data.tokenizer import Characters, Tokenizer
 from extra.errors import DatasetError, UsageError
 from extra.system.options import option
@@ -66,7 +66,12 @@ def _shard(member: Member) -> Span:
     if (held := member.size - HEADER) != count * width:
         cause = "it is cut short" if held < count * width else "it is too long"
         raise damaged(member, f"{cause}: its header counts {count:,} tokens, and it has room for {held // width:,}")
-    return Span(Path(member.where), np.dtype(f"<u{width}"), HEADER, count)
+    return _span(member, width, HEADER, count)
+
+
+def _span(member: Member, width: int, offset: int, count: int) -> Span:
+    path = Path(member.where)
+    return Span(path, np.dtype(f"<u{width}"), offset, count, stamp_of(path.stat()))
 
 
 def _width(member: Member, vocabulary: int) -> tuple[int, str]:
@@ -87,7 +92,7 @@ def _width(member: Member, vocabulary: int) -> tuple[int, str]:
 def _headerless(member: Member, width: int) -> Span:
     if member.size % width or not member.size:
         raise damaged(member, f"it is cut short, since {member.size:,} bytes are no row of {width}-byte tokens")
-    return Span(Path(member.where), np.dtype(f"<u{width}"), 0, member.size // width)
+    return _span(member, width, 0, member.size // width)
 
 
 def _from_meta(path: Path) -> Tokenizer | None:

@@ -18,9 +18,10 @@ from ..layout.label_names import tidy
 from ..layout.naming import Tally, has_picture_suffix, split_named
 from ..layout.shards import main_picture, samples
 from ..members import Member, check_limit, damaged
+from ..options import LoadOptions
 from .pictures import Picture, add_pictures
 from .shards import Labels, by_split
-from .sink import Options, Sink
+from .sink import Sink
 from .targets import Targets
 from .text import lines
 
@@ -49,7 +50,7 @@ def _files(member: Member) -> Generator[tuple[str, bytes | str], None, None]:
             raise damaged(member, "it is cut short, or has a broken header")
 
 
-def _label_names(options: Options | None) -> Sequence[str]:
+def _label_names(options: LoadOptions | None) -> Sequence[str]:
     return [columns.plain(str(given)) for given in (options.label_columns if options else ())] or columns.LABELS
 
 
@@ -88,7 +89,7 @@ def _targets(member: Member, sink: Sink) -> Targets:
     return Targets(first, list(first), member, sink)
 
 
-def claims(member: Member, options: Options | None = None) -> bool:
+def claims(member: Member, options: LoadOptions | None = None) -> bool:
     """Any tar may hold pictures. It is a shard if one of its first pictures has a label beside it."""
     if not is_archive(member) or is_zip(member):
         return False

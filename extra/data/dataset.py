@@ -13,7 +13,6 @@ from extra.data.images import DEFAULT_RULE, Rule, Shape
 Array = NDArray[Any]
 SPLITS = ("train", "val", "test")
 TASKS = ("classes", "tags", "numbers")  # what a set's labels may be
-_DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 
 
 class Split(NamedTuple):
@@ -57,7 +56,7 @@ class Dataset:
     `mean` and `std` are per channel, of the first split there is, and on the 0..1 scale for uint8 images.
     `fingerprint` is a hash of the images and labels: it is the same wherever and in whichever format they lay.
     `official` is the name of the published set that has this very content, or None. `mirror` says whether
-    a flipped image is likely to keep its label. It is False for digits and characters.
+    a flipped image of that set keeps its label, and is None for any other set.
     `rule` is how pictures became these pixels, and `paths` gives each row's file, relative to the source, for each
     split that came from picture files: `data.paths["test"][7]`. `layout` says where the labels and the splits
     came from, and `notes` what was left out or changed. Through `files`, a run reads the source again at its own size.
@@ -74,7 +73,7 @@ class Dataset:
     std: tuple[float, ...]
     fingerprint: str
     official: str | None
-    mirror: bool
+    mirror: bool | None
     rule: Rule = DEFAULT_RULE
     paths: Mapping[str, Sequence[str]] = field(default_factory=dict)
     layout: Mapping[str, str] = field(default_factory=dict)
@@ -101,10 +100,6 @@ class Dataset:
         from extra.data.summary import as_html
 
         return as_html(self.name, self.task, self.classes, self.splits)
-
-
-def look_like_glyphs(classes: Sequence[str]) -> bool:
-    return all(name.isdecimal() or len(name) == 1 or name.lower() in _DIGITS for name in classes)
 
 
 def rows_per_chunk(x: Array, size: int = 1 << 22) -> int:

@@ -17,6 +17,10 @@ from extra.errors import DatasetError
 CHUNK = 1 << 20  # tokens that pass through memory at a time
 
 
+def stamp_of(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns
+
+
 class Span(NamedTuple):
     """So many tokens of a file, from the byte at `offset` on."""
 
@@ -24,6 +28,11 @@ class Span(NamedTuple):
     dtype: np.dtype[Any]
     offset: int
     length: int
+    stamp: tuple[int, int] | None = None  # `stamp_of` a user's file, which may be written again while it is in use
+
+    def check_unchanged(self, descriptor: int) -> None:
+        if self.stamp and stamp_of(os.fstat(descriptor)) != self.stamp:
+            raise DatasetError(f"{self.path} was written again while it was in use. Fetch its tokens again.")
 
     def part(self, start: int, stop: int) -> "Span":
         return self._replace(offset=self.offset + start * self.dtype.itemsize, length=stop - start)
@@ -36,7 +45,9 @@ class Span(NamedTuple):
     def read(self) -> Array:
         with open(self.path, "rb") as file:
             file.seek(self.offset)
-            return self.tokens_of(file.read(self.length * self.dtype.itemsize), self.length)
+            tokens = self.tokens_of(file.read(self.length * self.dtype.itemsize), self.length)
+            self.check_unchanged(file.fileno())
+        return tokens
 
     def mapped(self) -> Array:
         """A read-only map. It keeps the file open, so that `take` can read the very same one."""
@@ -71,7 +82,9 @@ class OpenSpan(NamedTuple):
     def rows(self, starts: Array, length: int) -> Array:
         size = length * self.span.dtype.itemsize
         content = b"".join([os.pread(self.descriptor, size, offset) for offset in self._offsets(starts)])
-        return self.span.tokens_of(content, len(starts) * length).reshape(-1, length)
+        tokens = self.span.tokens_of(content, len(starts) * length)
+        self.span.check_unchanged(self.descriptor)
+        return tokens.reshape(-1, length)
 
 
 class Shards:
@@ -144,6 +157,8 @@ def take(tokens: Stream, starts: Array, length: int) -> Array:
         return np.stack([tokens[start : start + length] for start in starts.tolist()])
     if file := file_of(tokens):
         return file.rows(starts, length)
+    if file := file_of(getattr(tokens, "base", tokens)):  # of which these are a slice
+        file.span.check_unchanged(file.descriptor)
     rows: Array = np.lib.stride_tricks.sliding_window_view(tokens, length)[starts]
     return rows
 

@@ -7,6 +7,8 @@ from extra.data.dataset import Array
 from extra.data.streams import Stream
 from extra.data.tokenizer import Tokenizer
 
+MOST_HELD_OUT = 1 << 20  # tokens. They give a loss to about 0.002, and more would only take long to score
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Tokens:
@@ -16,7 +18,8 @@ class Tokens:
         print(tokens.decode(tokens.train[:100]))
 
     `train` and `val` are arrays, or for several shards sequences whose slices are arrays. Every token is below
-    `vocab_size`. `fingerprint` is a hash of the tokens, and `notes` says what was left out or decided.
+    `vocab_size`. `fingerprint` is a hash of the tokens, and `notes` says what was left out or decided. Where the
+    source has no validation file, `whole` is all its tokens, and `val` their end.
     """
 
     name: str
@@ -25,6 +28,7 @@ class Tokens:
     tokenizer: Tokenizer
     fingerprint: str
     notes: tuple[str, ...] = ()
+    whole: Stream | None = None
 
     @property
     def vocab_size(self) -> int:

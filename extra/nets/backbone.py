@@ -54,7 +54,6 @@ class Backbone(Trainable):
         self.classes: tuple[str, ...] | None = None  # the names of the head's outputs, where they are known
         self.trained = False  # whether a run gave it this head, and not its repository
         self.problem: str | None = None  # what its repository says that its head was trained for
-        self.earlier: Any = None  # the trainer's record of the run that it is to go on from
 
     @property
     def outputs(self) -> int | None:
@@ -123,7 +122,6 @@ class Backbone(Trainable):
 
     def trained_for(self, names: tuple[str, ...]) -> None:
         self.classes, self.trained = names, True
-        self.earlier = None
 
     def pool_patches(self) -> None:
         """Where the family can, its features gain the mean and the maximum over the patches, and it loses its head."""

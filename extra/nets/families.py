@@ -17,13 +17,11 @@ from extra.nets.weights import set_values, values_of
 from extra.runtime.randomness import RandomStream
 
 RECIPES_FAMILY = "airbench"  # the net that a recipe's `widths` describe
-RECIPES_RATE = Net.main_rate
-TEXT_FAMILY, TEXT_RATE = "gpt", GPT.main_rate  # the same for text
 FAMILIES: dict[str, Callable[..., Model]] = {"airbench": Net.of, "resnet": ResNet, "vit": ViT}
 FAMILIES |= {"airbench backbone": AirbenchBackbone, "gpt": GPT}
 # Attributes and methods that have no part in a model's answers.
 _INERT = {*dir(Trainable), "__annotations__", "_marks", "initialized", "trains", "classes", "trained", "momentum"}
-_INERT |= {"problem", "_coarse", "earlier"}
+_INERT |= {"problem", "_coarse"}
 _INERT -= {"size", "__getattribute__"}
 
 

@@ -5,7 +5,7 @@ import contextlib
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NoReturn
 
 from extra.errors import TinyfeedError, UsageError, as_lines, printable
@@ -25,7 +25,10 @@ def say(*columns: object, between: str = " ", flush: bool = False) -> None:
 
 @contextlib.contextmanager
 def as_command(*, ranks: bool = False) -> Iterator[None]:
-    """An error in the block ends the process. With `ranks` it joins the launcher's job, so that it ends all ranks."""
+    """An error in the block, or in the function that it decorates, ends the process.
+
+    With `ranks` it joins the launcher's job, so that it ends all ranks.
+    """
     job = World()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # names may be in any encoding
@@ -44,10 +47,3 @@ def as_command(*, ranks: bool = False) -> Iterator[None]:
         message = error if isinstance(error, TinyfeedError) else printable(error)
         job.fail(f"error: {message}", status := 2 if isinstance(error, UsageError) else 1)
     sys.exit(status)
-
-
-def run_command(command: Callable[[], int | None], *, ranks: bool = False) -> NoReturn:
-    """Runs it, and exits with the status that it returns."""
-    with as_command(ranks=ranks):
-        status = command()
-    sys.exit(status or 0)

@@ -85,6 +85,11 @@ def writing_output(path: Path) -> Iterator[None]:
         raise UsageError(f"Could not write {path}: {error.strerror}. Make room, or choose another place.") from None
 
 
+def without_folders(name: str) -> str:
+    """For a file that others may be given: an absolute path, which may hold the user's name, keeps its last part."""
+    return Path(name).name if os.path.isabs(name) else name
+
+
 def sha256_of(path: Path) -> str:
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

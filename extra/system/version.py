@@ -1,3 +1,3 @@
 """The one place that states tinyfeed's version."""
 
-VERSION = "0.3.0"
+VERSION = "0.4.0"

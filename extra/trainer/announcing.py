@@ -1,6 +1,6 @@
 """The lines in which a run states its plan, and names the options that do not apply to it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,21 +8,11 @@ import numpy as np
 from extra.nets.contract import contract
 from extra.system.options import option
 from extra.system.progress import note
-from extra.trainer.plan import Plan
+from extra.trainer.plan import AnyPlan
 from extra.trainer.recipe import FIELDS, Recipe
 
-Unused = tuple[object, Sequence[str], str]  # whether some fields do not apply, their names, and the reason
-_RATES = [
-    "muon_lr",
-    "bias_lr",
-    "head_lr",
-    "embedding_lr",
-    "whiten_share",
-    "weight_decay",
-    "adam_lr",
-    "adam_decay",
-    "body_share",
-]
+Unused = dict[str, Sequence[str]]  # by a reason, the fields that do not apply for it
+_RATES = [name for name in FIELDS if name.endswith(("_lr", "_decay", "_share"))]
 _SAID_IN_WORDS = "name widths epochs steps batch_size tta half adapt mean std precision flip context"
 _SAID_IF_ON = (
     "warmup hold balance scales accumulate clip_norm average dropout color_jitter crop_scale cutout mixup cutmix"
@@ -33,51 +23,61 @@ def listed(values: Any) -> str:
     return ", ".join(f"{v:.4g}" if isinstance(v, float) else str(v) for v in np.atleast_1d(values).tolist())
 
 
-def say(plan: Plan, data: str, what: str, settings: Sequence[str]) -> None:
+def say(plan: AnyPlan, data: str, what: str, settings: Sequence[str]) -> None:
     """The first line is the data and the length, and the second all else that moves the run's numbers."""
     counts = {"devices": len(plan.devices), "ranks": plan.world.size}
     note("; ".join([data, what, *(f"{count} {name}" for name, count in counts.items() if count > 1)]))
-    seed = f"seed {plan.seed}" + ", which does not choose the weights that were given" * bool(plan.first_weights)
+    seed = f"seed {plan.seed}"
+    if plan.first_weights:
+        seed += ", which does not choose the weights that were given"
     note("; ".join([*settings, f"precision {plan.precision}", seed]))
 
 
-def unused_fields(plan: Plan, own_model: bool, others: Sequence[Unused]) -> list[Unused]:
-    """Those that do not apply to a run by gradient steps, with the `others` that its kind of data knows of."""
-    hooks, read = plan.hooks, contract(plan.model).recipe_fields
-    whose, idle_rates = "this model" if own_model else "the recipe's net", [name for name in _RATES if name not in read]
-    table: list[Unused] = [
-        (own_model, ["widths"], "a model was given"),
-        (hooks.optimizers, [*_RATES, "lr"], "`optimizer` has its own rate and decay"),
-        (not hooks.optimizers, idle_rates, f"{whose} trains by {', '.join(map(option, read))}"),
-        (hooks.schedule, ["warmup", "hold", "lr_shape"], "`schedule` sets the rates"),
-        (hooks.loss, ["label_smoothing", "mixup", "cutmix"], "`loss` takes the labels as they are"),
-        (True, plan.inputs.task.idle_fields, f"it does not apply to these {plan.inputs.task.noun}"),
-        *others,
-        (plan.recipe.steps, ["epochs"], f"{option('steps')} sets the length"),
-    ]
-    return [row for row in table if row[0]]
+def unused_fields(plan: AnyPlan) -> Unused:
+    """Those that do not apply to a run by gradient steps, whatever its modality."""
+    task = plan.splits.task
+    unused: Unused = {f"it does not apply to these {task.noun}": task.idle_fields}
+    unused["a model was given"] = [name for name in ("widths", "dropout") if name not in plan.built_with]
+    if plan.hooks.optimizers:
+        unused["`optimizer` has its own rate and decay"] = _RATES
+    else:
+        read = contract(plan.model).recipe_fields
+        whose = "the recipe's net" if plan.options.model is None else "this model"
+        unused[f"{whose} trains by {', '.join(map(option, read))}"] = [name for name in _RATES if name not in read]
+    if plan.hooks.schedule:
+        unused["`schedule` sets the rates"] = ["warmup", "hold", "lr_shape"]
+    if plan.hooks.loss:
+        unused["`loss` takes the labels as they are"] = ["label_smoothing", "mixup", "cutmix"]
+    if plan.recipe.steps and "steps" in plan.recipe.given:
+        unused[f"{option('steps')} sets the length"] = ["epochs"]
+    return unused
 
 
-def model_and_length(plan: Plan) -> str:
+def model_and_length(plan: AnyPlan) -> str:
     length = f"{plan.steps} steps ({plan.steps / plan.steps_per_epoch:.3g} epochs)"
     return f"{contract(plan.model).describe()}; batch {plan.recipe.batch_size}; {length}"
 
 
-def settings_of(plan: Plan, unused: Sequence[Unused], others: Sequence[str] = ()) -> list[str]:
-    """The fields that apply, then the `others`, and then the user's own parts."""
-    recipe, hooks = plan.recipe, plan.hooks
-    said = {*_SAID_IN_WORDS.split(), *(name for _, names, _ in unused for name in names)}
-    said |= {name for name in _SAID_IF_ON.split() if getattr(recipe, name) == getattr(Recipe, name)}
+def settings_of(plan: AnyPlan, unused: Unused) -> list[str]:
+    """The fields that apply, and then the user's own parts."""
+    recipe = plan.recipe
+    hooks = plan.hooks
+    left_out = set(_SAID_IN_WORDS.split()).union(*unused.values())
+    left_out |= {name for name in _SAID_IF_ON.split() if getattr(recipe, name) == getattr(Recipe, name)}
+    settings = [f"{name} {listed(getattr(recipe, name))}" for name in FIELDS if name not in left_out]
     own = {"optimizer": hooks.optimizers, "schedule": hooks.schedule, "loss": hooks.loss, "augmentation": hooks.augment}
-    return [
-        *(f"{name} {listed(getattr(recipe, name))}" for name in FIELDS if name not in said),
-        *others,
-        *(f"your {name}" for name, hook in own.items() if hook),
-        *[f"patience {hooks.patience}"] * bool(hooks.patience),
-    ]
+    settings += [f"your {name}" for name, hook in own.items() if hook]
+    if hooks.patience:
+        settings.append(f"patience {hooks.patience}")
+    return settings
 
 
-def say_unused(recipe: Recipe, given: Collection[str], unused: Sequence[Unused]) -> None:
-    for _, names, reason in unused:
-        if idle := [n for n in (*FIELDS, "lr") if n in names and n in given and getattr(recipe, n, True)]:
-            note(f"{' and '.join(map(option, idle))} {'has' if len(idle) == 1 else 'have'} no effect: {reason}.")
+def say_unused(plan: AnyPlan, unused: Unused) -> None:
+    """Of the fields that were given and are not off, each is named once, as the user named it."""
+    names = {name: name for name in FIELDS if name in plan.recipe.given and getattr(plan.recipe, name)}
+    if plan.options.lr:
+        names[contract(plan.model).main_rate] = "lr"
+    for reason, fields in unused.items():
+        idle = [option(names.pop(name)) for name in fields if name in names]
+        if idle:
+            note(f"{' and '.join(idle)} {'has' if len(idle) == 1 else 'have'} no effect: {reason}.")

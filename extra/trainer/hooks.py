@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +23,7 @@ Schedule = Callable[[float], float]
 Loss = Callable[[Tensor, Tensor], Tensor]
 Augment = Callable[[Tensor, Draws], Tensor]
 Callback = Callable[[dict[str, Any]], object]
+_FORMS = {"schedule": "schedule(progress)", "loss": "loss(logits, y)", "augment": "augment(x, draws)"}
 
 
 def _described(value: Any) -> object:
@@ -137,21 +138,21 @@ def _flattened(given: Any) -> list[Optimizer]:
     return [given]
 
 
-def gather_hooks(optimizer: Any, schedule: Any, loss: Any, augment: Any, callbacks: Any, patience: Any) -> Hooks:
-    listed = tuple(callbacks) if isinstance(callbacks, Iterable) else () if callbacks is None else (callbacks,)
-    for name, function, form in (
-        ("`schedule`", schedule, "schedule(progress)"),
-        ("`loss`", loss, "loss(logits, y)"),
-        ("`augment`", augment, "augment(x, draws)"),
-        *(("One of `callbacks`", callback or 0, "callback(row)") for callback in listed if not callable(callback)),
-    ):
-        if function is not None and not callable(function):
-            raise UsageError(f"{name} is {function!r}. Give a function, which is called as {form}.")
+def gather_hooks(keywords: Mapping[str, Any]) -> Hooks:
+    """From the keywords of `fit` that are not None."""
+    callbacks = keywords.get("callbacks", ())
+    callbacks = tuple(callbacks) if isinstance(callbacks, Iterable) else (callbacks,)
+    for name, form in _FORMS.items():
+        if name in keywords and not callable(keywords[name]):
+            raise UsageError(f"`{name}` is {keywords[name]!r}. Give a function, which is called as {form}.")
+    for callback in callbacks:
+        if not callable(callback):
+            raise UsageError(f"One of `callbacks` is {callback!r}. Give a function, which is called as callback(row).")
     return Hooks(
-        optimizers=() if optimizer is None else tuple(_flattened(optimizer)),
-        schedule=schedule,
-        loss=loss,
-        augment=augment,
-        callbacks=listed,
-        patience=None if patience is None else check_whole("patience", patience, 1),
+        optimizers=tuple(_flattened(keywords.get("optimizer", ()))),
+        schedule=keywords.get("schedule"),
+        loss=keywords.get("loss"),
+        augment=keywords.get("augment"),
+        callbacks=callbacks,
+        patience=check_whole("patience", keywords["patience"], 1) if "patience" in keywords else None,
     )

@@ -57,19 +57,25 @@ class Rates:
     """Gives a traced step its rates. Linear ones are worked out on the device; others are sent there in advance."""
 
     def __init__(self, groups: Sequence[Group], recipe: Recipe, hooks: Hooks, steps: int, device: str) -> None:
-        self._groups, self._steps, self._filled = list(groups), steps, -1
+        self._groups = list(groups)
+        self._steps = steps
+        self._filled = -1  # which block of steps the table holds
         self._schedule = hooks.rate_factor if hooks.schedule else _schedule(recipe, steps)
         self._table = Tensor.empty(_AHEAD, len(groups), dtype=dtypes.float32, device=device)
+
+    def at(self, step: int, group: Group) -> float:
+        """The group's learning rate in a step, which is counted from 0."""
+        progress = step / self._steps / group.share
+        return group.rate * (self._schedule or _SHAPES["linear"])(progress) if progress < 1 else 0
 
     def prepare(self, step: int) -> None:
         """To be called before each step."""
         if self._schedule is None or self._filled == step // _AHEAD:
             return
-        self._filled, table = step // _AHEAD, np.zeros(self._table.shape, np.float32)
+        self._filled = step // _AHEAD
+        table = np.zeros(self._table.shape, np.float32)
         for at in range(step, min(self._steps, (self._filled + 1) * _AHEAD)):
-            for column, (_, rate, share) in enumerate(self._groups):
-                if (progress := at / self._steps / share) < 1:
-                    table[at % _AHEAD, column] = rate * self._schedule(progress)
+            table[at % _AHEAD] = [self.at(at, group) for group in self._groups]
         self._table.assign(Tensor(table, self._table.device)).realize()
 
     def of(self, group: Group, count: Tensor, steps: Tensor, devices: tuple[str, ...]) -> Tensor:

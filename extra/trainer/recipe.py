@@ -1,10 +1,11 @@
 """Everything that decides how a net is trained."""
 
+import itertools
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import InitVar, dataclass, fields, replace
 from numbers import Real
-from typing import Any
+from typing import Any, Self, TypedDict
 
 import numpy as np
 
@@ -15,18 +16,46 @@ ADAPTABLE = ("widths", "epochs", "batch_size", "muon_lr", "flip", "shift")
 AUGMENTATIONS = ("flip", "shift", "crop_scale", "color_jitter", "cutout", "mixup", "cutmix")
 LR_SHAPES = ("linear", "cosine", "constant")
 PRECISIONS = ("auto", "float32", "bfloat16", "half")
+# A script shows these with the preset's own values, for the user to edit. They count as given once they differ.
+_SHOWN_IN_SCRIPTS = ("widths", "epochs", "steps", "batch_size", "context")
+_ITSELF = property(lambda recipe: recipe)  # as a field, it has `replace` hand on the recipe that it copies
+
+
+class _KnowsWhatWasGiven:
+    """A dataclass's `__init__` cannot tell a default from the same value as a keyword, but `__new__` can.
+
+    `dataclasses.replace` passes its caller's keywords first, and then all the other fields, which begin with `_source`.
+    """
+
+    given: frozenset[str]  # the fields that the user set
+    preset: "Recipe | None"  # the one that it was made from
+    preset_family: str | None  # which tells presets of one name apart
+
+    def __new__(cls, **values: Any) -> Self:
+        named = set(itertools.takewhile(lambda name: name != "_source", values))
+        known: dict[str, Any] = {"given": frozenset(named), "preset": None, "preset_family": None}
+        source = values.get("_source")
+        if source is not None:
+            shown = _SHOWN_IN_SCRIPTS if source.preset else ()
+            unedited = {name for name in shown if _plain(values[name]) == getattr(source, name)}
+            given = source.given | (named - unedited)
+            known = {"given": given, "preset": source.preset, "preset_family": source.preset_family}
+        recipe = super().__new__(cls)
+        vars(recipe).update(known)
+        return recipe
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
+class Recipe(_KnowsWhatWasGiven):
     """How to train: the length, the rates and the augmentation. The defaults are the 94% recipe of airbench.
 
         fit(data, recipe=Recipe(widths=(32, 64), epochs=2, batch_size=250))
         fit(data, epochs=2)  # changes one field of the preset, whose other fields still adapt to the data
 
-    docs/recipe.md lists the fields, and says which apply to which models.
+    A field that you give is obeyed, also at its default value. docs/recipe.md says which fields apply to which models.
     """
 
+    _source: InitVar[Any] = _ITSELF
     name: str = "custom"
     widths: tuple[int, ...] = (64, 256, 256)  # one block each
     epochs: float = 8
@@ -67,9 +96,10 @@ class Recipe:
     dropout: float = 0  # of the recipe's `GPT`
     embedding_lr: float = 0.1  # of a `GPT`'s embedding, by Adam
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, _source: Any) -> None:
         for field in fields(self):
-            value, (holds, wanted) = _plain(getattr(self, field.name)), _RULES[field.name]
+            value = _plain(getattr(self, field.name))
+            holds, wanted = _RULES[field.name]
             if field.name in ("mean", "std") and _number(value):
                 value = (value,)
             if not holds(value):
@@ -87,6 +117,50 @@ class Recipe:
 
 
 FIELDS = tuple(field.name for field in fields(Recipe))
+
+
+class RecipeKeywords(TypedDict, total=False):
+    """The fields as keywords of `fit`, for type checkers and editors. None leaves a field as the recipe has it."""
+
+    lr: float | None
+    name: str | None
+    widths: Sequence[int] | None
+    epochs: float | None
+    steps: int | None
+    batch_size: int | None
+    muon_lr: float | None
+    bias_lr: float | None
+    head_lr: float | None
+    whiten_share: float | None
+    adam_lr: float | None
+    weight_decay: float | None
+    label_smoothing: float | None
+    flip: bool | None
+    shift: int | None
+    tta: bool | None
+    half: bool | None
+    adapt: Sequence[str] | None
+    mean: float | Sequence[float] | None
+    std: float | Sequence[float] | None
+    warmup: float | None
+    lr_shape: str | None
+    adam_decay: float | None
+    body_share: float | None
+    balance: bool | None
+    crop_scale: float | None
+    color_jitter: float | None
+    cutout: int | None
+    mixup: bool | None
+    cutmix: bool | None
+    precision: str | None
+    scales: Sequence[float] | None
+    accumulate: int | None
+    clip_norm: float | None
+    average: float | None
+    hold: float | None
+    context: int | None
+    dropout: float | None
+    embedding_lr: float | None
 
 
 def _plain(value: Any) -> Any:
@@ -142,19 +216,48 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
 }
 
 
-def with_given(recipe: Recipe, **given: Any) -> Recipe:
-    """The recipe with those of the values that are not None, none of which is then adapted."""
-    given = {name: value for name, value in given.items() if value is not None}
-    if "epochs" in given:
-        recipe = replace(recipe, steps=None)
-    if "batch_size" in given:
-        recipe = with_batch_size(recipe, given["batch_size"])
-    given.setdefault("adapt", tuple(name for name in recipe.adapt if name not in given))
-    return replace(recipe, **given)
+def _changed(recipe: Recipe, values: dict[str, Any], given: frozenset[str]) -> Recipe:
+    changed = replace(recipe, **values)
+    vars(changed).update(given=given)
+    return changed
+
+
+def as_presets(family: str, recipes: dict[str, Recipe]) -> dict[str, Recipe]:
+    """Makes them presets, of which no field counts as given."""
+    for recipe in recipes.values():
+        vars(recipe).update(given=frozenset(), preset=recipe, preset_family=family)
+    return recipes
+
+
+def with_chosen(recipe: Recipe, **values: Any) -> Recipe:
+    """The recipe with values that tinyfeed has chosen, which do not count as given."""
+    return _changed(recipe, values, recipe.given)
+
+
+def with_defaults(recipe: Recipe, **values: Any) -> Recipe:
+    """Likewise, but a field that was given stays as it is."""
+    return with_chosen(recipe, **{name: value for name, value in values.items() if name not in recipe.given})
+
+
+def with_given(recipe: Recipe, **values: Any) -> Recipe:
+    """The recipe with values of the user's, none of which is then adapted."""
+    if "adapt" in values:
+        recipe = with_chosen(recipe, adapt=values["adapt"])
+    if "epochs" in values:
+        recipe = with_chosen(recipe, steps=None)
+    if "batch_size" in values:
+        recipe = with_batch_size(recipe, values["batch_size"])
+    recipe = with_chosen(recipe, adapt=[name for name in recipe.adapt if name not in values])
+    return _changed(recipe, values, recipe.given.union(values))
+
+
+def given_values(recipe: Recipe) -> dict[str, Any]:
+    return {name: getattr(recipe, name) for name in FIELDS if name in recipe.given}
 
 
 def with_batch_size(recipe: Recipe, batch_size: int) -> Recipe:
-    """Changes the batch size. A Muon step has the same length for any batch, so its rate follows the size's root."""
-    changed = replace(recipe, batch_size=batch_size)
-    scale = math.sqrt(batch_size / recipe.batch_size) if "muon_lr" in recipe.adapt else 1
-    return replace(changed, muon_lr=recipe.muon_lr * scale)
+    """A Muon step has the same length for any batch, so its learning rate follows the root of the batch size."""
+    changed = with_chosen(recipe, batch_size=batch_size)
+    if "muon_lr" not in recipe.adapt:
+        return changed
+    return with_chosen(changed, muon_lr=recipe.muon_lr * math.sqrt(batch_size / recipe.batch_size))

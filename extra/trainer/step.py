@@ -21,10 +21,10 @@ from extra.nn import accelerate, for_run
 from extra.runtime import backend, internals
 from extra.runtime.randomness import RandomStream
 from extra.trainer.averaging import Average
-from extra.trainer.feed import feed_for
+from extra.trainer.feed import Feed
 from extra.trainer.forward import jit
 from extra.trainer.optimizers import Rates, make_groups, own_state
-from extra.trainer.plan import Plan
+from extra.trainer.plan import AnyPlan
 
 LOG_LENGTH = 32  # steps whose loss and metric the device keeps until they are read
 RETRACE_IMAGES = 50_000  # with so many still to go, a step without the finished groups repays tracing it
@@ -39,21 +39,27 @@ def _spans(tensors: list[Tensor]) -> list[slice]:
 class Step:
     """Call it with the feed's arguments. `done` counts the steps, and `read` gives their losses and metrics."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan, self.precision, seed = plan, plan.precision, plan.seed
-        model, recipe, hooks = self.model, self.recipe, self.hooks = plan.model, plan.recipe, plan.hooks
-        devices, world = self.devices, self.world = plan.devices, plan.world
-        device, self.steps = devices[0], plan.steps
+    def __init__(self, plan: AnyPlan, feed: Feed) -> None:
+        self.plan = plan
+        self.feed = feed
+        self.steps = plan.steps
+        self.precision = plan.precision
+        self.world = plan.world
+        model = self.model = plan.model
+        recipe = self.recipe = plan.recipe
+        hooks = self.hooks = plan.hooks
+        devices = self.devices = plan.devices
+        device = devices[0]
         self.weights = get_state_dict(model)
         place([*self.weights.values(), *own_state(hooks.optimizers, model).values()], devices)
         self._move_optimizers(devices if len(devices) > 1 else device)
         self.groups, self._sums_loss = make_groups(model, recipe, hooks.optimizers)
-        self._rates = Rates(self.groups, recipe, hooks, self.steps, device)
-        self.feed = feed_for(plan)
+        self.rates = Rates(self.groups, recipe, hooks, self.steps, device)
         # These are on the device, so that one compiled step serves every step, seed and length of run.
-        self.count, self.log = Tensor([0], device, dtypes.int32), Tensor(np.zeros((LOG_LENGTH, 2), np.float32), device)
-        self._sizes = Tensor([self.steps, plan.steps_per_epoch, seed % 2**31], device, dtypes.int32)
-        self._random = RandomStream((seed + 1_000_003 * world.rank) % 2**32, devices)
+        self.count = Tensor([0], device, dtypes.int32)
+        self.log = Tensor(np.zeros((LOG_LENGTH, 2), np.float32), device)
+        self._sizes = Tensor([self.steps, plan.steps_per_epoch, plan.seed % 2**31], device, dtypes.int32)
+        self._random = RandomStream((plan.seed + 1_000_003 * plan.world.rank) % 2**32, devices)
         changing = {*self._trained(), *self._statistics()}
         self.average = Average({name: t for name, t in self.weights.items() if t in changing}, recipe.average or 0)
         self._turn = Tensor([0], device, dtypes.int32)  # which of a step's batches is next
@@ -66,6 +72,13 @@ class Step:
         self._backend = backend_for(device)
         self._active: list[Group] = []
         self._jits: list[Callable[..., Tensor]] = []
+
+    @property
+    def main_group(self) -> Group:
+        """The one whose learning rate `lr` sets, or else the first."""
+        main_rate = getattr(self.recipe, contract(self.model).main_rate)
+        ours = [] if self.hooks.optimizers else [group for group in self.groups if group.rate == main_rate]
+        return (ours or self.groups)[0]
 
     def _move_optimizers(self, device: str | tuple[str, ...]) -> None:
         for optimizer in self.hooks.optimizers:
@@ -102,7 +115,7 @@ class Step:
         """Frees the step's memory. Leaves the model on one device, and the user's optimizers at their own rates."""
         self._jits.clear()
         self._add, self._totals = None, []
-        del self.feed
+        self.feed.close()
         if not self.hooks.optimizers:
             contract(self.model).train_only([True] * len(self.groups))
         kept = [*self.weights.values(), *own_state(self.hooks.optimizers, self.model).values()]
@@ -141,7 +154,7 @@ class Step:
     def __call__(self, *arguments: Tensor, stop: int = 0) -> int:
         """Returns `stop`; with several ranks, the mean of their nonzero ones, so that they all stop together."""
         self._trace_if_due()
-        self._rates.prepare(self.done)
+        self.rates.prepare(self.done)
         with Context(TRAINING=1), self._random.in_use(), accelerate():
             if self._add:
                 for _ in range(self.recipe.accumulate):
@@ -184,16 +197,20 @@ class Step:
         return self._turn.assign((self._turn + 1) % self.recipe.accumulate).realize()
 
     def _sums_of(self, x: Tensor, y: Tensor, rows: Tensor) -> list[Tensor]:
-        task, draws = self.plan.inputs.task, augment.Draws(rows, self.count, self._sizes[2:3])
+        task = self.plan.splits.task
+        draws = augment.Draws(rows, self.count, self._sizes[2:3])
         x, targets = self.feed.prepared(x, y, rows, draws, self.count // self._sizes[1:2], self._sides or ())
         x, y, targets = (tensor.shard(self.devices, 0) for tensor in (x, y, targets))
         with for_run(self.precision):
             outputs = task.outputs(self.model(x), x)
         loss = self.hooks.summed_loss(outputs, targets) if self.hooks.loss else task.loss(outputs, targets, self.recipe)
-        loss, merit = loss.sum().float(), task.merit(outputs, y)
-        self._columns = 1 if merit is None else 2
+        loss = loss.sum().float()
+        metric = task.batch_metric(outputs, y)
+        self._columns = 1 if metric is None else 2
         # They are moved first, since tinygrad cannot move a stack of one sharded value with itself.
-        scores = Tensor.stack(*(t.to(self.devices[0]) for t in (loss, loss if merit is None else merit.sum().float())))
+        scores = Tensor.stack(
+            *(t.to(self.devices[0]) for t in (loss, loss if metric is None else metric.sum().float()))
+        )
         objective = loss if self._sums_loss else loss / self.recipe.images_per_step
         grads = precision.gradients(objective, self._params(), self.precision, is_mean=not self._sums_loss)
         return [scores.contiguous(), *grads]
@@ -214,7 +231,7 @@ class Step:
         slot = Tensor.arange(LOG_LENGTH).reshape(-1, 1) == self.count % LOG_LENGTH
         changed = [self.log.assign(slot.where(scores / self.recipe.images_per_step, self.log))]
         for group in self._active:
-            group.optimizer.lr.assign(self._rates.of(group, self.count, self._sizes[0:1], self.devices))
+            group.optimizer.lr.assign(self.rates.of(group, self.count, self._sizes[0:1], self.devices))
             changed += group.optimizer.schedule_step()
             group.optimizer.zero_grad()
         Tensor.realize(*changed, *self.weights.values(), *self._random.counters.values())

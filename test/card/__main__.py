@@ -11,8 +11,8 @@ import time
 from pathlib import Path
 
 from test import card
-from test.processes import ROOT
 from test.speed import twins
+from test.support.processes import ROOT
 
 BUDGET = 525  # seconds for all the stages together
 # The most seconds that each may take, while the budget lasts.

@@ -20,17 +20,13 @@ from extra import augment
 from extra.nets.weights import values_of
 from extra.runtime import backend
 from extra.trainer import fit
-from extra.trainer.feed import Streamed
-from extra.trainer.hooks import Hooks
-from extra.trainer.image_plan import plan_steps
-from extra.trainer.inputs import gather_inputs
+from extra.trainer.images.feed import Streamed
 from extra.trainer.presets import PRESETS
-from extra.trainer.step import Step
-from extra.trainer.text.planning import plan_text
-from extra.trainer.text.splits import gather_text
-from test import card, runs, texts
-from test.processes import ROOT, run
-from test.sources import arrays, npz
+from test import card
+from test.support import runs, texts
+from test.support.plans import plan_of, step_of
+from test.support.processes import ROOT, run
+from test.support.sources import arrays, npz
 
 FIRST_STEPS = 5
 LOSS_TOLERANCES = {"float32": 5e-3, "half": 0.02, "bfloat16": 0.02}  # of each of those steps
@@ -78,16 +74,16 @@ def _changes(setting):
 
 
 def plan(setting, data):
-    return plan_steps(gather_inputs(data, None, None, None), replace(PRESETS["94"], **_changes(setting)))
+    return plan_of(data, recipe=replace(PRESETS["94"], **_changes(setting)))
 
 
 def first_losses_by_pytorch(planned, device):
     """From the same weights, on the same batches, which tinygrad's own kernels make."""
     import torch
 
-    from test import reference
+    from test.support import reference
 
-    net = reference.Net(3, planned.recipe.widths, len(planned.inputs.task.names))
+    net = reference.Net(3, planned.recipe.widths, len(planned.splits.task.names))
     net.load_state_dict({name: torch.tensor(array) for name, array in values_of(planned.model).items()})
     trainer, feed, losses = reference.Trainer(net.to(device), planned.recipe, planned.steps), Streamed(planned), []
     with mock.patch.dict(os.environ, TINYFEED_KERNELS="portable"):
@@ -169,7 +165,7 @@ def compiled(setting):
 
 def first_losses_on_cpu(make_plan):
     with Context(DEV="CPU", BEAM=0):
-        step = Step(make_plan())
+        step = step_of(make_plan())
         for arguments in itertools.islice(step.feed.arguments(0), FIRST_STEPS):
             step(*arguments)
         assert step.devices == ("CPU",)
@@ -181,8 +177,8 @@ def gpt(setting):
     scratch = setting.scratch
     tokens = fetch_tokens(texts.written(scratch / "prose.txt", texts.prose(200_000)), cache_dir=scratch)
     keywords, out = texts.TINY if setting.small else {"precision": "float32"}, tempfile.mkdtemp(dir=scratch)
-    trained, text = fit(tokens, out=out, **keywords), gather_text(tokens, None, None, None, None, Hooks())
-    gap = _gap(out, first_losses_on_cpu(lambda: plan_text(text, "quick", keywords, None, Hooks(), 0, 1, {})))
+    trained = fit(tokens, out=out, **keywords)
+    gap = _gap(out, first_losses_on_cpu(lambda: plan_of(tokens, **keywords)))
     written = tokens.encode("the " + trained.generate("the ", trained.context - 4, temperature=0))
     logits = trained.logits(written[None])[0, 3:-1]
     agrees = np.allclose(logits[np.arange(len(logits)), written[4:]], logits.max(1), atol=1e-3)

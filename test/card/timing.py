@@ -12,9 +12,9 @@ from extra import nn
 from extra.kernels.choice import backend_for
 from extra.kernels.triton import fitness, tiles
 from extra.runtime import backend
-from extra.trainer.step import Step
 from test.card import races
 from test.card.values import precisions
+from test.support.plans import step_of
 
 REPEATS = 10  # launches in a row, so that the host's time for one does not count
 # The 3x3 layers of `94`: their channels, filters and side, and whether a pool follows.
@@ -37,7 +37,7 @@ def _milliseconds(calls, inputs=()):
 
 def profile(setting):
     """A step of `94`, kernel by kernel. A small kernel finds its data in the cache, as it may not in a step."""
-    step = Step(races.plan(setting, races.data_of(setting)[0]))
+    step = step_of(races.plan(setting, races.data_of(setting)[0]))
     arguments = next(step.feed.arguments(0))
     with Context(JIT=2):  # which keeps the launches apart
         step(*arguments)

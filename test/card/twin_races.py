@@ -11,8 +11,8 @@ import time
 import numpy as np
 
 from test import card
-from test.processes import run
 from test.speed import twins
+from test.support.processes import run
 
 # For each race: whether it has the large batch, our contestant, the other one, and the ratio that is aimed at.
 RACES = {

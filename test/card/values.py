@@ -15,8 +15,9 @@ from extra.nets import weights
 from extra.nets.airbench import Net
 from extra.nn import for_run
 from extra.runtime import backend
-from test import card, runs
-from test.processes import CLI, run, start, wait_for
+from test import card
+from test.support import runs
+from test.support.processes import CLI, run, start, wait_for
 
 # Of all the gradients together, against float64. In low precision a pool may choose another pixel.
 TOLERANCES = {"float32": 1e-3, "half": 0.1, "bfloat16": 0.25}
@@ -50,7 +51,7 @@ def _gradients(net, x, precision):
 def _gradients_by_pytorch(net, x):
     import torch
 
-    from test import reference
+    from test.support import reference
 
     twin = reference.Net(3, net.architecture["widths"], 10).double()
     twin.load_state_dict({name: torch.tensor(array) for name, array in weights.values_of(net).items()})

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from datasets import DatasetError, load
-from test.processes import python
-from test.sources import arrays, assert_holds, idx, idx_files, snapshot, write
+from test.support.processes import python
+from test.support.sources import arrays, assert_holds, idx, idx_files, snapshot, write
 
 SPLITS = arrays()
 FILES = idx_files(SPLITS)

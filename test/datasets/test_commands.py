@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 from datasets import DatasetError, commands, load, loading
-from test.processes import NO_CHOICE, refusal, tinyfeed
-from test.sources import arrays, assert_holds, idx_files, image_folder, npz, publish, write
+from test.support.processes import NO_CHOICE, refusal, tinyfeed
+from test.support.sources import arrays, assert_holds, idx_files, image_folder, npz, publish, write
 
 
 def test_list_and_fetch_need_no_backend():

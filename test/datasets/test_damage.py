@@ -16,7 +16,7 @@ import pytest
 import torch
 
 from datasets import DatasetError, load
-from test.sources import arrays, assert_holds, cifar_files, idx_files, npz, parquet, png, shard, write
+from test.support.sources import arrays, assert_holds, cifar_files, idx_files, npz, parquet, png, shard, write
 
 SPLITS = arrays((1, 4, 4), (4, 2), 2)
 X, Y = SPLITS["train"]

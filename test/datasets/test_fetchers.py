@@ -9,8 +9,8 @@ from tinygrad import Device, Tensor, dtypes
 
 import datasets
 from datasets import DatasetError, fetch_cifar, fetch_cifar100, fetch_mnist
-from test.processes import python
-from test.sources import arrays, cifar_files, idx_files, npz, publish, snapshot, write
+from test.support.processes import python
+from test.support.sources import arrays, cifar_files, idx_files, npz, publish, snapshot, write
 
 DIGITS, PHOTOS = arrays(), arrays((3, 32, 32), (200, 20))
 FLAT = [column for x, y in PHOTOS.values() for column in (x.reshape(len(x), -1), y)]

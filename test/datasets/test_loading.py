@@ -10,8 +10,18 @@ import pytest
 from datasets import DatasetError, load
 from datasets.catalog import CATALOG
 from extra.trainer.report.pages import audit_page
-from test.processes import ROOT
-from test.sources import arrays, assert_holds, idx_files, image_folder, npz, pictures_at, publish, snapshot, write
+from test.support.processes import ROOT
+from test.support.sources import (
+    arrays,
+    assert_holds,
+    idx_files,
+    image_folder,
+    npz,
+    pictures_at,
+    publish,
+    snapshot,
+    write,
+)
 
 SPLITS = arrays()
 FILES = idx_files(SPLITS)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from datasets import loaders
-from test.sources import arrays, npz
+from test.support.sources import arrays, npz
 
 SPLITS = arrays((3, 6, 6), (100, 25))
 X = SPLITS["train"][0]

@@ -9,8 +9,8 @@ import pytest
 
 from datasets import DatasetError, load, store
 from datasets.formats import readers
-from test.processes import finish, python, start_python
-from test.sources import arrays, assert_holds, idx_files, npz, publish, snapshot
+from test.support.processes import finish, python, start_python
+from test.support.sources import arrays, assert_holds, idx_files, npz, publish, snapshot
 
 SPLITS = arrays()
 
@@ -32,7 +32,7 @@ def test_eight_processes_download_and_decode_once(server):
         import pytest
         from datasets import load
         from datasets.formats import readers
-        from test.sources import arrays, assert_holds, idx_files, publish
+        from test.support.sources import arrays, assert_holds, idx_files, publish
         publish(pytest.MonkeyPatch(), "toy", idx_files(arrays()))
         decode = readers.decode
         readers.decode = lambda *arguments: print("decoding") or decode(*arguments)

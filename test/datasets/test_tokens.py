@@ -14,9 +14,9 @@ import pytest
 from datasets import DatasetError, fetch_shakespeare, fetch_tokens, load, store
 from extra.data import tokenizer as tokenizers
 from extra.errors import UsageError
-from test.processes import python, refusal, tinyfeed
-from test.sources import image_folder, publish, snapshot, write
-from test.texts import END, prose, trained_tokenizer, whole, written
+from test.support.processes import python, refusal, tinyfeed
+from test.support.sources import image_folder, publish, snapshot, write
+from test.support.texts import END, prose, trained_tokenizer, whole, written
 
 TEXT = prose()
 DOCUMENTS = [prose(30, seed) for seed in range(20)]

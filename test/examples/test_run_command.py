@@ -7,9 +7,9 @@ import pytest
 import tinygrad
 
 from test.fake_cuda.running import COMPILED, on_stand_in
-from test.needs import some_slow, triton
-from test.processes import CLI, ROOT, refusal, run, tinyfeed
-from test.sources import write
+from test.support.needs import some_slow, triton
+from test.support.processes import CLI, ROOT, refusal, run, tinyfeed
+from test.support.sources import write
 
 BARE = {"PYTHONPATH": None}
 TELLS = b"""

@@ -10,12 +10,12 @@ import pytest
 from PIL import Image
 
 from datasets import load
-from datasets.flags import recipe_keywords
+from extra.cli.training_flags import recipe_keywords
 from extra.trainer import Recipe
 from extra.trainer.presets import FINETUNING, MNIST_PRESETS, PRESETS
-from test.processes import ROOT, called, refusal, run, tinyfeed
-from test.runs import SMALL, result
-from test.sources import image_folder, write
+from test.support.processes import ROOT, refusal, run, tinyfeed
+from test.support.runs import SMALL, result
+from test.support.sources import image_folder, write
 
 FIELDS = """dataset preset backend seed steps test_images accuracy accuracy_no_tta images_per_second train_seconds
 wall_seconds resumed_from_step devices world_size versions"""
@@ -52,15 +52,6 @@ def test_a_copy_runs_from_any_folder_and_an_edit_changes_the_run(name, line):
     copy = copy_of(f"train_{name}.py", (line, "(64,), epochs=0.125"))
     run(sys.executable, copy, *SMALL[1:], "--flip", "--out", "run", env={"PYTHONPATH": ROOT})
     assert result("run")["identity"]["widths"] == [64] and result("run")["steps"] == 16
-
-
-def test_a_script_that_was_written_against_version_0_2_runs():
-    code = f"""import sys; sys.path[:0] = {[str(ROOT / "examples"), str(ROOT)]}
-from flags import train
-from test.runs import RECIPE
-train("Mine.", data="sample", presets={{"quick": RECIPE}})"""
-    Path("old.py").write_text(code)
-    assert "accuracy" in called("old.py", "--size", 8, "--out", "run").stdout and result("run")["steps"] == 40
 
 
 def test_widths_and_set_give_any_field_of_the_recipe():
@@ -127,7 +118,7 @@ def test_from_a_folder_of_pictures_to_predictions():
 
     write("odd", {"broken.jpg": b"\xff\xd8\xff", "notes.txt": b""})
     Image.open(rows[0]["path"]).resize((140, 140)).convert("CMYK").save("odd/large.jpg")
-    done = called(ROOT / "examples/predict.py", folder, "odd", "absent.png", status=1)
+    done = tinyfeed("predict", folder, "odd", "absent.png", status=1)
     assert done.stdout.split("\t")[:2] == ["odd/large.jpg", rows[0]["class"]]
     assert [line.split()[3] for line in done.stderr.splitlines()] == ["odd/broken.jpg:", "absent.png:"]
 

@@ -20,9 +20,9 @@ from extra.kernels.cpu import program
 from extra.kernels.operations import Operations
 from extra.nn import accelerate
 from extra.runtime import patches
-from test import programs
-from test.needs import HAS_GPU, opencl, some_slow
-from test.processes import CLI, NO_CHOICE, finish, python, start, tinyfeed
+from test.support import programs
+from test.support.needs import HAS_GPU, opencl, some_slow
+from test.support.processes import CLI, NO_CHOICE, finish, python, start, tinyfeed
 
 
 @pytest.fixture(autouse=True)

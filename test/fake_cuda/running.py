@@ -5,8 +5,8 @@ import sys
 import textwrap
 from pathlib import Path
 
-from test.needs import YARDSTICKS
-from test.processes import NO_CHOICE, ROOT, run
+from test.support.needs import YARDSTICKS
+from test.support.processes import NO_CHOICE, ROOT, run
 
 OLDEST_TRITON = {"PYTHONPATH": f"{YARDSTICKS / 'triton-3.6'}:{ROOT}"}
 COMPILED = {"FAKE_CUDA_COMPILE": 1}

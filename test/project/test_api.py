@@ -1,8 +1,12 @@
-"""What a released program may rely on. Lines of api.txt may be added, and may gain keywords, but never go."""
+"""What a released program may rely on: the public calls, and the members that the manual or a script shows.
+
+Lines of api.txt may be added, and may gain keywords. One that goes needs an upgrade step in the changelog.
+"""
 
 import ast
 import contextlib
 import dataclasses
+import functools
 import importlib
 import inspect
 import re
@@ -11,17 +15,22 @@ from pathlib import Path
 import datasets
 from extra.trainer import run
 from extra.trainer.tasks import classes, numbers
-from test.processes import tinyfeed
+from test.support.processes import ROOT, tinyfeed
 
 MODULES = "datasets", *(f"extra.{name}" for name in ("augment", "errors", "nets", "nn", "optim", "trainer", "utils"))
-MODULES += "datasets.photos", "datasets.flags"
+MODULES += ("extra.cli.training",)
 COMMANDS = "train", "train-cifar", "train-mnist", "evaluate", "predict", "fetch", "info", "show", "verify", "clean"
-COMMANDS += "finetune", "audit", "export", "run", "doctor", "train-gpt", "generate"
+COMMANDS += "finetune", "audit", "export", "run", "doctor", "train-gpt", "generate", "compare"
+SHOWN = "".join(path.read_text() for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.py")))
 
 
 def signature(function):
     found = inspect.signature(function)
-    parameters = [parameter.replace(annotation=parameter.empty) for parameter in found.parameters.values()]
+    parameters = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in found.parameters.values()
+        if parameter.name[0] != "_"
+    ]
     return str(inspect.Signature(parameters))
 
 
@@ -29,13 +38,18 @@ def is_error(value):
     return inspect.isclass(value) and issubclass(value, BaseException)
 
 
+def is_shown(member):
+    """As code: an attribute, a keyword, or a name of its own."""
+    return member[0] != "_" and re.search(rf"[.`]{member}\b|\b{member}=|def {member}\(", SHOWN) is not None
+
+
 def members(name, kind):
     if dataclasses.is_dataclass(kind) or hasattr(kind, "_fields"):
-        yield f"{name}: {', '.join(inspect.signature(kind).parameters)}"
+        yield f"{name}: {', '.join(filter(is_shown, inspect.signature(kind).parameters))}"
     for member, value in vars(kind).items():
-        if not member.startswith("_") and isinstance(value, property):
+        if is_shown(member) and isinstance(value, property | functools.cached_property):
             yield f"{name}.{member}"
-        elif not member.startswith("_") and inspect.isroutine(value):
+        elif is_shown(member) and inspect.isroutine(value):
             yield f"{name}.{member}{signature(getattr(kind, member))}"
 
 

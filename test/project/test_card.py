@@ -11,8 +11,8 @@ from tinygrad.nn.optim import AdamW
 
 from test.card import Setting, races, stages, twin_races, values
 from test.card.__main__ import BUDGET, OTHERS, USUAL
-from test.needs import any_gpu, triton
-from test.processes import NO_CHOICE, ROOT, run
+from test.support.needs import any_gpu, triton
+from test.support.processes import NO_CHOICE, ROOT, run
 
 pytestmark = pytest.mark.slow
 CHECK = "-m", "test.card", "--out", "card.json"

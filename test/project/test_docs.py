@@ -15,10 +15,10 @@ from PIL import Image
 
 from datasets import load
 from extra.trainer import Recipe, load_run
-from test.drawn import COLOURS, as_folder, bars, squares
-from test.hub import write_model
-from test.processes import ROOT, python, run, tinyfeed
-from test.sources import arrays, coco, image_folder
+from test.support.drawn import COLOURS, as_folder, bars, squares
+from test.support.hub import write_model
+from test.support.processes import ROOT, python, run, tinyfeed
+from test.support.sources import arrays, coco, image_folder
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 WALKTHROUGH = ROOT / "docs/photos.md"
@@ -29,11 +29,11 @@ from dataclasses import replace
 from hashlib import sha256
 import pathlib
 from datasets.catalog import CATALOG, File
-from test.sources import arrays, npz
+from test.support.sources import arrays, npz
 CATALOG["mnist"] = replace(CATALOG["sample"], classes=None)
 photos = npz("stand-in.npz", arrays((3, 32, 32), (600, 50)))
 CATALOG["cifar10"] = replace(CATALOG["sample"], bundled=photos, classes=None)
-from test.texts import written
+from test.support.texts import written
 text = pathlib.Path(written("input.txt")).read_bytes()
 file = File("input.txt", len(text), sha256(text).hexdigest())
 CATALOG["shakespeare"] = replace(CATALOG["shakespeare"], files=(file,))

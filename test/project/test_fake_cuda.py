@@ -2,8 +2,8 @@
 
 import pytest
 
-from test import needs
 from test.fake_cuda.running import COMPILED, on_stand_in, script
+from test.support import needs
 
 pytestmark = [pytest.mark.slow, needs.triton]
 HEAD = """

@@ -3,18 +3,19 @@ import graphlib
 import importlib.util
 import re
 
-from test.processes import ROOT, python
+from test.support.processes import ROOT, python
 
 PUBLIC_TINYGRAD = {"tinygrad", "tinygrad.nn", "tinygrad.nn.state", "tinygrad.nn.optim"}
 # Each part may import the parts of a later row. `datasets` imports its own modules relatively, since that name may be
-# Hugging Face's, and `extra.datasets` is an alias of it.
+# Hugging Face's, and the rest imports it as `tinyfeed.datasets`.
 LAYERS = [
     ["examples", "extra.datasets"],
     ["tinyfeed"],
-    ["datasets"],
+    ["extra.cli"],
     ["extra.trainer"],
     ["extra.nets"],
     ["extra.nn", "extra.optim", "extra.augment", "extra.utils"],
+    ["datasets"],
     ["extra.data"],
     ["extra.kernels"],
     ["extra.graph"],
@@ -36,7 +37,7 @@ def imports(path):
 
 
 def part_of(name):
-    words = name.split(".")
+    words = name.replace("tinyfeed.datasets", "datasets").split(".")
     return ".".join(words[: 2 if words[0] == "extra" else 1])
 
 
@@ -50,6 +51,7 @@ def test_imports_run_one_way():
     found = {(own, part_of(name)) for own, name, _ in edges()}
     assert ("extra.trainer", "extra.nets") in found and not {other for _, other in found} & YARDSTICKS
     backwards = {(own, other) for own, other in found if other in RANKS and RANKS[other] <= RANKS[own] and own != other}
+    assert {own for own, name, _ in edges() if name.split(".")[0] == "datasets"} == {"examples"}
     assert not backwards and ("datasets", "datasets") not in found
     assert not found & {("extra.nn", "extra.data"), ("extra.system", "tinygrad")}
 
@@ -63,13 +65,15 @@ def test_no_files_import_each_other():
             if isinstance(node, ast.ImportFrom):
                 module = importlib.util.resolve_name("." * node.level + (node.module or ""), name.rpartition(".")[0])
                 needs[name] |= {module, *(f"{module}.{alias.name}" for alias in node.names)} & paths.keys()
-    assert "extra.trainer.plan" in needs["extra.trainer.fitting"] and "datasets.catalog" in needs["datasets.loading"]
+    assert (
+        "extra.trainer.planning" in needs["extra.trainer.fitting"] and "datasets.catalog" in needs["datasets.loading"]
+    )
     graphlib.TopologicalSorter(needs).prepare()  # which names a circle of any length
 
 
-def test_only_the_task_knows_of_classes():
+def test_only_the_task_and_its_report_know_of_classes():
     """Elsewhere the word is the name of a released keyword, attribute or key."""
-    trainer = [path for path in SOURCES if "trainer" in path.parts and "tasks" not in path.parts]
+    trainer = [path for path in SOURCES if "trainer" in path.parts and not {"tasks", "report"} & set(path.parts)]
     assert len(trainer) > 20
     assert [p.name for p in trainer if re.search(r"softmax|cross_?entropy|one_hot|\bClasses\b", p.read_text())] == []
 
@@ -99,6 +103,23 @@ def test_prediction_does_not_import_the_training_step():
     code = "import sys; from extra.trainer import load_run; print(*sys.modules)"
     loaded = set(python(code).stdout.split())
     assert "extra.trainer.run" in loaded and not loaded & {"extra.trainer.step", "extra.data.loader"}
+
+
+def test_nothing_outside_a_class_of_the_trainer_uses_its_private_members():
+    def private_uses(path):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            is_private = isinstance(node, ast.Attribute) and re.fullmatch(r"_(?!_|replace$).*", node.attr)
+            if is_private and ast.unparse(node.value) not in ("self", "cls", "super()"):
+                yield f"{path.name}: {ast.unparse(node)}"
+
+    paths = [path for path in SOURCES if {"trainer", "cli", "examples"} & set(path.parts)]
+    assert len(paths) > 50 and [use for path in paths for use in private_uses(path)] == []
+
+
+def test_only_the_migration_knows_of_older_formats():
+    trainer = [path for path in SOURCES if "trainer" in path.parts]
+    knows = r"[Ff]ormat [123]\b|([Rr]elease|[Vv]ersion) 0\.\d|predates"
+    assert [path.name for path in trainer if re.search(knows, path.read_text())] == ["migrate.py"]
 
 
 def test_extra_can_merge_with_tinygrads():

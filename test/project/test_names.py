@@ -6,17 +6,24 @@ import pytest
 
 import datasets
 import tinyfeed
-from test.processes import ROOT, python
-from test.sources import write
+from test.support.processes import ROOT, python
+from test.support.sources import write
 
 
 def test_every_public_name_is_in_tinyfeed():
-    modules = [importlib.import_module(name) for name in tinyfeed._MODULES]
+    modules = [importlib.import_module(name) for name in tinyfeed.MODULES]
     public = {name: getattr(module, name) for module in reversed(modules) for name in module.__all__}
     assert {"load", "batches", "loaders", "fit", "load_run", "Recipe", "UsageError"} <= public.keys()
     assert {name: getattr(tinyfeed, name) for name in tinyfeed.__all__} == public and "fit" in dir(tinyfeed)
     with pytest.raises(ImportError, match="cannot import name 'fitt'"):
         from tinyfeed import fitt  # noqa: F401
+
+
+def test_both_spellings_of_datasets_give_the_same_modules():
+    from datasets import catalog
+    from tinyfeed.datasets.catalog import CATALOG
+
+    assert tinyfeed.datasets is datasets and CATALOG is catalog.CATALOG
 
 
 def test_a_name_is_imported_when_it_is_first_used():

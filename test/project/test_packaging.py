@@ -1,5 +1,6 @@
 """Installs the project in new environments, which borrow this one's dependencies, and uses it from another folder."""
 
+import re
 import shutil
 import sys
 import sysconfig
@@ -9,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from test.examples.test_run_command import assert_runs_as_under_python, checkout
-from test.processes import ROOT, run
-from test.runs import SMALL, result
-from test.sources import write
+from test.support.processes import ROOT, run
+from test.support.runs import SMALL, result
+from test.support.sources import write
 
 OFFLINE = "--quiet", "--no-deps", "--no-index", "--no-build-isolation"
 BARE = {"PYTHONPATH": None}
@@ -19,9 +20,9 @@ BARE = {"PYTHONPATH": None}
 
 @pytest.fixture
 def clone():
-    for name in ("datasets", "extra", "examples"):
-        shutil.copytree(ROOT / name, Path("clone", name), ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("setup.py", "pyproject.toml", "tinyfeed.py", "README.md", "LICENSE"):
+    for name in ("datasets", "extra", "examples", "tinyfeed"):
+        shutil.copytree(ROOT / name, Path("clone", name), symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("setup.py", "pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, "clone")
     return Path("clone").absolute()
 
@@ -52,6 +53,39 @@ def editable(clone):
     return ["-e", clone]
 
 
+PROGRAM = """
+from tinyfeed import PRESETS, Net, audit, fetch_mnist, finetune, fit, load, load_run, loaders, nn, training_command
+from tinyfeed import fitt  # wrong
+import tinyfeed
+
+data = load("sample", size=8)
+run = fit(data, recipe=PRESETS["quick"], epochs=2, lr=0.1, widths=[16], model=Net.of, hold_out=0.1)
+name: str = run.classes[0] + load_run("run").generate("a", 3) + tinyfeed.datasets.load("sample").name
+finetune("photos", mode="full", epochs=2, label_column="breed").predict("a.png", top=2)
+layer = nn.Linear(2, 3)
+tinyfeed.lod("sample")  # wrong
+load("sample", sise=8)  # wrong
+fit(data, epoch=2)  # wrong
+fit(data, epochs="two")  # wrong
+finetune("photos", label_colum="breed")  # wrong
+audit("photos", epochs=2)  # wrong
+loaders("sample", sise=8)  # wrong
+fetch_mnist(tensor=True)  # wrong
+training_command("", data=None, preset=PRESETS)  # wrong
+run.predcit("a.png")  # wrong
+count: int = run.path  # wrong
+"""
+
+
+def assert_is_typed():
+    """A type checker finds each mistake in a user's program and no other, though Hugging Face has `datasets`."""
+    Path("program.py").write_text(PROGRAM)
+    checker = sys.executable, "-m", "mypy", "--strict", "--python-executable", "env/bin/python", "program.py"
+    said = run(*checker, status=1, env=BARE).stdout
+    wrong = {number for number, line in enumerate(PROGRAM.split("\n"), 1) if line.endswith("# wrong")}
+    assert set(map(int, re.findall(r"^program\.py:(\d+): error", said, re.MULTILINE))) == wrong, said
+
+
 def install(way, clone):
     """Gives the new environment's site-packages."""
     run(sys.executable, "-m", "venv", "--without-pip", "env")
@@ -79,6 +113,8 @@ def test_an_install_works_and_breaks_no_neighbour(way, clone):
     assert said == "Hugging Face tinygrad 10\n"
     run("env/bin/tinyfeed", *SMALL, "--steps", 30, "--flip", "--out", "run", env=BARE)
     assert result("run")["accuracy"] > 0.5
+    if way is not git_url:  # which installs the wheel
+        assert_is_typed()
 
 
 @pytest.mark.slow

@@ -17,8 +17,8 @@ from datasets import DatasetError, batches, fetch_tokens, load, store
 from extra.errors import UsageError
 from extra.nets import pretrained
 from extra.trainer import Recipe, finetune, fit, load_run
-from test.runs import interrupted, losses, predicted, weights
-from test.sources import publish, snapshot
+from test.support.runs import interrupted, losses, predicted, weights
+from test.support.sources import publish, snapshot
 
 pytestmark = pytest.mark.usefixtures("plain_kernels")
 STORED = Path(__file__).with_name("stored")

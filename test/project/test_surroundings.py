@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from test.needs import some_slow
-from test.processes import python
+from test.support.needs import some_slow
+from test.support.processes import python
 
 HUB_CACHES = {"XDG_CACHE_HOME": "huggingface/hub", "HF_HOME": "hub", "HF_HUB_CACHE": "", "HUGGINGFACE_HUB_CACHE": ""}
 AS_A_TEST = "import test.conftest; "

@@ -12,10 +12,10 @@ import time
 from pathlib import Path
 
 from extra.kernels.cpu.backend import CPU
-from test.processes import ROOT
 from test.speed.earlier import in_turns
 from test.speed.harness import KEEP_MEMORY, parser, say_machine, verdict
 from test.speed.throughput import HELD_TO_AVX2
+from test.support.processes import ROOT
 
 TARGETS = {"mnist": 1.3, "resnet": 2.0, "vit": 1.2, "mobile": 1.5, "vit-s": 1.2}
 TARGETS |= {"gpt": 1.5, "llama": 1.5, "unet": 1.5, "audio": 1.5, "lstm": 1.2}

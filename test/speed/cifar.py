@@ -11,9 +11,9 @@ from pathlib import Path
 
 from datasets import load
 from extra.trainer.runs.summary import summarize
-from test.processes import ROOT
 from test.speed.harness import KEEP_MEMORY, contestant, parser, run_measured, run_parts, verdict
 from test.speed.training import pytorch, train
+from test.support.processes import ROOT
 
 PLAIN_IMAGES = 400_000  # that the `94` recipe trains on
 TARGETS = {"float32": 3.5, "bfloat16": 4.5}
@@ -21,13 +21,14 @@ TARGETS = {"float32": 3.5, "bfloat16": 4.5}
 SCORE = """
 import dataclasses, json, sys, time
 from datasets import load
-from extra.trainer import inputs, load_run
+from extra.trainer import load_run
 run, data, views = load_run(sys.argv[1]), load(sys.argv[2]), sys.argv[3]
 started = time.perf_counter()
 if views != "its own":
-    run._views = dataclasses.replace(run._views, threshold=None)
+    from extra.trainer.images import rows, scoring
+    run.views = dataclasses.replace(run.views, threshold=None)
 if views == "for unsure images":
-    run._views = run._views_for_unsure(inputs.Images(*data.train))
+    run.views = scoring._views_for_unsure(run, rows.Images(*data.train))
 print(json.dumps([run.evaluate(data.test)["accuracy"], time.perf_counter() - started]))
 """
 

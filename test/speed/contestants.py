@@ -13,6 +13,7 @@ from extra.system.limits import usable_cores
 from extra.system.world import world
 from extra.trainer.presets import MNIST_PRESETS, preset
 from test.speed.harness import torch_device
+from test.support.plans import plan_of, step_of
 
 ENDLESS = 10**6  # steps, so that on both sides every weight trains throughout
 TURN = 2.0  # seconds
@@ -25,19 +26,16 @@ def recipe_of(net):
 
 
 def ours(net, mode, data, precision):
-    from extra.trainer.forward import Forward
-    from extra.trainer.image_plan import plan_steps
-    from extra.trainer.inputs import gather_inputs
-    from extra.trainer.step import Step
+    from extra.trainer.images.forward import Forward
 
     precision = precision or ("float32" if backend.default_device() == "CPU" else "auto")
     recipe = replace(recipe_of(net), precision=precision, adapt=())
-    plan = plan_steps(gather_inputs(data, None, None, None), recipe)
+    plan = plan_of(data, recipe=recipe)
     if mode == "infer":
-        forward = Forward.of(plan.model, plan.inputs.task, plan.preparation)
+        forward = Forward.of(plan.model, plan.splits.task, plan.preparation)
         images = data.test.x[: forward.batch_size]
         return len(images), lambda: forward(images), lambda: None
-    step = Step(plan)
+    step = step_of(plan)
     arguments = step.feed.arguments(0)
     return recipe.batch_size, lambda: step(*next(arguments)), step.read
 
@@ -45,7 +43,7 @@ def ours(net, mode, data, precision):
 def pytorch(net, mode, data, variant):
     import torch
 
-    from test import reference
+    from test.support import reference
 
     torch.set_num_threads(usable_cores())
     torch.backends.cudnn.benchmark = True

@@ -6,8 +6,8 @@ import subprocess
 import sys
 from functools import partial
 
-from test.processes import ROOT
 from test.speed.harness import parser, run_parts, verdict
+from test.support.processes import ROOT
 
 WORKER = """
 import sys, time

@@ -6,9 +6,9 @@ import tempfile
 from pathlib import Path
 
 from datasets import load
-from test.needs import YARDSTICKS
-from test.sources import parquet, pictures_at, png, shard
 from test.speed.harness import alternate, parser, run_measured, run_parts, verdict
+from test.support.needs import YARDSTICKS
+from test.support.sources import parquet, pictures_at, png, shard
 
 OURS = "import sys; from datasets import load; print(sum(len(y) for _, y in load(sys.argv[1]).splits.values()))"
 THEIRS = """

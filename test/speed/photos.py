@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from test.processes import CLI
-from test.runs import predicted, result
 from test.speed.harness import KEEP_MEMORY, parser, run_measured, run_parts, verdict
+from test.support.processes import CLI
+from test.support.runs import predicted, result
 
 MODELS = (
     "facebook/dinov2-small google/vit-base-patch16-224 microsoft/resnet-50 timm/resnet18.a1_in1k timm/resnet50.a1_in1k"
@@ -43,7 +43,7 @@ def features(flags):
 
     from extra.nets import pretrained
     from extra.nn import accelerate
-    from test.hub import relative_error, their_answers
+    from test.support.hub import relative_error, their_answers
 
     x = np.random.default_rng(0).standard_normal((2, 3, 224, 224), np.float32)
     for name in flags.models:

@@ -42,7 +42,7 @@ def full(folder, seed=0):
     """The recipe of `finetune` for a ResNet. Pictures are decoded once, as ours are, and cropped from the whole."""
     from extra.data.images import Rule, to_pixels
     from extra.trainer.presets import FINETUNING
-    from test.hub import import_timm
+    from test.support.hub import import_timm
 
     torch.manual_seed(int(seed)), random.seed(int(seed))
     recipe, rule = FINETUNING["resnet"], Rule(crop=0.95, filter="bicubic", centre="round")

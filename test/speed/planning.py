@@ -5,8 +5,8 @@ import time
 from pathlib import Path
 
 from datasets.formats.image_folder import plan_members
-from datasets.formats.sink import Options
 from datasets.members import Listing, Member, list_path
+from datasets.options import LoadOptions
 from test.speed.harness import alternate, parser, run_measured, run_parts, verdict
 
 CLASSES = 1000
@@ -44,7 +44,7 @@ def plan(folder):
         paths = enumerate((line[:-1].split("/") for line in names), 1)
         pictures = [Member((*map(sys.intern, parts[:-1]), parts[-1]), size) for size, parts in paths]
     started = time.perf_counter()
-    made = plan_members(pictures, Listing(folder, listing.members + pictures), Options(None, False, False))
+    made = plan_members(pictures, Listing(folder, listing.members + pictures), LoadOptions(None, False, False))
     classes, splits = made.rows()
     assert not made.doubts and len(classes) == CLASSES and len(splits["train"]) == 9 * len(splits["test"]), made.doubts
     print(time.perf_counter() - started)

@@ -11,7 +11,7 @@ import torch
 from datasets import load
 from extra.system.limits import usable_cores
 from extra.trainer.presets import PRESETS
-from test import reference
+from test.support import reference
 
 
 def _compile_both_steps(net, recipe, forward, batch):

@@ -7,8 +7,8 @@ import contextlib
 import statistics
 from concurrent.futures import ThreadPoolExecutor
 
-from test.processes import MPIEXEC
 from test.speed.harness import alternate, contestant, parser, run_parts, verdict
+from test.support.processes import MPIEXEC
 
 
 def scaling(flags):

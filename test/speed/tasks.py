@@ -11,11 +11,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from test.drawn import COLOURS, as_folder, bars, squares
-from test.processes import CLI
-from test.runs import result
 from test.speed.harness import KEEP_MEMORY, in_slices, parser, run_measured, run_parts, verdict
 from test.speed.photos import few, finetuned
+from test.support.drawn import COLOURS, as_folder, bars, squares
+from test.support.processes import CLI
+from test.support.runs import result
 
 TARGETS = {"tags": ("mean_average_precision", 0.39), "numbers": ("r2", 0.6)}
 RESNET = "--mode", "full", "--model", "timm/resnet18.a1_in1k"

@@ -14,9 +14,9 @@ import psutil
 import torch
 
 from datasets import batches, fetch_tokens, windows
-from test.processes import ROOT
 from test.speed.harness import KEEP_MEMORY, alternate, in_slices, parser, run_measured, run_parts, verdict
-from test.texts import mean_loss
+from test.support.processes import ROOT
+from test.support.texts import mean_loss
 
 # The command for a CPU in nanoGPT's README.
 FOR_A_CPU = (

@@ -8,11 +8,11 @@ import time
 from pathlib import Path
 
 from datasets import load
-from test.processes import CLI, MPIEXEC, start, wait_for
-from test.runs import result
-from test.sources import picture
 from test.speed.harness import in_slices, parser, run_measured, run_parts, verdict
 from test.speed.photos import few
+from test.support.processes import CLI, MPIEXEC, start, wait_for
+from test.support.runs import result
+from test.support.sources import picture
 
 SEEDS = 0, 1, 2
 

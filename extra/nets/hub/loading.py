@@ -13,7 +13,7 @@ from extra.nets.hub.blueprint import KNOWN, Blueprint, Bounds, UnsupportedError,
 from extra.nets.hub.repository import CONFIG, WEIGHTS, Repository, open_repository
 from extra.nets.weights import set_values
 from extra.runtime.turns import turn
-from extra.system.files import StrPath
+from extra.system.files import StrPath, without_folders
 from extra.system.options import option
 
 PROCESSOR = "preprocessor_config.json"
@@ -77,7 +77,8 @@ def pretrained(name_or_folder: StrPath, classes: int | None = None) -> Backbone:
     with turn():
         model, blueprint = _build(repository, own_head=classes is None)
         _load(model, blueprint, repository)
-        model.origin, model.classes = {"name": repository.name, "revision": repository.revision()}, blueprint.classes
+        model.origin = {"name": without_folders(repository.name), "revision": repository.revision()}
+        model.classes = blueprint.classes
         model.problem = blueprint.problem
         if classes is not None:
             model.new_head(int(classes))

@@ -22,6 +22,12 @@ STYLE = """
 .tinyfeed .point { fill: #2a6fb8; opacity: .4 }
 .tinyfeed .light { fill: #fff } .tinyfeed .count { pointer-events: none }
 """
+_COLOURS = ("#2a6fb8", "#d9822b", "#2f9e6b", "#c8402e", "#8559b5", "#8a6240", "#d165ad", "#55616e")  # of compared runs
+STYLE += "".join(
+    f".tinyfeed .run{n} {{ stroke: {colour}; color: {colour} }} .tinyfeed .dot.run{n} {{ fill: {colour} }}\n"
+    for n, colour in enumerate(_COLOURS)
+)
+Line = tuple[Array, Array]  # steps and values
 _POINTS = 400  # of a curve; longer runs are averaged down to this
 _DOTS = 2000  # of a scatter plot
 MOST_ROWS = 1000  # of a table
@@ -54,8 +60,8 @@ def _averaged(steps: Array, values: Array) -> tuple[list[float], list[float]]:
     return [float(steps[group].mean()) for group in groups], [float(values[group].mean()) for group in groups]
 
 
-def _chart(title: str, lines: dict[str, tuple[Array, Array]], mark: tuple[str, float] | None) -> str:
-    """Each of `lines` is steps and values. `mark` is a named level. The names stand in a legend above the plot."""
+def _chart(title: str, lines: dict[str, Line], mark: tuple[str, float] | None = None, has_legend: bool = True) -> str:
+    """The names of the `lines` are their styles, and stand in a legend above the plot. `mark` is a named level."""
     drawn = {name: _averaged(*line) for name, line in lines.items() if len(line[0])}
     levels = [y for _, ys in drawn.values() for y in ys] + ([mark[1]] if mark else [])
     steps = max(line[0][-1] for line in lines.values() if len(line[0]))
@@ -75,35 +81,64 @@ def _chart(title: str, lines: dict[str, tuple[Array, Array]], mark: tuple[str, f
             parts.append(f'<text class="middle" x="{at(x, 0)[0]}" y="{top + height + 16}">{x:.0f}</text>')
     parts.append(f'<text class="middle" x="{left + width / 2}" y="{top + height + 32}">step</text>')
     legend = {name: f"line {name}" for name in drawn} | ({mark[0]: "mark"} if mark else {})
-    for place, (name, style) in enumerate(legend.items()):
+    for place, (name, style) in enumerate(legend.items() if has_legend else ()):
         x = left + 90 * place + 10 * (place > 1)
         parts.append(f'<path class="{style}" d="M{x} 28h18"/><text x="{x + 23}" y="32">{html_text(name)}</text>')
     for name, (xs, ys) in drawn.items():
         points = [at(x, y) for x, y in zip(xs, ys, strict=True)]
         parts.append(f'<polyline class="line {name}" points="{" ".join(map(",".join, [points[0], *points]))}"/>')
-        if name == "validation" and len(points) <= 40:
-            parts += [f'<circle class="dot" cx="{x}" cy="{y}" r="2.6"/>' for x, y in points]
+        if name != "train" and len(points) <= 40:
+            parts += [f'<circle class="dot {name}" cx="{x}" cy="{y}" r="2.6"/>' for x, y in points]
     return _svg(left + width + 18, top + height + 38, title, parts + ([level(mark[1], "mark")] if mark else []))
+
+
+def _line(rows: Sequence[dict[str, Any]], key: str, metric: Metric | None = None) -> Line:
+    scale = 100 if metric and metric.in_percent else 1
+    steps, values = np.reshape([(row["step"], scale * row[key]) for row in rows if key in row], (-1, 2)).T
+    return steps, values
+
+
+def _has_points(lines: dict[str, Line]) -> bool:
+    return any(len(steps) for steps, _ in lines.values())
+
+
+def _axis_title(metric: Metric) -> str:
+    return f"{metric.title}, %" if metric.in_percent else metric.title
 
 
 def curves(rows: Sequence[dict[str, Any]], metric: Metric, final: tuple[str, float] | None = None) -> str:
     """The loss and the metric against the step, from the rows of metrics.jsonl. `final` is a named score."""
-
-    def line(key: str, scale: int = 1) -> tuple[Array, Array]:
-        steps, values = np.reshape([(row["step"], scale * row[key]) for row in rows if key in row], (-1, 2)).T
-        return steps, values
-
     if not rows:
         return ""
-    loss, scale = (
-        _chart("Loss", {"train": line("loss"), "validation": line("val_loss")}, None),
-        100 if metric.in_percent else 1,
-    )
-    lines = {"train": line(f"train_{metric.key}", scale), "validation": line(f"val_{metric.key}", scale)}
-    if metric.key == "loss" or not any(len(steps) for steps, _ in lines.values()):
+    loss = _chart("Loss", {"train": _line(rows, "loss"), "validation": _line(rows, "val_loss")})
+    lines = {
+        "train": _line(rows, f"train_{metric.key}", metric),
+        "validation": _line(rows, f"val_{metric.key}", metric),
+    }
+    if metric.key == "loss" or not _has_points(lines):
         return loss
-    title = metric.title.capitalize() + ", %" * metric.in_percent
-    return loss + _chart(title, lines, final and (final[0], scale * final[1]))
+    mark = final and (final[0], 100 * final[1] if metric.in_percent else final[1])
+    return loss + _chart(_axis_title(metric).capitalize(), lines, mark)
+
+
+def overlaid(histories: Sequence[tuple[str, Sequence[dict[str, Any]]]], metrics: Sequence[Metric]) -> str:
+    """The curves of several named runs, each in its colour. A chart that none of them has a curve for is left out."""
+    styles = [f"run{number % len(_COLOURS)} n{number}" for number in range(len(histories))]
+    shown: dict[str, tuple[str, Metric | None]] = {
+        "loss": ("Training loss", None),
+        "val_loss": ("Validation loss", None),
+    }
+    for metric in metrics:
+        shown.setdefault(f"train_{metric.key}", (f"Training {_axis_title(metric)}", metric))
+        shown.setdefault(f"val_{metric.key}", (f"Validation {_axis_title(metric)}", metric))
+    shown["lr"] = "Learning rate", None
+    legend = (f'<b class="{style}">━ {html_text(name)}</b>' for style, (name, _) in zip(styles, histories, strict=True))
+    parts = [f"<h2>Curves</h2><p>{' &emsp; '.join(legend)}</p>"]
+    for key, (title, of_metric) in shown.items():
+        lines = {style: _line(rows, key, of_metric) for style, (_, rows) in zip(styles, histories, strict=True)}
+        if _has_points(lines):
+            parts.append(_chart(title, lines, has_legend=False))
+    return "".join(parts)
 
 
 def scatter(name: str, true: Array, predicted: Array) -> str:

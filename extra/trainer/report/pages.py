@@ -11,6 +11,7 @@ from extra.data.dataset import Array, Dataset
 from extra.data.images import to_picture
 from extra.errors import html_text
 from extra.trainer.report import charts
+from extra.trainer.report.reporter import Reporter
 from extra.trainer.runs.history import Metric
 
 MOST_FINDINGS = 300  # in one part of the audit's page, so that a browser opens it quickly
@@ -33,6 +34,7 @@ td, th { text-align: left; padding: 2px 18px 2px 0; overflow-wrap: anywhere }
 pre { white-space: pre-wrap; overflow-wrap: anywhere; background: #f6f8fa; padding: 12px 16px }
 hr { margin: 24px 0 0; border: 0; border-top: 2px solid #1c2530 } meter { width: 110px }
 .wide { overflow-x: auto } .tinyfeed .wide svg { max-width: none }
+.fields { columns: 200px } .fields span { display: block; color: #55616e } .fields b { color: #1c2530 }
 .pair { display: inline-block; margin: 0 10px 12px 0; padding: 8px 0 0 10px; border: 1px solid #dde2e8;
         vertical-align: top }
 """
@@ -61,29 +63,43 @@ def figure(image: Array, caption: str, where: str) -> str:
     )
 
 
+def setting(value: Any) -> str:
+    """A field of a recipe, in brief."""
+    if value is None:
+        return "none"
+    if isinstance(value, list):
+        return ", ".join(map(setting, value))
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def _how_it_was_made(result: dict[str, Any]) -> str:
+    command = f"<h2>The command</h2><pre>{html_text(result['command'])}</pre>" if result["command"] else ""
+    fields = (f"<span>{name} <b>{html_text(setting(value))}</b></span>" for name, value in result["recipe"].items())
+    return f'{command}<h2>The recipe</h2><div class="fields">{"".join(fields)}</div>'
+
+
 def run_report(
-    result: dict[str, Any],
-    history: list[dict[str, Any]],
-    metric: Metric,
-    score: str,
-    speed: tuple[float, str],
-    warning: str,
-    parts: str,
+    result: dict[str, Any], history: list[dict[str, Any]], reporter: Reporter[Any], warning: str, parts: str
 ) -> str:
-    """`score` is the result in words, and `parts` is the task's HTML."""
-    origin = f" from {result['model']['name']}" if result.get("model") else ""
+    """`parts` is the task's HTML."""
+    metric = reporter.metric
+    score = reporter.result_in_words(result).replace(metric.title, f"{metric.title} is", 1)
+    origin = f" from {result['model']['name']}" if result["model"] else ""
     about = (
-        f"The {score.replace(metric.title, f'{metric.title} is', 1)}. "
-        f"Preset {result['preset']}{origin}, seed {result['seed']}: {result['steps']:,} steps "
+        f"The {score}. Preset {result['preset']}{origin}, seed {result['seed']}: {result['steps']:,} steps "
         f"in {result['train_seconds']:.0f} s on {result['backend']}, "
-        f"{speed[0]:,.0f} {speed[1]} a second."
+        f"{reporter.speed(result):,.0f} {reporter.unit} a second."
     )
-    final = f"{result['scored_on']}, at the end: {metric.text(result[metric.key])}", result[metric.key]
-    warning = f"<p><b>{html_text(warning)}</b></p>" if warning else ""
-    at_once = result["preset"] == "head" and len(history) < 3  # as a squared error is solved, which leaves no curve
-    body = f"<p>{html_text(about)}</p>{warning}{'' if at_once else charts.curves(history, metric, final)}\n{parts}"
-    title = f"{metric.title[:1].upper()}{metric.title[1:]} " * (not metric.in_percent)
-    return document(f"{title}{metric.text(result[metric.key], 2)} on {Path(result['dataset']).name}", body)
+    body = [f"<p>{html_text(about)}</p>"]
+    if warning:
+        body.append(f"<p><b>{html_text(warning)}</b></p>")
+    if result["preset"] != "head" or len(history) > 2:  # a squared error is solved at once, which leaves no curve
+        final = f"{result['scored_on']}, at the end: {metric.text(result[metric.key])}", result[metric.key]
+        body.append(charts.curves(history, metric, final))
+    title = f"{metric.text(result[metric.key], 2)} on {Path(result['dataset']).name}"
+    if not metric.in_percent:
+        title = f"{metric.title[:1].upper()}{metric.title[1:]} {title}"
+    return document(title, "\n".join([*body, parts, _how_it_was_made(result)]))
 
 
 def run_summary(score: str, lines: Sequence[str], history: list[dict[str, Any]], metric: Metric) -> str:

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import safetensors.numpy
 
 from extra.data.dataset import Array
@@ -16,12 +15,16 @@ from extra.errors import TinyfeedError, TrainingError
 from extra.system.files import write_whole
 from extra.system.options import option
 from extra.system.progress import note
+from extra.trainer.runs import migrate
+from extra.trainer.runs.migrate import FORMAT
 
-FORMAT = 3  # of the run folder and of the checkpoint
-MODEL, METRICS, REPORT, RESULT = "model.safetensors", "metrics.jsonl", "report.html", "result.json"
+MODEL = "model.safetensors"
+METRICS = "metrics.jsonl"
+REPORT = "report.html"
+RESULT = "result.json"
+SUMMARY = "summary.json"  # of several seeds, beside their folders
 REPLACEMENT = ".replacement"  # the folder inside a run's in which the run that is to overwrite it is made
 _BEST = "best."
-_LARGEST = 1e15  # no trained weight comes near this, but a float32 with a damaged exponent often does
 _MALFORMED = ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError
 _NUMBER = int, float
 _RESULT_FIELDS: dict[str, Any] = {"format": int, "identity": dict, "scored_on": str, "seed": int}
@@ -39,10 +42,8 @@ class Saved(NamedTuple):
 class Checkpoint(NamedTuple):
     values: dict[str, Array]  # `Step.values`; its count of steps is also the loader's position
     best: dict[str, Array]  # the model's values at the best validation score, under `patience`
-    history: Array  # `History.values`. Format 1 has only the first two columns
-    # The run's `identity`, and the `seconds` of training so far. From format 2 also its `input`, its `precision` and a
-    # digest of its `first_weights`.
-    about: dict[str, Any]
+    history: Array  # `History.values`
+    about: dict[str, Any]  # the run's plan, and the `seconds` of training so far
 
 
 class _DamagedError(Exception):
@@ -94,15 +95,18 @@ def _read_bytes(path: Path) -> bytes:
         ) from None
 
 
-def _read_sealed(path: Path, sealed_from: int) -> tuple[dict[str, Array], dict[str, Any]]:
-    """The arrays and the metadata. The formats from `sealed_from` on must have a checksum."""
+def _read_sealed(path: Path) -> tuple[dict[str, Array], dict[str, Any]]:
+    """The arrays and the metadata."""
     content = _read_bytes(path)
     try:
         header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-        about, arrays = json.loads(header["__metadata__"]["tinyfeed"]), safetensors.numpy.load(content)
-        sealed = "checksum" in about or about["format"] >= sealed_from
+        about = json.loads(header["__metadata__"]["tinyfeed"])
+        arrays = safetensors.numpy.load(content)
         _check_format(about["format"], path)
-        if sealed and about.pop("checksum", None) != _checksum(arrays, about):
+        if "checksum" not in about and migrate.may_lack_checksum(about):
+            if migrate.look_damaged(arrays):
+                raise _DamagedError("some weights are NaN or huge")
+        elif about.pop("checksum", None) != _checksum(arrays, about):
             raise _DamagedError("it fails its checksum")
     except (*_MALFORMED, safetensors.SafetensorError):
         raise _DamagedError("it is cut short, or its header is not one of tinyfeed's") from None
@@ -135,9 +139,11 @@ def read_metrics(folder: Path) -> list[dict[str, Any]]:
         return rows
 
 
-def read_run(folder: Path) -> Saved:
-    model, scores = _place(folder, MODEL), _place(folder, RESULT)
-    if not scores.is_file() and not (model.is_file() and any(folder.glob("checkpoint-*"))):
+def read_run(folder: Path, must_be_scored: bool = False) -> Saved:
+    model = _place(folder, MODEL)
+    scores = _place(folder, RESULT)
+    awaits_score = model.is_file() and any(folder.glob("checkpoint-*"))
+    if not scores.is_file() and (must_be_scored or not awaits_score):
         raise TrainingError(
             f"{folder} has no {RESULT}, so it holds no finished run. "
             f"Give a run's folder, or finish it with {option('resume', True)}."
@@ -146,14 +152,13 @@ def read_run(folder: Path) -> Saved:
     try:
         if not model.is_file():
             raise _DamagedError("it is missing")
-        weights, about = _read_sealed(model, sealed_from=2)
-        if about["format"] == 1 and not all((np.abs(array) < _LARGEST).all() for array in weights.values()):
-            raise _DamagedError("some weights are NaN or huge")  # format 1 has no checksum
+        weights, about = _read_sealed(model)
     except _DamagedError as error:
         raise damaged(model, error) from None
     if not result:
         note(f"The model in {folder} is trained but not yet scored. Finish the run with {option('resume', True)}.")
-    return Saved(result, weights, about)
+    with reading_fields(model):
+        return Saved(result, weights, migrate.upgrade_model(about, result))
 
 
 def checkpoints(folder: Path) -> list[Path]:
@@ -175,11 +180,11 @@ def newest_checkpoint(folder: Path) -> Checkpoint | None:
     """The newest that is whole. A damaged one is renamed, so that it never pushes out a good one."""
     for path in checkpoints(folder):
         try:
-            arrays, about = _read_sealed(path, sealed_from=1)
+            arrays, about = _read_sealed(path)
         except _DamagedError as error:
             path.replace(path.with_suffix(".damaged"))
             before = "the checkpoint before it" if checkpoints(folder) else "step 0"
-            note(f"{path} is damaged ({error}), so the run goes on from {before}.")
+            note(f"{path} is damaged ({error}), so the run resumes from {before}.")
             continue
         best = {name.removeprefix(_BEST): arrays.pop(name) for name in list(arrays) if name.startswith(_BEST)}
         return Checkpoint(arrays, best, arrays.pop("history"), about)

@@ -1,4 +1,4 @@
-"""A run's folder while it trains: claiming it, what an earlier run left there, and writing into it."""
+"""A run's folder while it trains: claiming it, what a run has left there, and writing into it."""
 
 import contextlib
 import itertools
@@ -7,35 +7,28 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
 import filelock
 
-from extra.data.dataset import Array
 from extra.errors import Interrupted, TrainingError, UsageError
-from extra.system.files import StrPath, can_write, locked, remove_partials, replacing, write_whole
+from extra.nets.contract import Model
+from extra.nets.weights import values_of
+from extra.system.files import can_write, locked, remove_partials, replacing, write_whole
 from extra.system.options import option
 from extra.system.signals import Signals
 from extra.system.world import world
-from extra.trainer.runs import files
+from extra.trainer.options import FitOptions
+from extra.trainer.runs import files, migrate
 from extra.trainer.runs.files import METRICS, MODEL, REPLACEMENT, REPORT, RESULT, Checkpoint, Saved
-from extra.trainer.runs.identity import differences
+from extra.trainer.runs.identity import Identity, differences
+from extra.trainer.runs.ownership import LOCK, refuse_foreign_files
+from extra.trainer.runs.saved_plan import SavedPlan
+from extra.trainer.runs.tensorboard import Board
 
-_LOCK = ".lock"
 _FINISHED = MODEL, METRICS, REPORT, RESULT  # the result is last, since it marks the run as complete
-
-
-def check_options(out: StrPath | None, resume: bool, overwrite: bool) -> None:
-    if resume and out is None:
-        raise UsageError(
-            f"{option('resume', True)} needs {option('out')}, the folder of the run to continue. Give both."
-        )
-    if resume and overwrite:
-        raise UsageError(
-            f"{option('resume', True)} continues a run, and {option('overwrite', True)} discards it. Give one of them."
-        )
 
 
 def new_folder(name: str) -> Path:
@@ -46,8 +39,9 @@ def new_folder(name: str) -> Path:
         )
     stem = f"{time.strftime('%Y%m%d-%H%M%S')}-{re.sub(r'[^A-Za-z0-9_-]', '-', name)}"
     for number in itertools.count(1):
+        folder = Path("runs", stem if number == 1 else f"{stem}-{number}")
         with contextlib.suppress(FileExistsError):
-            (folder := Path("runs", stem + f"-{number}" * (number > 1))).mkdir()
+            folder.mkdir()
             break
     return folder
 
@@ -76,49 +70,41 @@ class Folder(contextlib.ExitStack):
     A run that overwrites another is made in a folder inside, so that the old one stays whole until the new one is.
     """
 
-    def __init__(self, out: StrPath | None, resume: bool, overwrite: bool) -> None:
+    def __init__(self, options: FitOptions) -> None:
         super().__init__()
-        check_options(out, resume, overwrite)
-        self._out, self._resume, self._overwrite, self._ranks = out, resume, overwrite, world()
-        self.path = self._work = Path(out or "").expanduser()
+        self._options = options
+        self._ranks = world()
+        self._board = Board() if options.tensorboard else None
+        self.path = Path(options.out or "").expanduser()
+        self._work = self.path  # where the files are written
         self.finished: Saved | None = None
         self.start: Checkpoint | None = None
-        self.identity: dict[str, Any] = {}  # a resumed run keeps the one that it began with
-        self.saved_step, self.signals = 0, Signals(self.stop)
+        self.saved_step = 0
+        self.signals = Signals(self.stop)
 
     def stop(self, signal: int) -> NoReturn:
         raise Interrupted(signal, self.path, self.saved_step)
 
     def _lock(self) -> None:
-        """The folder must hold nothing that would be lost, unless that was asked for."""
-        path, waiting = self.path, self.path / REPLACEMENT
+        """Takes the folder, which must hold nothing that would be lost, unless that was asked for."""
+        path = self.path
+        waiting = path / REPLACEMENT
         if not can_write(path):
             raise UsageError(f"{path} cannot be made or written as a folder. Give another {option('out')}.")
+        refuse_foreign_files(path)
         try:
-            self.enter_context(locked(path / _LOCK, None))
+            self.enter_context(locked(path / LOCK, None))
         except filelock.Timeout:
             raise UsageError(
                 f"{path} is in use by another run. Wait for it to end, or give another {option('out')}."
             ) from None
-        self.callback((path / _LOCK).unlink, missing_ok=True)
+        self.callback((path / LOCK).unlink, missing_ok=True)
         with self._writing():
             _put_in_place(path)
-        finished = (path / RESULT).exists()
-        unfinished = files.checkpoints(waiting) or (files.checkpoints(path) and not finished)
-        if unfinished and not (self._resume or self._overwrite):
-            raise UsageError(
-                f"{path} holds an unfinished run. Continue it with {option('resume', True)}, replace it with "
-                f"{option('overwrite', True)}, or give another {option('out')}."
-            )
-        cut_short = unfinished or (self._resume and (path / METRICS).exists())  # a head is fitted without checkpoints
-        if not self._overwrite and (not self._resume if finished else (path / MODEL).exists() and not cut_short):
-            raise UsageError(
-                f"{path} already holds a finished run. Give another {option('out')}, or replace it with "
-                f"{option('overwrite', True)}."
-            )
-        if self._overwrite or not files.checkpoints(waiting):
+        holds_a_run = self._check_what_it_holds()
+        if not self._options.resume:  # which also takes up a replacement that has no checkpoint yet
             shutil.rmtree(waiting, ignore_errors=True)
-        if waiting.exists() or (self._overwrite and (finished or unfinished or (path / MODEL).exists())):
+        if waiting.exists() or (self._options.overwrite and holds_a_run):
             self._work = waiting
             with self._writing():
                 waiting.mkdir(exist_ok=True)
@@ -126,41 +112,70 @@ class Folder(contextlib.ExitStack):
         for folder, pattern in itertools.product((path, waiting), ("checkpoint-*.safetensors", *_FINISHED)):
             remove_partials(folder, pattern)
 
+    def _check_what_it_holds(self) -> bool:
+        """Says whether there is a run, and refuses one that is neither to be resumed nor to be overwritten."""
+        path = self.path
+        resume = self._options.resume
+        finished = (path / RESULT).exists()
+        unfinished = bool(files.checkpoints(path / REPLACEMENT) or (files.checkpoints(path) and not finished))
+        has_model = (path / MODEL).exists()
+        if self._options.overwrite:
+            return finished or unfinished or has_model
+        replace_it = f"replace it with {option('overwrite', True)}"
+        if unfinished and not resume:
+            raise UsageError(
+                f"{path} holds an unfinished run. Continue it with {option('resume', True)}, {replace_it}, "
+                f"or give another {option('out')}."
+            )
+        is_resumed = resume and (finished or unfinished or (path / METRICS).exists())  # a head has no checkpoints
+        if (finished or has_model) and not is_resumed:
+            raise UsageError(f"{path} already holds a finished run. Give another {option('out')}, or {replace_it}.")
+        return is_resumed
+
     def _drop_unless_saved(self) -> None:
         if not (files.checkpoints(self._work) or (self._work / RESULT).exists()):
             shutil.rmtree(self._work, ignore_errors=True)
 
-    def earlier(self) -> dict[str, Any]:
-        """Under `resume`, reads what there is to go on from, and gives its `identity` and what else it began with."""
-        if self._resume and self._ranks.rank == 0:
-            path = self.path
-            if not (path / RESULT).exists() or (path / _LOCK).exists() or (path / REPLACEMENT).exists():
-                self._lock()  # a finished run needs no lock, and may be read-only
-            if (self._work / RESULT).exists():
-                self.finished = files.read_run(path)
-                with contextlib.suppress(OSError):
-                    _remove_checkpoints(path)  # of a run that was killed at its very end
-            else:
-                self.start = files.newest_checkpoint(self._work)
-        if self._resume:
-            self.finished, self.start = self._ranks.first((self.finished, self.start))
-        if self.finished:
-            return {"identity": self.finished.result["identity"]}
-        return self.start.about if self.start else {}
+    def _read_what_is_left(self) -> None:
+        path = self.path
+        if not (path / RESULT).exists() or (path / LOCK).exists() or (path / REPLACEMENT).exists():
+            self._lock()  # a finished run needs no lock, and may be read-only
+        if (self._work / RESULT).exists():
+            refuse_foreign_files(path)
+            self.finished = files.read_run(path)
+            with contextlib.suppress(OSError):
+                _remove_checkpoints(path)  # of a run that was killed at its very end
+        else:
+            self.start = files.newest_checkpoint(self._work)
 
-    def claim(self, identity: dict[str, Any], earlier: dict[str, Any]) -> None:
+    def saved_plan(self) -> SavedPlan | None:
+        """Under `resume`, reads the `finished` run or the checkpoint to `start` from, and gives its plan."""
+        if not self._options.resume:
+            return None
+        if self._ranks.rank == 0:
+            self._read_what_is_left()
+        self.finished, self.start = self._ranks.first((self.finished, self.start))
+        if self.finished:
+            with files.reading_fields(self.path / RESULT):
+                return migrate.plan_of_run(self.finished.about, self.finished.result, self._options)
+        if self.start:
+            return migrate.plan_of_checkpoint(self.start.about, self.start.values, self._options)
+        return None
+
+    def claim(self, identity: Identity, saved: SavedPlan | None) -> None:
         """Takes the folder for the run that has this identity."""
         if differs := [name for other in self._ranks.gather(identity) for name in differences(other, identity)]:
             raise UsageError(f"The ranks differ in {differs[0]}. Give each the same data and options.")
-        if earlier and (differs := differences(earlier["identity"], identity)):
+        if saved and (differs := differences(saved.identity, identity, saved.unrecorded)):
             raise UsageError(
                 f"The run in {self.path} differs in {', '.join(differs)}.",
                 f"Give the same as then, or another {option('out')}.",
             )
-        if self._ranks.rank == 0 and not self._resume:
-            self.path = self._work = new_folder(identity["preset"]) if self._out is None else self.path
+        if self._ranks.rank == 0 and not self._options.resume:
+            if self._options.out is None:
+                self.path = self._work = new_folder(identity["preset"])
             self._lock()
-        self.path, self.identity = self._ranks.first(self.path), earlier.get("identity", identity)
+        self.path = self._ranks.first(self.path)
         self.enter_context(self.signals.installed())
 
     @contextlib.contextmanager
@@ -168,26 +183,34 @@ class Folder(contextlib.ExitStack):
         try:
             yield
         except OSError as error:
-            resume = f"Its checkpoints are intact: make room, and go on with {option('resume', True)}."
+            message = f"Could not write in {self.path}: {error.strerror}."
+            if self._work != self.path:
+                message += " The run that it is to replace is whole."
+            resume = f"Its checkpoints are intact: make room, and continue with {option('resume', True)}."
             remedy = resume if files.checkpoints(self._work) else "Make room, and start again."
-            old = " The run that it is to replace is whole." * (self._work != self.path)
-            raise TrainingError(f"Could not write in {self.path}: {error.strerror}.{old} {remedy}") from None
+            raise TrainingError(f"{message} {remedy}") from None
 
     def write_metrics(self, rows: list[dict[str, Any]], anew: bool = False) -> None:
         """`anew` drops what a killed run wrote after its checkpoint."""
-        if self._ranks.rank == 0:
-            path = self._work / METRICS
-            with self._writing(), replacing(path) if anew else open(path, "ab") as file:
+        if self._ranks.rank != 0:
+            return
+        path = self._work / METRICS
+        with self._writing():
+            with replacing(path) if anew else open(path, "ab") as file:
                 file.write("".join(json.dumps(row) + "\n" for row in rows).encode())
+            if self._board:
+                if anew:
+                    self.enter_context(self._board.writing_anew(self.path))
+                self._board.add(rows)
 
     def write_checkpoint(self, checkpoint: Checkpoint) -> None:
         with self._writing():
             files.write_checkpoint(self._work, checkpoint)
 
-    def write_model(self, contents: Callable[[], tuple[dict[str, Array], dict[str, Any]]]) -> None:
+    def write_model(self, model: Model, about: dict[str, Any]) -> None:
         if self._ranks.rank == 0:
             with self._writing():
-                files.write_sealed(self._work / MODEL, *contents())
+                files.write_sealed(self._work / MODEL, values_of(model), about)
 
     def discard_model(self) -> None:
         if self._ranks.rank == 0:

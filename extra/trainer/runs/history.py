@@ -17,71 +17,83 @@ class Metric(NamedTuple):
 
     def text(self, value: float, decimals: int = 1) -> str:
         """`decimals` are those of a percentage."""
-        return f"{value:.{decimals}%}" if self.in_percent else f"{value:.4g}" if self.key == "loss" else f"{value:z.3f}"
+        if self.in_percent:
+            return f"{value:.{decimals}%}"
+        return f"{value:.4g}" if self.key == "loss" else f"{value:z.3f}"
 
 
 class History:
-    """`values` has a row for each step: its loss and `metric`, and then validation's, which are NaN for most steps.
+    """`values` has a row for each step, in the columns below. What a step lacks is NaN, as validation is for most."""
 
-    A step's own metric is NaN too, where the task has none for a batch.
-    """
+    LOSS, SCORE, VAL_LOSS, VAL_SCORE, LR, SECONDS = range(6)
 
-    def __init__(self, steps: int, steps_per_epoch: int, metric: Metric, validates_every: int | None = None) -> None:
-        self._metric, self._every = metric, validates_every or steps_per_epoch
-        self.values, self._steps_per_epoch, self._length = np.empty((steps, 4), np.float32), steps_per_epoch, 0
+    def __init__(self, steps: int, steps_per_epoch: int, metric: Metric) -> None:
+        self.values = np.full((steps, 6), np.nan, np.float32)
+        self._metric = metric
+        self._steps_per_epoch = steps_per_epoch
+        self._length = 0
+        self.validated: list[int] = []  # the steps after which validation was scored, counted from 1
 
     def __len__(self) -> int:
         return self._length
 
     def extend(self, rows: Array) -> None:
-        added = self.values[self._length : self._length + len(rows)]
-        added[:], added[:, : rows.shape[1]] = np.nan, rows
+        """`rows` may have only the first columns."""
+        first = self._length
         self._length += len(rows)
+        self.values[first : self._length, : rows.shape[1]] = rows
+        has_score = ~np.isnan(self.values[first : self._length, self.VAL_SCORE])
+        self.validated += (first + 1 + np.flatnonzero(has_score)).tolist()
 
-    @property
-    def validated(self) -> Array:
-        """The steps after which validation was scored, counted from 1."""
-        ends = np.unique([*range(self._every, len(self), self._every), *[len(self)] * bool(self)])
-        steps: Array = ends[~np.isnan(self.values[ends - 1, 3])] if len(ends) else np.zeros(0, np.int64)
-        return steps
+    def add_validation(self, loss: float, score: float) -> None:
+        """For the last step."""
+        self.values[self._length - 1, [self.VAL_LOSS, self.VAL_SCORE]] = loss, score
+        self.validated.append(self._length)
+
+    def val_score(self, step: int) -> float:
+        return float(self.values[step - 1, self.VAL_SCORE])
 
     @property
     def best_step(self) -> int:
         """The first step with the best validation score, or 0."""
-        steps = self.validated
-        sign = -1 if self._metric.key == "loss" else 1
-        return int(steps[(sign * self.values[steps - 1, 3]).argmax()]) if len(steps) else 0
+        best = min if self._metric.key == "loss" else max
+        return best(self.validated, key=self.val_score, default=0)
 
     @property
     def epochs_since_best(self) -> int:
-        return int(np.sum(self.validated > self.best_step))
+        best_step = self.best_step
+        return sum(step > best_step for step in self.validated)
 
     def latest(self) -> str:
         """For the progress bar."""
-        scores = self.values[max(0, len(self) - self._every) : len(self), 3]
-        score = next(iter(scores[~np.isnan(scores)][::-1]), math.nan)
-        return f"loss {self.values[len(self) - 1, 0]:.3f}" + f", val {self._metric.text(score)}" * (
-            not math.isnan(score)
-        )
+        text = f"loss {self.values[len(self) - 1, self.LOSS]:.3f}"
+        if self.validated:
+            text += f", val {self._metric.text(self.val_score(self.validated[-1]))}"
+        return text
+
+    def _row(self, at: int) -> dict[str, Any]:
+        loss, score, val_loss, val_score, lr, seconds = self.values[at].tolist()
+        row = {
+            "step": at + 1,
+            "epoch": at // self._steps_per_epoch,
+            "loss": loss,
+            f"train_{self._metric.key}": round(score, 6),
+            "lr": float(f"{lr:.6g}"),
+            "seconds": round(seconds, 3),
+            f"val_{self._metric.key}": round(val_score, 6),
+            "val_loss": val_loss,
+        }
+        return {key: value for key, value in row.items() if not math.isnan(value)}
 
     def rows(self, first: int = 0) -> list[dict[str, Any]]:
         """The rows of metrics.jsonl, without those of the `first` steps."""
-        train, val = f"train_{self._metric.key}", f"val_{self._metric.key}"
-        return [
-            {"step": at + 1, "epoch": at // self._steps_per_epoch, "loss": loss}
-            | ({} if math.isnan(score) else {train: round(score, 6)})
-            | (
-                {}
-                if math.isnan(val_score)
-                else {"val_loss": val_loss, val: round(val_score, 6)} | {"val_loss": val_loss}
-            )
-            for at, (loss, score, val_loss, val_score) in enumerate(self.values[first : len(self)].tolist(), first)
-        ]
+        return [self._row(at) for at in range(first, len(self))]
 
     def loss_fell(self) -> bool:
         """Whether it ends lower than it began, by more than batches differ. A very short run shows nothing."""
-        losses, count = self.values[: len(self), 0].astype(np.float64), min(10, len(self) // 4)
+        losses = self.values[: len(self), self.LOSS].astype(np.float64)
+        count = min(10, len(self) // 4)
         if count < 3:
             return True
-        noise = np.median(np.abs(np.diff(losses[len(self) // 2 :])))  # about one deviation of a batch's loss
+        noise = np.median(np.abs(np.diff(losses[len(self) // 2 :])))  # about one standard deviation of a batch's loss
         return bool(losses[:count].mean() - losses[-count:].mean() > 2 * noise * math.sqrt(2 / count))

@@ -1,4 +1,4 @@
-"""What decides a run's weights. A run goes on from a checkpoint only if all of it is the same."""
+"""What decides a run's weights. A run is resumed only if all of it is the same."""
 
 import dis
 import functools
@@ -6,8 +6,8 @@ import hashlib
 import json
 import math
 import types
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict, replace
+from collections.abc import Collection, Iterator
+from dataclasses import asdict
 from typing import Any
 
 from tinygrad import Tensor
@@ -15,22 +15,18 @@ from tinygrad.nn.optim import Optimizer
 from tinygrad.nn.state import get_state_dict
 
 from extra.nets.contract import Model, contract
-from extra.trainer.hooks import Hooks
-from extra.trainer.inputs import Inputs, Problem
+from extra.trainer.options import FitOptions
 from extra.trainer.recipe import Recipe
-from extra.trainer.runs.files import FORMAT
+from extra.trainer.splits import Splits
 from extra.trainer.tasks import is_own
 from extra.trainer.tasks.tokens import NextToken
 
-MODEL_CODE, WHOLE_PICTURES = "model code", "crops of whole pictures"
-# The fields of format 1, which every identity has. Later ones are named only where they are not at their defaults.
-_ALWAYS = (
-    "widths batch_size muon_lr bias_lr head_lr whiten_share adam_lr weight_decay label_smoothing flip shift tta half"
-)
-_NEVER = "name", "adapt", "steps", "epochs", "precision"
-_LENGTH = "epochs or steps"
-_PROBES = "loss value", "augment value"
-_SINCE_0_3 = "task", MODEL_CODE, "head input", *_PROBES
+Identity = dict[str, Any]
+MODEL_CODE = "model code"
+WHOLE_PICTURES = "crops of whole pictures"
+LENGTH = "epochs or steps"
+_NOT_COMPARED = ("name", "adapt", "steps", "epochs", "precision")  # of a recipe's fields
+_PROBES = ("loss value", "augment value")
 _WORDS = {
     "data": "the data (its images, labels or classes)",
     "model": "the model (its weights' names or shapes)",
@@ -38,49 +34,29 @@ _WORDS = {
     "groups": "the groups of the data",
     "val": "the validation split",
     "task code": "the task (its code or settings)",
-    "earlier run": "the run that it goes on from",
+    "parent run": "the run that it continues from",
     WHOLE_PICTURES: "whether the pictures' files can be read again for the random crops",
-    "head input": "`mean`, `std` or the validation split",
 } | {name: f"`{name.split()[0]}`" for name in ("schedule", "loss", "augment", *_PROBES)}
 
 
-def predates_0_3(identity: dict[str, Any] | None) -> bool:
-    """Such a run goes on under the rules that it began with."""
-    return identity is not None and "task" not in identity
+def _differs(key: str, before: Identity, now: Identity) -> bool:
+    """A probe's value may be rounded otherwise on another backend, and counts only where both have one."""
+    if key in _PROBES:
+        return key in before and key in now and not math.isclose(before[key], now[key], rel_tol=2e-5)
+    return bool(before.get(key) != now.get(key))
 
 
-def predates_format_3(identity: dict[str, Any] | None) -> bool:
-    """Such a run gives every image all the test-time views, and keeps its values where a preset was revised."""
-    return identity is not None and "format" not in identity
-
-
-def as_it_began(recipe: Recipe, identity: dict[str, Any], names: Iterable[str]) -> Recipe:
-    """The recipe with these fields as the run of this identity had them."""
-    began = asdict(Recipe()) | identity
-    fields: Any = {name: int(began[_LENGTH].split()[0]) if name == "steps" else began[name] for name in names}
-    return replace(recipe, **fields)
-
-
-def takes_groups(identity: dict[str, Any] | None) -> bool:
-    """A run that began without groups keeps the hold-out that it drew then."""
-    return identity is None or "groups" in identity
-
-
-def differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    """In words. A probe's value may be rounded otherwise on another backend, and counts only where both have one."""
-
-    def differs(key: str) -> bool:
-        if key in _PROBES:
-            return key in before and key in now and not math.isclose(before[key], now[key], rel_tol=2e-5)
-        is_newer = key == "format" or (key in _SINCE_0_3 and predates_0_3(before))
-        return before.get(key) != now.get(key) and not is_newer
-
-    named = _WORDS | ({"data": "the text (its tokens)"} if now.get("task") == NextToken.name else {})
-    words = (
-        named.get(key) or f"{key} (was {before.get(key, 'not given')}, is {now.get(key, 'not given')})"
-        for key in filter(differs, now | before)
-    )
-    return list(dict.fromkeys(words))
+def differences(before: Identity, now: Identity, ignored: Collection[str] = ()) -> list[str]:
+    """In words."""
+    words = dict(_WORDS)
+    if now.get("task") == NextToken.name:
+        words["data"] = "the text (its tokens)"
+    found = []
+    for key in now | before:
+        if key not in ignored and _differs(key, before, now):
+            was, has = ("not given" if each.get(key) is None else each[key] for each in (before, now))
+            found.append(words.get(key, f"{key} (was {was}, is {has})"))
+    return list(dict.fromkeys(found))
 
 
 def _digest(value: object) -> str:
@@ -146,53 +122,36 @@ def _optimizer(optimizer: Optimizer, model: Model) -> str:
     return f"{type(optimizer).__name__}({listed}) on weights {_digest(names)[:8]}"
 
 
-def _as_json(inputs: Problem, recipe: Recipe, seed: int, fields: dict[str, Any], optional: dict[str, Any]) -> Any:
-    common = {"data": inputs.fingerprint, "task": inputs.task.name, "preset": recipe.name, "seed": seed}
-    common["format"] = FORMAT  # in which the run began
-    optional |= {
-        "task code": is_own(inputs.task) and _task_code(inputs.task),
-        "earlier run": inputs.earlier and inputs.earlier.digest,
-    }
-    if (groups := inputs.groups) is not None:
-        common["groups"] = hashlib.sha256(groups.tobytes()).hexdigest()[:16]
-    return json.loads(json.dumps(common | fields | {key: value for key, value in optional.items() if value}))
+def _as_json(values: Identity) -> Identity:
+    """As JSON gives them back, and without those that are None."""
+    loaded: Identity = json.loads(json.dumps({key: value for key, value in values.items() if value is not None}))
+    return loaded
 
 
-def identity_of_head(inputs: Inputs, recipe: Recipe, model: Model, seed: int) -> dict[str, Any]:
-    offered, val = contract(model), inputs.val and not inputs.dataset and inputs.val.digest()
-    fields = {"pretrained model": offered.origin, "size": offered.size, "balance": bool(recipe.balance)}
-    identity: dict[str, Any] = _as_json(inputs, recipe, seed, fields, {"head input": [recipe.mean, recipe.std, val]})
-    return identity
+def of_recipe(recipe: Recipe, rows: int) -> Identity:
+    """The length of a run on so many rows counts, however it was stated."""
+    fields = {name: value for name, value in asdict(recipe).items() if name not in _NOT_COMPARED}
+    return _as_json({"preset": recipe.name, **fields, LENGTH: f"{recipe.total_steps(rows)} steps"})
 
 
-def identity_of(
-    inputs: Problem,
-    recipe: Recipe,
-    model: Model,
-    seed: int,
-    hooks: Hooks,
-    probes: dict[str, float],
-    whole_pictures: bool = False,
-) -> dict[str, Any]:
-    """As JSON gives it back. The length of the run counts, however it was stated."""
-    usual = asdict(Recipe())
-    fields = {
-        key: value
-        for key, value in asdict(recipe).items()
-        if key in _ALWAYS.split() or (key not in _NEVER and value != usual[key])
-    }
-    fields[_LENGTH] = f"{recipe.total_steps(len(inputs.train))} steps"
-    fields["model"] = _digest([(name, tensor.shape) for name, tensor in get_state_dict(model).items()])
-    optional = {
-        "pretrained model": contract(model).origin,
-        MODEL_CODE: model_code(model),
-        "optimizer": [_optimizer(optimizer, model) for optimizer in hooks.optimizers],
-        "schedule": hooks.schedule and _digest([f"{hooks.rate_factor(at / 64):.6g}" for at in range(64)]),
-        "loss": hooks.loss and _digest(_code(hooks.loss)),
-        "augment": hooks.augment and _digest(_code(hooks.augment)),
-        "patience": hooks.patience,
-        WHOLE_PICTURES: whole_pictures,
-        "val": hooks.patience and inputs.val_digest(),
-    }
-    identity: dict[str, Any] = _as_json(inputs, recipe, seed, fields | probes, optional)
-    return identity
+def identity_of(splits: Splits, recipe: Recipe, model: Model, options: FitOptions) -> Identity:
+    hooks = options.hooks
+    return _as_json(
+        {
+            "data": splits.fingerprint,
+            **splits.identity(val_counts=bool(hooks.patience)),
+            "hold_out": options.hold_out,
+            "task": splits.task.name,
+            "task code": _task_code(splits.task) if is_own(splits.task) else None,
+            "seed": options.seed,
+            **of_recipe(recipe, len(splits.train)),
+            "model": _digest([(name, tensor.shape) for name, tensor in get_state_dict(model).items()]),
+            "pretrained model": contract(model).origin,
+            MODEL_CODE: model_code(model),
+            "optimizer": [_optimizer(optimizer, model) for optimizer in hooks.optimizers] or None,
+            "schedule": hooks.schedule and _digest([f"{hooks.rate_factor(at / 64):.6g}" for at in range(64)]),
+            "loss": hooks.loss and _digest(_code(hooks.loss)),
+            "augment": hooks.augment and _digest(_code(hooks.augment)),
+            "patience": hooks.patience,
+        }
+    )

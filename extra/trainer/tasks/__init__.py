@@ -10,6 +10,7 @@ from extra.trainer.tasks.tags import Tags
 from extra.trainer.tasks.task import Task
 from extra.trainer.tasks.tokens import NextToken
 
+__all__ = ["DEFAULT_TASK", "TASKS", "Task", "is_own", "task_named"]
 DEFAULT_TASK = Classes.name
 TASKS: dict[str, type[Task]] = {"classes": Classes, "tags": Tags, "numbers": Numbers, "tokens": NextToken}
 

@@ -1,15 +1,15 @@
 """The heads that published models come with. Some give each class a probability of its own, through a sigmoid."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from extra.data.dataset import Array
 from extra.errors import DatasetError
-from extra.trainer.tasks.base import Scores
 from extra.trainer.tasks.classes import Classes
 from extra.trainer.tasks.tags import sigmoid
+from extra.trainer.tasks.task import Scores
 
 
 class Sigmoids(Classes):
@@ -43,8 +43,9 @@ class OneLogit(Sigmoids):
     def score(self, answers: Array, y: Array) -> Scores:
         return self._pair.score(answers, y)
 
-    def lines(self, scores: Scores) -> Iterator[str]:
-        return self._pair.lines(scores)
+    @property
+    def scored_names(self) -> tuple[str, ...]:
+        return self._pair.names
 
 
 def task_of_head(names: Sequence[str], problem: str | None) -> Classes:

@@ -1,4 +1,4 @@
-"""Language modelling: at each place of a window, the model gives the logits of the next token."""
+"""Language modelling: at each position of a window, the model gives the logits of the next token."""
 
 import math
 from typing import Any
@@ -7,23 +7,22 @@ from tinygrad import Tensor
 
 from extra.errors import UsageError
 from extra.trainer.recipe import Recipe
-from extra.trainer.tasks.base import Scores
-from extra.trainer.tasks.task import Task
+from extra.trainer.tasks.task import Scores, Task, described
 
 PADDING = -100  # a target that counts for nothing
 
 
 class NextToken(Task):
-    """Its outputs keep their three axes: windows, places and the vocabulary."""
+    """Its outputs keep their three axes: windows, positions and the vocabulary."""
 
-    name, noun, idle_fields = "tokens", "tokens", ()
+    name = noun = "tokens"
+    idle_fields = ()
 
     def outputs(self, returned: Any, x: Tensor) -> Tensor:
         if not isinstance(returned, Tensor) or returned.shape[:-1] != x.shape:
-            what = getattr(returned, "shape", f"a {type(returned).__name__}")
             raise UsageError(
-                f"The model gives {what} for tokens of {x.shape}. Have it give one Tensor, with a row of logits for "
-                "each token."
+                f"The model gives {described(returned)} for tokens of {x.shape}. Have it give one Tensor, with a row "
+                "of logits for each token."
             )
         return returned.float()
 
@@ -38,7 +37,3 @@ class NextToken(Task):
     def scores(self, loss: float, tokens: int, size: int | None) -> Scores:
         """From the summed loss of so many tokens, whose text has `size` bytes, if that is known."""
         return {"tokens": tokens, "loss": loss / tokens, "bits_per_byte": loss / math.log(2) / size if size else None}
-
-    def in_words(self, scores: Scores, images: int, split: str) -> str:
-        bits = f" ({scores['bits_per_byte']:.3f} bits a byte)" if scores["bits_per_byte"] is not None else ""
-        return f"loss {self.followed.text(scores['loss'])} on {images:,} {split} tokens{bits}"

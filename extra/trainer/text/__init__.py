@@ -1,1 +1,1 @@
-"""Training on a stream of tokens: its plan, its score, its run and the text that it writes."""
+"""The modality of text: its windows, its score, its run and the text that it writes."""

@@ -23,7 +23,7 @@ class Reader:
     """Gives the logits of the token after those that it was given, as the model's pass over the last window would.
 
     While all the tokens fit in one window, a model with a cache of keys and values computes only the new ones. Once the
-    window moves, every place in it sees less than it did, so the whole window is computed again.
+    window moves, every position in it sees less than it did, so the whole window is computed again.
     """
 
     def __init__(self, model: Model, passes: Passes) -> None:

@@ -13,9 +13,11 @@ from extra.nets.contract import Model
 from extra.system.progress import progress
 from extra.system.world import World
 from extra.trainer.forward import Batched
+from extra.trainer.runs.summary import BLOCKS
 from extra.trainer.tasks.tokens import PADDING, NextToken
 
-BATCH_TOKENS, BATCH_LOGITS = 1 << 12, 1 << 25  # the most in a batch
+BATCH_TOKENS = 1 << 12  # the most in a batch
+BATCH_LOGITS = 1 << 25
 
 
 class Cover:
@@ -26,8 +28,10 @@ class Cover:
 
     def __init__(self, rows: View) -> None:
         assert isinstance(rows.source, Windows)
-        self.tokens, self.length = rows.source.tokens, rows.source.length
-        self._rows, self._count = rows, -(-(len(self.tokens) - 1) // self.length) if rows.is_whole else len(rows)
+        self.tokens = rows.source.tokens
+        self.length = rows.source.length
+        self._rows = rows
+        self._count = -(-(len(self.tokens) - 1) // self.length) if rows.is_whole else len(rows)
 
     def __len__(self) -> int:
         return self._count
@@ -54,7 +58,8 @@ class Passes:
     """For a model that reads `context` tokens at a time, and gives `outputs` logits for each."""
 
     def __init__(self, model: Model, context: int, outputs: int) -> None:
-        task, self.context = NextToken(), context
+        self.context = context
+        task = NextToken()
 
         def logits(x: Tensor) -> Tensor:
             return task.outputs(model(x), x)
@@ -67,18 +72,21 @@ class Passes:
         self._logits.batch_size = self._losses.batch_size = size
 
     def logits(self, x: Array) -> Array:
-        """Short rows are filled up at their end, which no earlier place sees."""
+        """Short rows are filled up at their end, which no earlier position sees."""
         return self._logits(np.pad(x, ((0, 0), (0, self.context - x.shape[1]))))[:, : x.shape[1]]
 
-    def loss(self, cover: Cover, ranks: World, most: int | None = None) -> tuple[float, int]:
-        """The summed loss, and of how many tokens. With `most`, evenly spaced windows give about so many."""
+    def losses(self, cover: Cover, ranks: World, most: int | None = None) -> tuple[Array, Array]:
+        """The summed loss and the count of tokens, in blocks of windows. With `most`, of about so many tokens."""
         count = len(cover) if most is None else min(len(cover), max(1, most // cover.length))
-        mine, size = range(count)[ranks.rank :: ranks.size], self._losses.batch_size
-        totals = np.zeros(2)
+        mine = np.arange(ranks.rank, count, ranks.size)
+        size = self._losses.batch_size
+        totals = np.zeros((2, min(BLOCKS, count)))
         with progress("scoring", len(mine), "windows", delay=2, leave=False) as bar:
             for start in range(0, len(mine), size):
-                rows = cover.take(np.array(mine[start : start + size]) * len(cover) // count)
-                totals += self._losses(rows).sum(dtype=np.float64), np.count_nonzero(rows[:, 1:] != PADDING)
+                numbers = mine[start : start + size]
+                rows = cover.take(numbers * len(cover) // count)
+                np.add.at(totals[0], numbers % BLOCKS, self._losses(rows))
+                np.add.at(totals[1], numbers % BLOCKS, np.count_nonzero(rows[:, 1:] != PADDING, axis=1))
                 bar.update(len(rows))
-        loss, tokens = ranks.total(totals).tolist()
-        return loss, int(tokens)
+        losses, tokens = ranks.total(totals)
+        return losses, tokens

@@ -1,26 +1,34 @@
-"""A model that was trained on text, and what it can do."""
+"""A model that was trained on text. `Run` describes its public methods."""
 
+import contextlib
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from extra.data import tokenizer as tokenizers
 from extra.data.dataset import Array
 from extra.data.rows import View
-from extra.data.streams import chunks
 from extra.data.tokenizer import Tokenizer, checked_tokens
 from extra.data.tokens import Tokens
 from extra.data.windows import Windows, windows_of
 from extra.errors import UsageError
 from extra.nets.contract import Model
 from extra.system.options import check_whole
+from extra.system.progress import note
 from extra.system.world import World
 from extra.trainer.run import NotFiniteError, Run
+from extra.trainer.runs.summary import jackknife_interval
+from extra.trainer.tasks import Task
 from extra.trainer.tasks.tokens import NextToken
 from extra.trainer.text.generating import Reader, Sampler, draw
 from extra.trainer.text.passes import Cover, Passes
+from extra.trainer.text.seen import SeenText
+from extra.trainer.text.splits import in_tokens_of
+
+_LEARNT = "learnt_text"  # the attribute in which a run leaves a `Learnt` on its model
 
 
 class TextPreparation(NamedTuple):
@@ -37,33 +45,47 @@ class TextPreparation(NamedTuple):
         return {"context": self.context, "tokenizer": self.tokenizer.to_json()}
 
 
+@dataclass(frozen=True, slots=True)  # with no __dict__, tinygrad does not search it for Tensors
+class Learnt:
+    """What a run that continues with a trained model must know of it."""
+
+    tokenizer: Tokenizer
+    seen: SeenText | None
+
+
+def learnt_by(model: object) -> Learnt | None:
+    return getattr(model, _LEARNT, None)
+
+
 class TextRun(Run):
-    """`Run` describes its methods."""
+    def __init__(self, model: Model, path: Path, preparation: TextPreparation, seen: SeenText | None) -> None:
+        super().__init__(model, NextToken(), path)
+        self.tokenizer = preparation.tokenizer
+        self.seen = seen  # the training text, where it is recorded
+        self._passes = Passes(model, preparation.context, self.tokenizer.size)
+        with contextlib.suppress(AttributeError):  # a bound method, for one, takes no attribute
+            setattr(model, _LEARNT, Learnt(self.tokenizer, seen))
 
-    _task: NextToken
+    @classmethod
+    def from_json(cls, model: Model, problem: Task, path: Path, about: dict[str, Any]) -> "TextRun":
+        return cls(model, path, TextPreparation.from_json(about["input"]), SeenText.from_json(about["trained_on"]))
 
-    def __init__(self, model: Model, text: TextPreparation, path: Path) -> None:
-        self.model, self.path, self.result, self._history = model, path, {}, None
-        self._task, self._text, self._tokenizer = NextToken(), text, text.tokenizer
-        self._passes = Passes(model, text.context, text.tokenizer.size)
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {"trained_on": self.seen and self.seen.to_json()}
+
+    def outputs_in_words(self) -> str:
+        return str(self.tokenizer)
 
     @property
     def context(self) -> int:
-        return self._text.context
-
-    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise UsageError(
-            f"The run in {self.path} has learnt text, and this is for runs on images. Use generate or evaluate."
-        )
-
-    prepare = predict = features = export = _refuse
+        return self._passes.context
 
     def _finite(self, values: Any) -> None:
         if not np.isfinite(values).all():
             raise NotFiniteError(f"The model of {self.path} gives NaN or infinite logits. Copy the run again.")
 
     def logits(self, x: Any, tta: bool = False) -> Array:
-        rows = checked_tokens(x, self._tokenizer.size)
+        rows = checked_tokens(x, self.tokenizer.size)
         if rows.ndim != 2 or not rows.size or rows.shape[1] > self.context:
             raise UsageError(
                 f"The tokens have the shape {rows.shape}. Give one or more rows of 1 to {self.context} tokens, "
@@ -71,58 +93,53 @@ class TextRun(Run):
             )
         return self._passes.logits(rows)
 
-    def _generating(self, prompt: str, length: int, temperature: float, top_k: int | None, seed: int) -> Iterator[str]:
-        sampler, length = Sampler(temperature, top_k, seed), check_whole("length", length, 0)
-        ids = self._tokenizer.encode_prompt(prompt)
+    def stream(self, prompt: str, length: int, temperature: float, top_k: int | None, seed: int) -> Iterator[str]:
+        """What `generate` gives, as it is drawn."""
+        sampler = Sampler(temperature, top_k, seed)
+        length = check_whole("length", length, 0)
+        ids = self.tokenizer.encode_prompt(prompt)
 
         def choose(logits: Array) -> int:
             self._finite(logits.max())
-            return sampler(logits[: self._tokenizer.size])  # a model may have more outputs, for a round number
+            return sampler(logits[: self.tokenizer.size])  # a model may have more outputs, for a round number
 
-        return self._tokenizer.decode_as_they_come(
-            ids, draw(Reader(self.model, self._passes), choose, ids.tolist(), length)
-        )
+        drawn = draw(Reader(self.model, self._passes), choose, ids.tolist(), length)
+        return self.tokenizer.decode_as_they_come(ids, drawn)
 
-    def _scores(self, cover: Cover, ranks: World) -> dict[str, Any]:
-        loss, count = self._passes.loss(cover, ranks)
-        self._finite(loss)
-        size = sum(map(self._tokenizer.count_bytes, cover.targets())) if self._tokenizer.is_known else None
-        return self._task.scores(loss, count, size)
+    def generate(
+        self, prompt: str, length: int, *, temperature: float = 1.0, top_k: int | None = None, seed: int = 0
+    ) -> str:
+        return "".join(self.stream(prompt, length, temperature, top_k, seed))
 
-    def _as_its_own(self, tokens: Any, theirs: Tokenizer | None) -> Any:
-        """Another text may have numbered its characters otherwise, so it is encoded again."""
-        ours = self._tokenizer
-        if theirs and ours.differs_from(theirs):
-            return ours.encode(theirs.decode(tokens[:]))
-        for ids in chunks(tokens):
-            checked_tokens(ids, ours.size)
-        return tokens
+    def scores(self, rows: View, ranks: World) -> dict[str, Any]:
+        """Of some windows in its own tokens."""
+        cover = Cover(rows)
+        losses, tokens = self._passes.losses(cover, ranks)
+        self._finite(losses)
+        size = sum(map(self.tokenizer.count_bytes, cover.targets())) if self.tokenizer.is_known else None
+        return NextToken().scores(float(losses.sum()), int(tokens.sum()), size) | {
+            "interval": jackknife_interval(lambda kept: float(losses[kept].sum() / tokens[kept].sum()), len(losses)),
+            "seen_in_training": self.seen and self.seen.count_among(cover),
+        }
 
     def evaluate(self, data: Any) -> dict[str, Any]:
         is_text = isinstance(data, Tokens)
         rows = View(Windows(data.val, self.context)) if is_text else data
-        if (source := windows_of(rows)) is None:
+        source = windows_of(rows)
+        if source is None:
             raise UsageError(f"The run has learnt text, and `data` is a {type(data).__name__}. Give Tokens or windows.")
         try:
-            own = self._as_its_own(source.tokens, data.tokenizer if is_text else source.tokenizer)
+            own = in_tokens_of(self.tokenizer, source.tokens, data.tokenizer if is_text else source.tokenizer)
         except UsageError as error:
             raise UsageError(f"{data.name if is_text else '`data`'} cannot be scored by this run. {error}") from None
         if len(own) < 2 or not len(rows):
             raise UsageError("There are fewer than two tokens to score. Give a longer text.")
         if not rows.is_whole and (own is not source.tokens or source.length != self.context):
             raise UsageError(f"A subset of windows needs the run's tokenizer, and its length of {self.context}.")
-        scores = self._scores(Cover(View(Windows(own, self.context)) if rows.is_whole else rows), World())
-        return {"split": "val" if is_text else "given", **scores, "seen_in_training": None}
-
-    def _in_words(self, scores: dict[str, Any] | None = None) -> str:
-        scores = scores or self.result | {"split": self.result["scored_on"]}
-        return self._task.in_words(scores, scores["tokens"], scores["split"])
-
-    def _speed(self) -> tuple[float, str]:
-        return self.result["tokens_per_second"], "tokens"
-
-    def _outputs_in_words(self) -> str:
-        return str(self._tokenizer)
-
-    def _about_input(self) -> dict[str, Any]:
-        return {"input": self._text.to_json()}
+        scores = self.scores(View(Windows(own, self.context)) if rows.is_whole else rows, World())
+        if scores["seen_in_training"]:
+            note(
+                f"The run was trained on {scores['seen_in_training']:,} of these {scores['tokens']:,} tokens, so this "
+                "loss is too low for new text. Score a text that it has not seen."
+            )
+        return {"split": "val" if is_text else "given", **scores}

@@ -1,1 +1,1 @@
-"""Learning from a pretrained model: `finetune`, `audit`, and the features that both stand on."""
+"""Learning from a pretrained model: its features, the linear probe on them, full fine-tuning and the audit."""

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from extra.data.dataset import Array
-from extra.trainer.images import Images
+from extra.trainer.images.rows import Images
 
 BLOCK = 2048  # images that are compared with as many others at a time
 # Correlations from which a pair counts. Small thumbnails find the candidates. Their detail then tells a copy from

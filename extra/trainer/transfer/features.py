@@ -24,9 +24,9 @@ from extra.system.files import write_whole
 from extra.system.options import option
 from extra.system.progress import note, progress
 from extra.system.world import world
-from extra.trainer.forward import Forward
-from extra.trainer.images import Images, image_hashes
-from extra.trainer.preparation import Preparation
+from extra.trainer.images.forward import Forward
+from extra.trainer.images.preparation import Preparation
+from extra.trainer.images.rows import Images, image_hashes
 
 VERSION = 1
 SAVE_SECONDS = 5

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from datasets import DatasetError, load
-from test.sources import arrays, assert_holds, cifar_files, write
+from test.support.sources import arrays, assert_holds, cifar_files, write
 
 TEN, HUNDRED = arrays((3, 32, 32)), arrays((3, 32, 32), (100, 100), 100)
 

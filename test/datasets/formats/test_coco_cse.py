@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from datasets import DatasetError, batches, fetch_coco_cse
-from test.sources import coco, snapshot
+from test.support.sources import coco, snapshot
 
 
 def test_samples():

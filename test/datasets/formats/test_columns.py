@@ -9,7 +9,7 @@ import pytest
 
 from datasets import DatasetError, load, loaders
 from extra.errors import UsageError
-from test.sources import arrays, idx_files, npz, png, shard, write
+from test.support.sources import arrays, idx_files, npz, png, shard, write
 
 X = arrays((1, 8, 8), (4, 4), 2)["train"][0]
 NAMES = {"tags": ("dark red", "green"), "numbers": ("x", "y")}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from datasets import DatasetError, load
-from test.sources import arrays, assert_holds, npz, write
+from test.support.sources import arrays, assert_holds, npz, write
 
 X, Y = arrays()["train"]
 X[:, :, [0, -1]] = 0  # as in MNIST, the corners are blank

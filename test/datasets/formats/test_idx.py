@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from datasets import DatasetError, load
-from test.sources import arrays, assert_holds, idx, idx_files, write
+from test.support.sources import arrays, assert_holds, idx, idx_files, write
 
 SPLITS = arrays()
 FILES = idx_files(SPLITS)
@@ -73,7 +73,7 @@ def test_emnist_is_turned_upright_and_its_letters_count_from_0(mapped):
     files |= {"mapping.txt": "".join(f"{n} {64 + n} {96 + n}\n" for n in range(1, 27)).encode()} if mapped else {}
     data = load(write("set", {f"emnist-letters-{name}": content for name, content in files.items()}))
     assert_holds(data, {"train": (x, y)})
-    assert (data.classes[0], data.classes[25], data.mirror) == ("A", "Z", False)
+    assert (data.classes[0], data.classes[25]) == ("A", "Z")
 
 
 def test_qmnists_first_column_is_the_class():

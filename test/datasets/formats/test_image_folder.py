@@ -8,11 +8,10 @@ import pytest
 from PIL import Image, JpegImagePlugin
 
 from datasets import DatasetError, load
-from extra.trainer.image_plan import plan_steps
-from extra.trainer.inputs import gather_inputs
-from extra.trainer.preparation import Preparation
-from test.processes import python
-from test.sources import arrays, assert_holds, image_folder, snapshot, write
+from extra.trainer.images.preparation import Preparation
+from test.support.plans import plan_of
+from test.support.processes import python
+from test.support.sources import arrays, assert_holds, image_folder, snapshot, write
 
 SPLITS, CLASSES = arrays((3, 10, 14), (12, 6), 3), ("bus", "cat", "train")
 
@@ -148,7 +147,7 @@ def test_a_narrow_band_of_16_bits_survives_and_predict_reads_it_alike(low, high,
     two_classes({"down.png": Image.fromarray(ramp), "across.png": Image.fromarray(ramp.T.copy())})
     data = load("set")
     assert len(np.unique(data.train.x[0])) > 250 and "stretched" in capsys.readouterr().err
-    preparation = Preparation.from_json(plan_steps(gather_inputs(data, data.train, None, None)).preparation.to_json())
+    preparation = Preparation.from_json(plan_of(data, test=data.train).preparation.to_json())
     np.testing.assert_array_equal(preparation.image("set/a/0down.png"), data.train.x[0])
 
 

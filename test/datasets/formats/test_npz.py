@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from datasets import DatasetError, load
-from test.sources import arrays, assert_holds, npz
+from test.support.sources import arrays, assert_holds, npz
 
 COLOUR, GREY = arrays((3, 9, 12)), arrays()
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from datasets import DatasetError, fetch_raw, load, read_tensor_from_file
-from test.sources import arrays, assert_holds
+from test.support.sources import arrays, assert_holds
 
 SPLITS = {split: (x.astype(np.float32) / 7, y) for split, (x, y) in arrays((3, 32, 32)).items()}
 X, Y = SPLITS["test"]

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from datasets import DatasetError, load
-from test.needs import YARDSTICKS, yardstick
-from test.processes import python
-from test.sources import arrays, assert_holds, by_path, npz, parquet, pictures_at, png, shard
+from test.support.needs import YARDSTICKS, yardstick
+from test.support.processes import python
+from test.support.sources import arrays, assert_holds, by_path, npz, parquet, pictures_at, png, shard
 
 SPLITS, NAMES = arrays((3, 6, 5), (12, 6), 3), ("z", "a", "m")
 FILES = {split: (list(map(png, x)), y.tolist()) for split, (x, y) in SPLITS.items()}

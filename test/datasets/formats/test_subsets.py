@@ -11,9 +11,9 @@ import pytest
 
 from datasets import DatasetError, load
 from extra.errors import UsageError
-from test.processes import python
-from test.server import Server
-from test.sources import arrays, assert_holds, by_path, parquet, pictures_at, png, write
+from test.support.processes import python
+from test.support.server import Server
+from test.support.sources import arrays, assert_holds, by_path, parquet, pictures_at, png, write
 
 SETS = {"blurred": arrays((3, 4, 4), (6, 3), 3, seed=1), "sharp": arrays((3, 4, 4), (6, 3), 3)}
 CARD = """---

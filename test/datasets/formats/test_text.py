@@ -6,7 +6,7 @@ import pytest
 from datasets import DatasetError
 from datasets.formats import text
 from datasets.members import list_path
-from test.sources import write
+from test.support.sources import write
 
 
 def lines(content):

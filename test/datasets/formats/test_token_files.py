@@ -10,7 +10,7 @@ import pytest
 
 from datasets import DatasetError, batches, fetch_tokens, windows
 from extra.errors import UsageError
-from test.texts import nanogpt, shard, trained_tokenizer, whole, written
+from test.support.texts import nanogpt, shard, trained_tokenizer, whole, written
 
 TOKENS = np.random.default_rng(0).integers(0, 50257, 1000)
 

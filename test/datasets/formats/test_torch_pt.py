@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from datasets import DatasetError, load
-from test.processes import python
-from test.sources import arrays, assert_holds
+from test.support.processes import python
+from test.support.sources import arrays, assert_holds
 
 SPLITS = arrays()
 layouts = pytest.mark.parametrize("zipped", [True, False])

@@ -6,7 +6,7 @@ import pytest
 
 from datasets import DatasetError, load
 from extra.trainer import fit
-from test.sources import by_path, pictures_at
+from test.support.sources import by_path, pictures_at
 
 BOTH = {"train": "a b", "test": "a b"}
 # The folders, the options, each split's classes, and what the notes must say.

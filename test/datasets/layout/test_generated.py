@@ -9,7 +9,7 @@ import pytest
 from datasets import DatasetError, load
 from datasets.layout.manifest import as_manifest
 from datasets.loading import plan_of
-from test.generated import as_saved, make, rows_in
+from test.support.generated import as_saved, make, rows_in
 
 
 def check_manifest(made, data, seed):

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from datasets import DatasetError, load
-from test.sources import by_path, pictures_at, write
+from test.support.sources import by_path, pictures_at, write
 
 LABELS = {"007": "pug", "12": "café crème", "3": "pug", "my dog": "café crème"}
 EXPECTED = {f"images/{name}.jpg": ("train", label) for name, label in LABELS.items()}

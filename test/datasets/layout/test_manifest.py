@@ -11,8 +11,8 @@ import pytest
 
 from datasets import DatasetError, commands, load
 from datasets.layout.cells import as_cell
-from test.generated import as_saved
-from test.sources import by_path, pictures_at, write
+from test.support.generated import as_saved
+from test.support.sources import by_path, pictures_at, write
 
 ODD = ["=1+1", "+a", "-b", "@c", "'d", "007", "1.0", "1-2", "TRUE", "nan", "a,b", 'q"r', "x;y", "two\nlines", " pad "]
 ODD += ["Cat", "cat", "hot", "dog", "hot dog", "[1]", "back\\slash", "esc\x1b[2J", "é", "1e5"]

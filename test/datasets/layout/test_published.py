@@ -12,7 +12,7 @@ import pytest
 from datasets import DatasetError, load
 from datasets.layout.manifest import as_manifest
 from datasets.loading import plan_of
-from test.sources import by_path, pictures_at, write
+from test.support.sources import by_path, pictures_at, write
 
 VOC = "<annotation><object><name>{}</name><bndbox><xmin>1</xmin></bndbox></object></annotation>"
 COCO = {

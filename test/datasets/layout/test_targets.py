@@ -11,8 +11,8 @@ from datasets import DatasetError, load
 from datasets.layout.number_cells import read_numbers
 from datasets.layout.tag_cells import MOST_TAGS, Row, read_tags
 from extra.errors import UsageError
-from test.processes import refusal, tinyfeed
-from test.sources import pictures_at, write
+from test.support.processes import refusal, tinyfeed
+from test.support.sources import pictures_at, write
 
 PICTURES = "a.png b.png c.png"
 TAGS = [{"dark red", "green"}, set(), {"green"}]
@@ -81,7 +81,7 @@ def test_a_tag_may_hold_a_weaker_separator():
 )
 def test_numbers_are_read_as_a_spreadsheet_means_them(text, expected):
     data = read(text, "numbers")
-    assert (data.classes, data.train.y.dtype, data.mirror) == (("price",), np.float32, False)
+    assert (data.classes, data.train.y.dtype) == (("price",), np.float32)
     assert data.train.y.tolist() == [[value] for value in expected]
 
 

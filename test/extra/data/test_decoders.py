@@ -12,7 +12,7 @@ import pytest
 from extra.data import decoders
 from extra.data.images import Rule
 from extra.errors import DatasetError
-from test.sources import png
+from test.support.sources import png
 
 
 def test_a_worker_that_is_stopped_and_continued_sends_its_whole_answer(monkeypatch):

@@ -6,7 +6,7 @@ from tinygrad import Tensor, dtypes
 
 from datasets import batches, read_tensor_from_file
 from extra.runtime import internals
-from test.processes import NO_CHOICE, python
+from test.support.processes import NO_CHOICE, python
 
 X = np.random.default_rng(0).standard_normal((6, 3))
 SOURCES = {
@@ -69,7 +69,7 @@ LOADS = """
         (images.sum() + targets.sum()).realize()
 """
 TRAINS = """
-    from extra.trainer import feed
+    from extra.trainer.images import feed
 
     class Distance(Task):
         def loss(self, outputs, y, recipe):

@@ -10,8 +10,8 @@ from extra.errors import UsageError
 from extra.trainer import audit, finetune, fit
 from extra.trainer.transfer import head
 from test.project.test_stored import resnet
-from test.runs import interrupted, losses
-from test.sources import arrays, image_folder, write
+from test.support.runs import interrupted, losses
+from test.support.sources import arrays, image_folder, write
 
 pytestmark = pytest.mark.usefixtures("plain_kernels")
 

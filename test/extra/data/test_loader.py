@@ -9,7 +9,7 @@ import pytest
 from tinygrad import Device, Tensor, TinyJit
 
 from datasets import batches, load, random_split, subset
-from test.processes import python
+from test.support.processes import python
 
 X, Y = np.arange(23 * 6, dtype=np.float32).reshape(23, 2, 3), np.arange(23)
 

@@ -8,7 +8,7 @@ from tinygrad import Tensor, dtypes
 
 from datasets import batches, fetch_tokens, random_split, windows
 from extra.errors import UsageError
-from test.texts import written
+from test.support.texts import written
 
 STREAM = np.arange(1000, dtype=np.uint16)
 

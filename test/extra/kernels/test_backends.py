@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from test import needs
 from test.extra.kernels import running
 from test.extra.kernels.cases import CASES
 from test.extra.kernels.running import SOME
 from test.fake_cuda.running import COMPILED, on_stand_in
+from test.support import needs
 
 pytestmark = pytest.mark.slow
 # For a case that names one of the CPU's kernels, the Triton kernels that must run.

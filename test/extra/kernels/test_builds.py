@@ -12,8 +12,8 @@ from tinygrad.runtime.support.elf import elf_loader, jit_loader
 from extra.kernels.cpu import sources
 from extra.kernels.cpu.convolution import toom_cook
 from extra.runtime import compiler
-from test.needs import qemu
-from test.processes import NO_CHOICE, ROOT, run
+from test.support.needs import qemu
+from test.support.processes import NO_CHOICE, ROOT, run
 
 pytestmark = pytest.mark.slow
 KERNELS = sorted(path.stem for path in (ROOT / "extra/kernels").rglob("*.c"))
@@ -44,7 +44,7 @@ def check_layers(env, *options, among=""):
 @qemu
 def test_the_neon_build_under_qemu():
     said = check_layers(
-        {"PYTHONPATH": ROOT}, "-p", "test.qemu", among=" and not winograd_convolutions_lose and not deep"
+        {"PYTHONPATH": ROOT}, "-p", "test.support.qemu", among=" and not winograd_convolutions_lose and not deep"
     )
     ran = said.partition("On ARM: ")[2].splitlines()[0].split()
     assert set(ran) == set(KERNELS) - {"worker", "spread", "take_scaled", "peak"}

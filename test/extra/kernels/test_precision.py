@@ -7,7 +7,7 @@ from tinygrad import Context, Tensor, nn
 from extra.graph.backends import Precision
 from extra.kernels.portable.backend import PORTABLE
 from extra.nn import accelerate
-from test.processes import NO_CHOICE, python
+from test.support.processes import NO_CHOICE, python
 
 CHOICES = """
     import sys
@@ -16,7 +16,7 @@ CHOICES = """
     from extra.kernels.choice import backend_for
     from extra.nets.airbench import Net
     from extra.nets.gpt import GPT
-    from extra.trainer.plan import choose_precision
+    from extra.trainer.precision import choose_precision
     from extra.trainer.presets import PRESETS
     from extra.trainer.recipe import Recipe
 

@@ -6,7 +6,7 @@ from tinygrad import Context, Tensor, TinyJit, Variable
 
 from extra import nn
 from extra.kernels.cpu import program
-from test.processes import python
+from test.support.processes import python
 
 
 @pytest.fixture(autouse=True)

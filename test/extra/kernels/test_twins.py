@@ -7,14 +7,14 @@ import sys
 import numpy as np
 import pytest
 
-from test import needs
 from test.fake_cuda.running import on_stand_in
-from test.processes import NO_CHOICE, ROOT, run
 from test.speed.twins import SMALL
+from test.support import needs
+from test.support.processes import NO_CHOICE, ROOT, run
 
 pytestmark = pytest.mark.slow
 NETS = pytest.mark.parametrize("net", SMALL)
-FIRST_LOSSES = "-m", "test.first_losses"
+FIRST_LOSSES = "-m", "test.support.first_losses"
 
 
 def parsed(done):
@@ -46,7 +46,7 @@ def test_first_losses_on_opencl(net):
 
 def counted(target, kernels, net, precision):
     env = NO_CHOICE | {"DEV": f"NULL:{target}", "TINYFEED_KERNELS": kernels, "PYTHONPATH": ROOT}
-    return parsed(run(sys.executable, "-m", "test.compiled_twins", net, precision, env=env))
+    return parsed(run(sys.executable, "-m", "test.support.compiled_twins", net, precision, env=env))
 
 
 @needs.triton

@@ -5,10 +5,10 @@ import pytest
 from tinygrad import Context, Tensor, dtypes, nn
 
 from extra.nn import accelerate
-from test import programs
 from test.extra.kernels import running
 from test.extra.kernels.running import TYPED
-from test.processes import tinyfeed
+from test.support import programs
+from test.support.processes import tinyfeed
 
 TYPES = pytest.mark.parametrize("dtype", ["half", "bfloat16"])
 

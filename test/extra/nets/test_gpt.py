@@ -9,7 +9,7 @@ from extra.nets.weights import set_values, values_of
 from extra.nn import accelerate
 from extra.trainer.text.generating import Reader
 from extra.trainer.text.passes import Passes
-from test.texts import torch_gpt
+from test.support.texts import torch_gpt
 
 pytestmark = pytest.mark.usefixtures("plain_kernels")
 TOKENS = np.random.default_rng(0).integers(0, 11, (3, 21)).astype(np.int32)

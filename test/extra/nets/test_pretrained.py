@@ -11,19 +11,19 @@ import transformers
 from PIL import Image
 from tinygrad import Tensor
 
-from examples.evaluate import evaluate
+from extra.cli.answers import evaluate
 from extra.data.images import Rule, to_pixels
 from extra.data.normalization import Normalization
 from extra.errors import TinyfeedError, UsageError
 from extra.nets import pretrained
 from extra.nets.layers import bicubic
 from extra.nets.weights import values_of
-from extra.trainer.transfer.backbones import open_classifier
-from test.hub import KINDS, SIZE, relative_error, their_answers, write_model
-from test.needs import some_slow
-from test.processes import python
-from test.runs import predicted
-from test.sources import arrays, image_folder
+from extra.trainer.transfer.pretrained import published_run
+from test.support.hub import KINDS, SIZE, relative_error, their_answers, write_model
+from test.support.needs import some_slow
+from test.support.processes import python
+from test.support.runs import predicted
+from test.support.sources import arrays, image_folder
 
 pytestmark = pytest.mark.usefixtures("plain_kernels")
 
@@ -176,7 +176,7 @@ def test_a_published_head_gives_its_own_probabilities_and_is_scored(head, monkey
             change_weight(name, safetensors.numpy.load_file("m/model.safetensors")[name][:1])
         edit("m/config.json", id2label={"0": "ant"}, label2id={"ant": 0})
     x, y = image_folder("set", arrays((3, SIZE, SIZE), (6,), 2), ["ant", "bee"])["train"]
-    run = open_classifier("m")
+    run = published_run("m")
     logits = torch.tensor(their_answers("m", Normalization.of(run.model.mean, run.model.std, uint8=True).on_host(x))[1])
     expected = (logits.softmax(1) if head == "softmax" else logits.sigmoid()).numpy()
     np.testing.assert_allclose(predicted(run, x), expected, atol=1e-5)
@@ -189,7 +189,7 @@ def test_a_published_head_gives_its_own_probabilities_and_is_scored(head, monkey
 def test_a_head_for_regression_gives_no_probabilities():
     edit(write_model("vit", "m") / "config.json", problem_type="regression")
     with pytest.raises(UsageError, match="trained for regression"):
-        open_classifier("m")
+        published_run("m")
 
 
 def test_the_hub_is_asked_only_when_that_is_allowed_and_only_for_json_and_safetensors(hub):

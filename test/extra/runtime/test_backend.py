@@ -6,9 +6,9 @@ import pytest
 
 from extra.runtime import backend
 from extra.system import limits
-from test.needs import HAS_GPU, gcc, opencl
-from test.processes import NO_CHOICE, python, refusal, run
-from test.sources import write
+from test.support.needs import HAS_GPU, gcc, opencl
+from test.support.processes import NO_CHOICE, python, refusal, run
+from test.support.sources import write
 
 SUM = "print(Device.DEFAULT, (Tensor([1, 2]) + 1).tolist())"
 OURS_FIRST, OURS_LAST = (

@@ -8,9 +8,9 @@ import pytest
 from extra.errors import BackendError
 from extra.runtime import cards, patches
 from extra.system import limits
-from test.needs import HAS_GPU, opencl
-from test.processes import NO_CHOICE, ROOT, python, tinyfeed
-from test.sources import write
+from test.support.needs import HAS_GPU, opencl
+from test.support.processes import NO_CHOICE, ROOT, python, tinyfeed
+from test.support.sources import write
 
 no_gpu = pytest.mark.skipif(HAS_GPU, reason="is about a machine with no GPU")
 TWO_CARDS = """
@@ -97,13 +97,13 @@ def test_half_precision_that_does_not_compile_gives_float32_and_a_note():
     from tinygrad import Device, dtypes
     from extra.nets.airbench import Net
     from extra.runtime import backend
-    from extra.trainer import Recipe, plan
+    from extra.trainer import Recipe, precision
     renderer = Device[backend.default_device()].renderer
     claimed = renderer.supported_dtypes() | {dtypes.half}
     type(renderer).supported_dtypes = lambda _: claimed
     compiler, usual = renderer.compiler, renderer.compiler.compile_cached
     compiler.compile_cached = lambda source: usual(source.replace("half", "no_such_type"))
-    print(plan.choose_precision(Recipe(half=True), Net.of(1, [8], 2), "CL"))
+    print(precision.choose_precision(Recipe(half=True), Net.of(1, [8], 2), "CL"))
     """
     done = python(code, env=NO_CHOICE | {"GPU": 1, "CACHELEVEL": 0, "PARALLEL": 0})
     assert done.stdout == "float32\n" and "not in half precision: it fails on CL" in done.stderr

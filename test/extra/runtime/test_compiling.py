@@ -11,7 +11,7 @@ import pytest
 from tinygrad import Context, Tensor
 
 from extra.runtime import compiler
-from test.processes import NO_CHOICE, finish, python, start_python
+from test.support.processes import NO_CHOICE, finish, python, start_python
 
 TWO_KERNELS = """
 import datasets

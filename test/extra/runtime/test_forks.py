@@ -1,6 +1,6 @@
 from extra.runtime import compiler
-from test.needs import opencl
-from test.processes import NO_CHOICE, ROOT, python
+from test.support.needs import opencl
+from test.support.processes import NO_CHOICE, ROOT, python
 
 RUN = ROOT / "test/project/stored/v1/finished"
 

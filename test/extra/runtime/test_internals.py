@@ -13,7 +13,7 @@ from tinygrad import Context, Tensor, dtypes
 from extra.data import collate
 from extra.runtime import backend, disk, internals, keeping  # noqa: F401
 from extra.runtime.randomness import RandomStream
-from test.processes import python
+from test.support.processes import python
 
 
 @pytest.fixture(autouse=True)

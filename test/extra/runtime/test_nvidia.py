@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from extra.runtime import nvidia
-from test.needs import HAS_GPU, gcc
-from test.processes import NO_CHOICE, python, refusal, run, tinyfeed
+from test.support.needs import HAS_GPU, gcc
+from test.support.processes import NO_CHOICE, python, refusal, run, tinyfeed
 
 OLD, NEW = (61, 75, 80, 90), (75, 80, 90, 120)
 needs_stand_ins = pytest.mark.skipif(HAS_GPU or sys.platform != "linux", reason="is about a Linux machine with no GPU")

@@ -6,7 +6,7 @@ import pytest
 
 from extra.kernels.operations import Operations
 from extra.runtime import patches
-from test.processes import python
+from test.support.processes import python
 
 # Compares every function and class attribute of tinygrad before and after a use of each part of tinyfeed.
 USE = """

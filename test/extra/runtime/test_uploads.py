@@ -2,9 +2,9 @@
 
 import pytest
 
-from test import needs
 from test.fake_cuda.running import on_stand_in, script
-from test.runs import assert_same_run, losses, result
+from test.support import needs
+from test.support.runs import assert_same_run, losses, result
 
 pytestmark = [pytest.mark.slow, needs.triton]
 HEAD = """
@@ -61,9 +61,10 @@ FAULTS = {
     "the last": ("skip('cuStreamSynchronize')", "A buffer is not allocated"),
 }
 FIT = """
-    from extra.trainer import Recipe, feed, fit
-    from test.runs import interrupted
-    from test.sources import arrays
+    from extra.trainer import Recipe, fit
+    from extra.trainer.images import feed
+    from test.support.runs import interrupted
+    from test.support.sources import arrays
 
     class Flat:
         def __init__(self):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import tinygrad
 
-from test.processes import ROOT, python
+from test.support.processes import ROOT, python
 
 REMOVED = {
     "the next release's": ["GraphRunner", "_buf", "va_addr"],

@@ -15,8 +15,8 @@ import trustme
 from extra.system import transfer
 from extra.system.version import VERSION
 from extra.utils import DatasetError, Timer, download_file
-from test.processes import python, start_python, wait_for
-from test.server import PIECE, Server
+from test.support.processes import python, start_python, wait_for
+from test.support.server import PIECE, Server
 
 CONTENT = random.Random(0).randbytes(10 * PIECE)
 HASH = hashlib.sha256(CONTENT).hexdigest()

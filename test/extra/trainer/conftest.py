@@ -10,7 +10,7 @@ COLOURS = {"red": (190, 60, 60), "green": (60, 190, 60), "<blue>": (60, 60, 190)
 @pytest.fixture(scope="session")
 def models(tmp_path_factory):
     """The folders of two tiny pretrained models."""
-    from test.hub import write_model
+    from test.support.hub import write_model
 
     folder = tmp_path_factory.mktemp("models")
     return {kind: str(write_model(kind, folder / kind)) for kind in ("dinov2", "resnet")}

@@ -23,10 +23,10 @@ from extra.nets import Block, Head, Net, Whiten, pretrained
 from extra.nets.weights import values_of
 from extra.trainer import audit, finetune, fit, load_run
 from extra.trainer.tasks import TASKS
-from test.drawn import as_folder
-from test.processes import refusal, tinyfeed
-from test.runs import RECIPE, interrupted, predicted, result
-from test.sources import arrays, image_folder, npz, snapshot
+from test.support.drawn import as_folder
+from test.support.processes import refusal, tinyfeed
+from test.support.runs import RECIPE, interrupted, predicted, result
+from test.support.sources import arrays, image_folder, npz, snapshot
 
 pytestmark = [pytest.mark.xdist_group("transfer"), pytest.mark.usefixtures("plain_kernels")]
 ROWS, NAMES = (48, 12), ["0", "1", "2"]

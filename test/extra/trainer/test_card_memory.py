@@ -16,18 +16,23 @@ from extra.errors import TrainingError
 from extra.graph.backends import Precision
 from extra.kernels.portable.backend import PORTABLE
 from extra.runtime import cards
-from extra.trainer import finetune, forward, inputs
-from extra.trainer.preparation import Preparation
+from extra.trainer import finetune
+from extra.trainer.images import forward
+from extra.trainer.images.preparation import Preparation
+from extra.trainer.images.splits import split_images
+from extra.trainer.options import FitOptions
 from extra.trainer.presets import FINETUNING
+from extra.trainer.recipe import as_presets
 from extra.trainer.step import Step
 from extra.trainer.tasks.classes import Classes
 from extra.trainer.transfer import features
-from extra.trainer.transfer.tuning import tuning_recipe
-from test.compiled import FULL_SIZE, full_size
-from test.needs import opencl
-from test.processes import NO_CHOICE, ROOT, run
-from test.runs import assert_same_run, interrupted, losses, predicted
-from test.sources import arrays
+from extra.trainer.transfer.pretrained import Pretrained
+from extra.trainer.transfer.tuning import FullTuning
+from test.support.compiled import FULL_SIZE, full_size
+from test.support.needs import opencl
+from test.support.processes import NO_CHOICE, ROOT, run
+from test.support.runs import assert_same_run, interrupted, losses, predicted
+from test.support.sources import arrays
 
 pytestmark = pytest.mark.slow
 GIB = 1 << 30
@@ -39,9 +44,10 @@ def card(monkeypatch):
     return lambda size: monkeypatch.setattr(cards, "memory", lambda _: size and int(size))
 
 
-def photos(count):
+def tuning_recipe(net, count):
     pair = np.broadcast_to(np.uint8(0), (count, 3, 224, 224)), np.arange(count) % 2
-    return inputs.gather_inputs(pair, (pair[0][:2], pair[1][:2]), None, None)
+    options = FitOptions.of({"test": (pair[0][:2], pair[1][:2])})
+    return FullTuning(pair, options, Pretrained(net)).recipe(split_images(pair, options))
 
 
 @pytest.mark.parametrize(("memory", "batch"), [(None, 32), (2 * GIB, 16), (8 * GIB, 64), (80 * GIB, 256), (1000, 1)])
@@ -58,9 +64,9 @@ def test_features_are_taken_in_batches_that_suit_the_card(memory, batch, card):
 def test_full_finetuning_has_the_cpus_recipe_on_every_gpu(memory, rows, card):
     card(memory)
     with Context(DEV="NULL"):
-        recipe = tuning_recipe(full_size("DINOv2-small"), photos(rows), (), None)
+        recipe = tuning_recipe(full_size("DINOv2-small"), rows)
     assert (recipe.batch_size, recipe.adam_lr) == (16, 2e-3)
-    assert recipe == tuning_recipe(full_size("DINOv2-small"), photos(rows), (), None)
+    assert recipe == tuning_recipe(full_size("DINOv2-small"), rows)
 
 
 def test_a_backbone_that_does_not_say_what_it_needs_gets_the_usual_batches(card, monkeypatch):
@@ -73,7 +79,7 @@ def test_a_backbone_that_does_not_say_what_it_needs_gets_the_usual_batches(card,
 @pytest.mark.parametrize("name", FULL_SIZE)
 def test_a_net_knows_about_what_memory_it_needs(name):
     env = NO_CHOICE | {"DEV": "NULL", "NOOPT": 1, "PYTHONPATH": ROOT}
-    code = "import sys; from test.compiled import allocated; allocated(sys.argv[1])"
+    code = "import sys; from test.support.compiled import allocated; allocated(sys.argv[1])"
     shares = json.loads(run(sys.executable, "-c", code, name, env=env).stdout)
     assert 0.5 < shares["train"] < 1 and 0 < shares["predict"] < 0.25
 
@@ -97,7 +103,8 @@ def test_a_checkpoint_keeps_the_larger_batch_and_rate_that_it_began_with(models,
     splits = arrays((3, 32, 32), (96, 8), 3)
     arguments, options = (splits["train"], models["resnet"]), {"test": splits["test"], "mode": "full", "steps": 3}
     with monkeypatch.context() as patch:
-        patch.setitem(FINETUNING, "resnet", replace(FINETUNING["resnet"], batch_size=32, adam_lr=4e-3 * 2**0.5))
+        larger = replace(FINETUNING["resnet"], batch_size=32, adam_lr=4e-3 * 2**0.5)
+        patch.setitem(FINETUNING, "resnet", as_presets("finetuning", {"resnet": larger})["resnet"])
         finetune(*arguments, out="whole", **options)
         interrupted(*arguments, call=finetune, checkpoint_every=1, out="cut", **options)
     result = finetune(*arguments, out="cut", resume=True, **options).result

@@ -11,10 +11,11 @@ import tinyfeed as library
 from datasets import load
 from extra.errors import DatasetError, UsageError
 from extra.trainer import finetune, fit, load_run
-from test.drawn import COLOURS, as_folder, bars, squares
-from test.processes import refusal, tinyfeed
-from test.runs import RECIPE, assert_same_run, interrupted, result, weights
-from test.sources import snapshot
+from extra.trainer.tasks.tags import Tags
+from test.support.drawn import COLOURS, as_folder, bars, squares
+from test.support.processes import refusal, tinyfeed
+from test.support.runs import RECIPE, assert_same_run, interrupted, result, weights
+from test.support.sources import snapshot
 
 pytestmark = [pytest.mark.xdist_group("transfer"), pytest.mark.usefixtures("plain_kernels")]
 STILL = {"mode": "full", "steps": 1, "lr": 1e-9}
@@ -94,7 +95,7 @@ def test_it_resumes_exactly_in_half_the_epochs_and_only_from_the_same_run(first)
     whole = library.finetune("photos", tuned, out="whole", **options)
     assert (tuned.history[-1]["epoch"], whole.history[-1]["epoch"]) == (4, 2)
     interrupted("photos", tuned, call=library.finetune, out="broken", **options)
-    with pytest.raises(UsageError, match="the run that it goes on from"):
+    with pytest.raises(UsageError, match="the run that it continues from"):
         library.finetune("photos", whole.path, out="broken", resume=True, val=load("old", size=32).train, **options)
     library.finetune("photos", "tuned", out="broken", resume=True, **options)
     assert_same_run("whole", "broken")
@@ -122,7 +123,7 @@ def test_the_command_takes_the_task_from_the_run_and_adds_a_tag(mode, models):
         "second",
     ).stderr
     second = load_run("second")
-    assert "New: 'yellow'" in said and (second.task, second._preparation.rule.pad) == ("tags", True)
+    assert "New: 'yellow'" in said and (second.task, second.preparation.rule.pad) == ("tags", True)
     assert second.result["test_images"] <= 60 and second.evaluate(load("old", task="tags"))["seen_in_training"] == 60
     assert "1 of the tags that second knows: 'yellow'" in refusal("finetune", "old", "--model", "second")
 
@@ -138,3 +139,33 @@ def test_numbers_keep_their_units_from_a_run_that_was_trained_from_scratch():
         np.testing.assert_allclose(run.features(x) @ kept, run.logits(x)[:, column], 1e-4, 1e-4)
         units.append(np.polyfit(run.logits(x)[:, column], [row[column].value for row in run.predict(x)], 1))
     np.testing.assert_allclose(*units, 1e-3)
+
+
+@pytest.mark.parametrize(("factor", "offset"), [(1e-3, 0), (1.8, 32), (1, 273)], ids=["kilo", "fahrenheit", "kelvin"])
+def test_a_number_in_new_units_is_answered_in_those(factor, offset, capsys):
+    (x, y), (more_x, more_y) = bars(64), bars(200, seed=1)
+    first = fit((x, y), task="numbers", recipe=RECIPE, widths=(16,), steps=3, batch_size=16)
+    second = finetune((more_x, more_y * factor + offset), first, **STILL)
+    assert "taken to have new units" in capsys.readouterr().err
+    before, after = (np.array([row[0].value for row in run.predict(x)]) for run in (first, second))
+    np.testing.assert_allclose((after - offset) / factor, before, atol=0.3 * y.std())
+
+
+@pytest.mark.parametrize("count", [3, 400])
+def test_thresholds_stay_unless_enough_new_images_can_improve_them(count):
+    rng = np.random.default_rng(0)
+    parent = Tags(["a", "b"], temperature=0.7)
+    parent.thresholds = [0.2, 0.8]
+    task, y = Tags(["new", "B", "a"]), (rng.random((count, 3)) < [0.5, 0.02, 0.5]).astype(np.uint8)
+    task.prepare(np.ones((1, 3)))
+    task.inherit(parent, True)
+    task.calibrate(rng.normal(4.0 * y - 2), y)
+    assert task.thresholds[1] == 0.8, "few images have this tag"
+    assert (task.thresholds[2] == 0.2) == (task.temperature == 0.7) == (count == 3)
+
+
+def test_a_good_run_whose_loss_is_flat_is_not_said_to_have_learnt_nothing(first, capsys):
+    library.finetune(
+        "photos", library.finetune("photos", first), val=load("old", size=32).train, **STILL | {"steps": 14}
+    )
+    assert "learnt little" not in capsys.readouterr().err

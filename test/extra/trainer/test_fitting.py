@@ -11,13 +11,13 @@ from datasets import load, random_split
 from extra.errors import TrainingError
 from extra.runtime import keeping
 from extra.trainer import Recipe, fit, load_run
-from extra.trainer.inputs import gather_inputs
-from extra.trainer.presets import PRESETS, adapted
+from extra.trainer.presets import PRESETS
 from extra.trainer.recipe import with_given
 from extra.trainer.runs.summary import summarize, t_value
-from test import reference
-from test.runs import RECIPE, assert_same_run, interrupted, losses, metrics, weights
-from test.sources import arrays, npz
+from test.support import reference
+from test.support.plans import modality_of, splits_of
+from test.support.runs import RECIPE, assert_same_run, interrupted, losses, metrics, weights
+from test.support.sources import arrays, npz
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def test_a_run_is_self_contained_and_pytorch_gets_its_logits(data):
     net.load_state_dict({name: torch.tensor(values) for name, values in weights("moved").items()})
     normalised = torch.tensor((x / 255 - data.mean[0]) / data.std[0])
     plain = net(normalised).detach().numpy()
-    thresholds = opened._views.threshold, opened._views.shift_threshold
+    thresholds = opened.views.threshold, opened.views.shift_threshold
     assert all(thresholds)
     viewed = reference.logits_with_views(net, normalised, *thresholds).numpy()
     np.testing.assert_allclose(opened.logits(x), plain, atol=1e-4)
@@ -43,7 +43,7 @@ def test_a_run_is_self_contained_and_pytorch_gets_its_logits(data):
         (z.argmax(1) == y).mean() for z in (plain, viewed)
     ]
     Image.fromarray(x[0, 0]).save("first.png")
-    shares = torch.tensor(viewed[0]).softmax(0).numpy()
+    shares = torch.tensor(viewed[0] / opened.temperature).softmax(0).numpy()
     for found in opened.predict(["first.png", Image.open("first.png").convert("RGB"), x[0], x[0, 0]], top=3):
         assert [p.name for p in found] == [data.classes[label] for label in np.argsort(-shares)[:3]]
         np.testing.assert_allclose([p.probability for p in found], np.sort(shares)[:-4:-1], atol=1e-4)
@@ -89,7 +89,7 @@ def test_a_small_odd_set_with_no_test_split_learns(capsys):
     run = fit((x, y))
     assert run.result["accuracy"] > 0.9 and run.result["steps"] >= 150 and run.path.parent.name == "runs"
     assert "hold-out is scored: 20 images" in capsys.readouterr().err
-    inputs = gather_inputs((x, y), None, None, None)
+    inputs = splits_of((x, y))
     assert np.bincount(inputs.scored.targets).tolist() == [15, 4, 1]
     assert sorted([*inputs.train.rows, *inputs.scored.rows]) == list(range(200))
 
@@ -100,10 +100,11 @@ def test_views_and_val(data):
     assert (found["scored_on"], found["test_images"]) == ("val", 123)
 
 
-def chosen(recipe, shape, rows, classes=("cat", "dog")):
-    pair = np.zeros((2, *shape), np.float32), np.arange(2)
-    inputs = gather_inputs(pair, pair, None, classes)
-    return adapted(recipe, rows, inputs.shape, inputs.flips)
+def chosen(recipe, shape, rows):
+    pair = np.broadcast_to(np.uint8(0), (rows, *shape)), np.arange(rows) % 2
+    modality = modality_of(pair, test=(pair[0][:2], pair[1][:2]), recipe=recipe)
+    splits = modality.split(None)
+    return modality.adapt(modality.recipe(splits), splits, None)
 
 
 def test_adaptation():
@@ -112,8 +113,7 @@ def test_adaptation():
     assert chosen(PRESETS["94"], (3, 32, 32), 300).widths == (64, 256, 256)
     large = chosen(PRESETS["quick"], (3, 128, 160), 5000)
     assert (len(large.widths), large.batch_size, large.shift) == (5, 24, 8)
-    assert not chosen(PRESETS["quick"], (1, 28, 28), 900, "01").flip
-    given = chosen(with_given(PRESETS["quick"], epochs=1, batch_size=500, flip=True), (1, 28, 28), 900, "01")
+    given = chosen(with_given(PRESETS["quick"], epochs=1, batch_size=500, flip=True), (1, 28, 28), 900)
     assert (given.epochs, given.batch_size, given.flip) == (1, 500, True)
 
 
@@ -134,7 +134,9 @@ X, Y = arrays((1, 8, 8))["train"]
         (lambda: fit((X, Y), epoch=2), "no keyword `epoch`. Did you mean `epochs`"),
         (lambda: fit((X, Y), mean=(0.1, 0.2)), "`mean` has 2 values for 1 channels"),
         (lambda: fit((X, Y), mean=128), "Divide `mean` and `std` by 255"),
-        (lambda: fit((X, Y), model=Own), "Give an instance"),
+        (lambda: fit((X, Y), model=nn.Linear), "Give an instance"),
+        (lambda: fit((X, Y), model=lambda: None), "The function in `model` returns None"),
+        (lambda: fit((X, Y), hold_out=10), "a share between 0 and 1"),
         (lambda: fit((X, Y), optimizer=nn.optim.SGD([Tensor.ones(2)])), "not the model's"),
         (lambda: fit((X, Y), schedule=0.1), r"called as schedule\(progress\)"),
         (lambda: fit((X, Y), schedule=lambda _: None), "`schedule` gives None"),

@@ -16,11 +16,11 @@ from extra.kernels import precision
 from extra.nets import airbench
 from extra.nets.weights import place, set_values
 from extra.trainer import load_run
-from test.compiled import tiny
-from test.needs import any_gpu
-from test.processes import NO_CHOICE, ROOT, run, tinyfeed
-from test.runs import losses, noise, result
-from test.texts import TINY_FLAGS, written
+from test.support.compiled import tiny
+from test.support.needs import any_gpu
+from test.support.processes import NO_CHOICE, ROOT, run, tinyfeed
+from test.support.runs import losses, noise, result
+from test.support.texts import TINY_FLAGS, written
 
 pytestmark = pytest.mark.slow
 # To train, and to predict. The ViT's positions are resized, and so are the images in the first step of `94-cpu`.
@@ -33,7 +33,7 @@ def compiled_for(target, *arguments):
         pytest.skip("NVRTC is for Linux")
     env = NO_CHOICE | dict.fromkeys(("NVRTC_PATH", "LD_LIBRARY_PATH")) | {"CUDA_PATH": "/nowhere", "PYTHONPATH": ROOT}
     env |= {"DEV": f"NULL:{target}", "JIT": 2, "PARALLEL": 0}  # a compile worker would lack the stand-in for Metal
-    return json.loads(run(sys.executable, "-m", "test.compiled", *arguments, env=env).stdout)
+    return json.loads(run(sys.executable, "-m", "test.support.compiled", *arguments, env=env).stdout)
 
 
 @pytest.mark.parametrize("target", ["CUDA:sm_90", "METAL:Apple7"])

@@ -12,11 +12,12 @@ from tinygrad.nn.state import get_parameters, get_state_dict, load_state_dict
 from datasets import load, subset
 from extra import augment
 from extra.nets import Net
-from extra.trainer import feed, fit, load_run
-from extra.trainer.image_plan import plan_steps
-from extra.trainer.inputs import balanced, gather_inputs
-from test.runs import RECIPE, assert_same_run, interrupted, metrics, weights
-from test.sources import arrays
+from extra.trainer import fit, load_run
+from extra.trainer.images import feed
+from extra.trainer.images.sampling import balanced
+from test.support.plans import plan_of, splits_of
+from test.support.runs import RECIPE, assert_same_run, interrupted, metrics, weights
+from test.support.sources import arrays
 
 pytestmark = pytest.mark.usefixtures("plain_kernels")
 SPLITS = arrays((1, 8, 8), (96, 40))
@@ -36,7 +37,7 @@ class Flat:
 
 def streamed(pair, step, **fields):
     """The batches of PLAIN from this step on."""
-    plan = plan_steps(gather_inputs(pair, pair, None, None), PLAIN, fields)
+    plan = plan_of(pair, test=pair, recipe=PLAIN, **fields)
     return feed.Streamed(plan).arguments(step)
 
 
@@ -178,7 +179,7 @@ def test_held_out_pixels_change_no_weight():
     x, y = SPLITS["train"]
     first = fit((x, y), recipe=PLAIN, model=Flat(), out="a")
     changed = x.copy()
-    changed[gather_inputs((x, y), None, None, None).scored.rows] = 255
+    changed[splits_of((x, y)).scored.rows] = 255
     fit(subset((changed, y), slice(None)), recipe=PLAIN, model=Flat(), out="b")
     np.testing.assert_equal(weights("a"), weights("b"))
     assert first.result["scored_on"] == "hold-out"

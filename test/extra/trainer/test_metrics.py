@@ -10,8 +10,10 @@ from tinygrad import Tensor
 
 from extra.trainer import Recipe
 from extra.trainer.report import pages
+from extra.trainer.report.reporters import reporter_for
 from extra.trainer.tasks import TASKS, tags
-from extra.trainer.transfer import head
+from extra.trainer.transfer.objectives import objective_for
+from extra.trainer.transfer.probe import Probe
 from test.extra.trainer.test_report import Page
 
 seeds = pytest.mark.parametrize("seed", range(5))
@@ -26,7 +28,7 @@ def problem(name, seed, rows=80):
         "tags": (rng.random((rows, 6)) < [0.5, 0.3, 0.3, 0.2, 0.1, 0]).astype(np.uint8),
         "numbers": rng.normal([0, 5, -7, 1e5, 0, 1], [1, 2, 0.01, 3e4, 1, 1], (rows, 6)).astype(np.float32),
     }[name]
-    task.prepare(y[: rows // 2], None)
+    task.prepare(y[: rows // 2])
     signal = np.eye(6)[y] * 2 if name == "classes" else task.for_device(y) * 2.0 - 1
     return task, (signal + rng.normal(0, 1, (rows, 6))).round(1).astype(np.float32), y
 
@@ -68,7 +70,9 @@ def test_each_threshold_gives_the_best_f1_and_its_flattery_is_told(seed):
         precision, recall, _ = metrics.precision_recall_curve(y[:, tag], outputs[:, tag])
         best = np.max(2 * precision * recall / np.maximum(precision + recall, 1e-9))
         assert result["per_tag"][NAMES[tag]]["f1"] == pytest.approx(best)
-    assert result["cross_validated_f1"] < result["f1"] and "cross-validated" in task.in_words(result, len(y), "val")
+    assert result["cross_validated_f1"] < result["f1"] and "cross-validated" in reporter_for(task).in_words(
+        result | {"images": len(y), "split": "val"}
+    )
 
 
 @seeds
@@ -95,7 +99,7 @@ def test_the_loss_of_a_step_of_validation_and_of_a_head_is_pytorchs(name):
         losses = (theirs - target).square().sum(1) / 2
     losses.sum().backward()
     loss = task.loss(ours := Tensor(outputs), Tensor(own), Recipe(label_smoothing=0))
-    by_head = task.slopes(outputs.copy(), own, np.ones(len(y), np.float32))
+    by_head = objective_for(task).loss_and_gradient(outputs.copy(), own, np.ones(len(y), np.float32))
     for slopes in (loss.gradient(ours)[0].numpy(), by_head[1]):
         np.testing.assert_allclose(slopes, theirs.grad, atol=1e-5)
     np.testing.assert_allclose([task.losses(outputs, y), by_head[0]], [losses.detach()] * 2, 1e-5)
@@ -105,7 +109,7 @@ def test_the_loss_of_a_step_of_validation_and_of_a_head_is_pytorchs(name):
 @pytest.mark.parametrize("name", ["tags", "numbers"])
 def test_the_head_is_scikit_learns(name):
     task, x, y = problem(name, 0, 400)
-    scaled, ours = (x - x.mean(0)) * np.sqrt(10 / x.var(0).sum()), head.Problem(task, x, y).solve(3).outputs(x)
+    scaled, ours = (x - x.mean(0)) * np.sqrt(10 / x.var(0).sum()), Probe(task, x, y).solve(3).outputs(x)
     if name == "numbers":
         theirs = sklearn.linear_model.Ridge(3).fit(scaled, task.for_device(y)).predict(scaled)
     else:
@@ -117,9 +121,10 @@ def test_the_head_is_scikit_learns(name):
 @pytest.mark.parametrize("name", ["tags", "numbers"])
 def test_the_report_keeps_names_as_text_and_a_guess_is_called_one(name):
     task, outputs, y = problem(name, 0)
-    text = task.report(outputs, y, lambda _, caption: pages.figure(np.zeros((1, 4, 4), np.uint8), caption, "a.png"))
+    reporter, black = reporter_for(task), np.zeros((1, 4, 4), np.uint8)
+    text = reporter.page(outputs, y, lambda _, caption: pages.figure(black, caption, "a.png"), {"test": y})
     page = Page(text)
     assert "script" not in page.tags and set(NAMES) <= set(page.texts) and text.count("<img") == 24
     assert text.count('class="point"') == (y.size if name == "numbers" else 0)
-    assert task.near_chance(outputs[::-1], y) and not task.near_chance(task.for_device(y), y)
-    assert name == "tags" or "is worse than guessing" in task.near_chance(outputs + 100, y)
+    assert reporter.near_chance(outputs[::-1], y) and not reporter.near_chance(task.for_device(y), y)
+    assert name == "tags" or "is worse than guessing" in reporter.near_chance(outputs + 100, y)

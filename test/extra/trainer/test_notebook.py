@@ -2,10 +2,10 @@ import nbclient
 import nbformat
 import pytest
 
-from test.processes import ROOT
+from test.support.processes import ROOT
 
 CELLS = [
-    "from tinyfeed import load, fit\nfrom test.runs import RECIPE\ndata = load('sample', size=8)\ndata",
+    "from tinyfeed import load, fit\nfrom test.support.runs import RECIPE\ndata = load('sample', size=8)\ndata",
     *["fit(data, recipe=RECIPE, classes=['<i>', *data.classes[1:]], out='run', overwrite=True)"] * 2,
 ]
 

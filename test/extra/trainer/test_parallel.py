@@ -6,9 +6,21 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from test.processes import CLI, MPIEXEC, NO_CHOICE, ROOT, finish, python, refusal, run, start, tinyfeed, wait_for
-from test.runs import SMALL, assert_same_run, checkpoints, losses, metrics, noise, result, weights
-from test.texts import TINY_FLAGS, written
+from test.support.processes import (
+    CLI,
+    MPIEXEC,
+    NO_CHOICE,
+    ROOT,
+    finish,
+    python,
+    refusal,
+    run,
+    start,
+    tinyfeed,
+    wait_for,
+)
+from test.support.runs import SMALL, assert_same_run, checkpoints, losses, metrics, noise, result, weights
+from test.support.texts import TINY_FLAGS, written
 
 TWO = MPIEXEC, "-n", 2, sys.executable
 ENV = NO_CHOICE | {"CPU": 1, "PYTHONPATH": ROOT, "NUM_CPU_THREADS": None}
@@ -20,7 +32,7 @@ from datasets import load
 from extra import nn
 from extra.trainer import fit
 from extra.system.world import world
-from test.runs import RECIPE
+from test.support.runs import RECIPE
 
 class Plain:
     def __init__(self):
@@ -74,7 +86,7 @@ options = {"devices": int(sys.argv[1])}
 whole = fit(SPLITS["train"], out="whole", **options, **everything())
 assert whole.history[-1]["loss"] < whole.history[0]["loss"]
 save = loop.Loop._save
-loop.Loop._save = lambda self, seconds: save(self, seconds) or self._stop(2)
+loop.Loop._save = lambda self: save(self) or self._folder.stop(2)
 try:
     fit(SPLITS["train"], out="broken", **options, **everything())
 except Interrupted:

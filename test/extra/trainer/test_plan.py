@@ -10,29 +10,27 @@ from tinygrad import Tensor
 from datasets import load
 from extra.nets import Net
 from extra.trainer import MNIST_PRESETS, PRESETS, Recipe, fit
-from extra.trainer.image_plan import plan_steps
-from extra.trainer.inputs import gather_inputs
 from extra.trainer.recipe import FIELDS
 from extra.trainer.runs.history import History
 from test.extra.trainer.test_hooks import PLAIN, SPLITS, Flat
-from test.runs import RECIPE, losses
-from test.sources import arrays
+from test.support.plans import plan_of
+from test.support.runs import RECIPE, losses
+from test.support.sources import arrays
 
-SMALL = gather_inputs(SPLITS["train"], SPLITS["test"], None, None)
 CHANGES = {"widths": (32,), "epochs": 70, "steps": 9, "batch_size": 16, "mean": 0.1, "std": 0.1, "lr_shape": "cosine"}
 CHANGES |= {"scales": (0.7, 1), "shift": 3, "cutout": 2, "accumulate": 2, "precision": "bfloat16", "context": 9}
 
 
 def planned(recipe="quick", side=32, model=None, **keywords):
     x, y = arrays((3, side, side), (64,))["train"]
-    return plan_steps(gather_inputs((x, y), (x, y), None, None), recipe, keywords, model).recipe
+    return plan_of((x, y), test=(x, y), recipe=recipe, model=model, **keywords).recipe
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("own", [False, True], ids=["the presets' net", "a user's model"])
 def test_the_plan_names_every_field_that_moves_the_numbers_or_says_that_it_does_not(own, capsys):
     def said(**keywords):
-        plan_steps(SMALL, replace(PLAIN, steps=None, shift=1), keywords, Flat() if own else None)
+        plan_of(**SPLITS, recipe=replace(PLAIN, steps=None, shift=1), model=Flat() if own else None, **keywords)
         return capsys.readouterr().err.splitlines()
 
     usual = said()
@@ -43,10 +41,10 @@ def test_the_plan_names_every_field_that_moves_the_numbers_or_says_that_it_does_
 
 
 def test_a_users_model_is_told_its_defaults_and_that_the_seed_leaves_its_weights(capsys):
-    plan_steps(SMALL, "quick", {"flip": True, "shift": 1}, Flat())
+    plan_of(**SPLITS, flip=True, shift=1, model=Flat())
     said = capsys.readouterr().err
     assert all(part in said for part in ("label_smoothing 0.2", "6 test-time views", "does not choose the weights"))
-    plan_steps(SMALL, model=Net.of(1, (16,), 10))
+    plan_of(**SPLITS, model=Net.of(1, (16,), 10))
     assert "does not choose" not in capsys.readouterr().err
 
 

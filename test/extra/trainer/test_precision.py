@@ -5,9 +5,11 @@ import pytest
 
 from datasets import load
 from extra.kernels.cpu import precision as measured
-from extra.trainer import fit, plan
-from test.processes import python
-from test.runs import RECIPE, assert_same_run, interrupted, losses, result
+from extra.nets.contract import contract
+from extra.trainer import fit
+from extra.trainer.precision import choose_precision
+from test.support.processes import python
+from test.support.runs import RECIPE, assert_same_run, interrupted, losses, result
 
 
 @pytest.fixture
@@ -33,9 +35,9 @@ def test_auto_follows_the_measurement_and_a_resumed_run_keeps_its_choice(gain):
 
 def test_asking_for_a_slow_or_absent_precision_gets_a_note(gain, capsys):
     gain(0.5)
-    net = plan.contract(None)
-    assert plan.choose_precision(replace(RECIPE, precision="bfloat16"), net, "CPU") == "bfloat16"
-    assert plan.choose_precision(replace(RECIPE, precision="bfloat16"), net, "NULL") == "float32"
+    net = contract(None)
+    assert choose_precision(replace(RECIPE, precision="bfloat16"), net, "CPU") == "bfloat16"
+    assert choose_precision(replace(RECIPE, precision="bfloat16"), net, "NULL") == "float32"
     said = capsys.readouterr().err
     assert "slower in bfloat16" in said and "has no effect" in said
 

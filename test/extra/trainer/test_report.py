@@ -8,12 +8,14 @@ import pytest
 from PIL import Image
 
 from extra.trainer.report import pages
+from extra.trainer.report.classes import LARGEST_MATRIX, ClassesReporter
 from extra.trainer.runs.history import History
-from extra.trainer.tasks.classes import LARGEST_MATRIX, Classes
-from test.sources import arrays
+from extra.trainer.tasks.classes import Classes
+from test.support.sources import arrays
 
 RESULT = dict.fromkeys(("accuracy", "accuracy_no_tta", "test_images", "seed", "steps", "train_seconds"), 1)
 RESULT |= {"preset": "<b>", "backend": "CPU", "images_per_second": 1, "scored_on": "test", "dataset": "<script>"}
+RESULT |= {"model": None, "command": "<script>", "recipe": {"name": "<script>"}}
 
 
 class Page(HTMLParser):
@@ -37,12 +39,12 @@ def test_the_page_is_self_contained_and_names_stay_text(classes):
     logits = np.eye(classes)[y]
     logits[[5, 9], (y[[5, 9]] + 1) % classes] = 2, 7
     task = Classes(names)
-    history = History(2, 1, task.followed)
+    history = History(2, 1, ClassesReporter.metric)
     history.extend(np.array([[1, 0.5, np.nan, np.nan], [0.5, 0.7, 0.6, 0.65]]))
-    parts = task.report(task.answers(logits, logits), y, lambda row, caption: pages.figure(x[row], caption, "<script>"))
-    text = pages.run_report(
-        RESULT, history.rows(), task.followed, "accuracy <script>", (9, "images"), "<script>", parts
-    )
+    reporter = ClassesReporter(task)
+    answers = task.answers(logits, logits)
+    parts = reporter.page(answers, y, lambda row, caption: pages.figure(x[row], caption, "<script>"), {"test": y})
+    text = pages.run_report(RESULT, history.rows(), reporter, "<script>", parts)
     assert text.count('<polyline class="line validation"') == 2
     cells = {(a, b) for a, b in zip(y, logits.argmax(1), strict=True)} if classes <= LARGEST_MATRIX else ()
     assert text.count('class="middle count') == len(cells)

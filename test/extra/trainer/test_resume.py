@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from datasets import load
-from test.processes import CLI, finish, python, refusal, run, start, tinyfeed, wait_for
-from test.runs import SMALL, assert_same_run, checkpoints, metrics, result
-from test.sources import arrays, npz, snapshot
+from test.support.processes import CLI, finish, python, refusal, run, start, tinyfeed, wait_for
+from test.support.runs import SMALL, assert_same_run, checkpoints, metrics, result
+from test.support.sources import arrays, npz, snapshot
 
 pytestmark = pytest.mark.xdist_group("resume")
 FLAGS = *SMALL, "--steps", 500, "--flip"  # four epochs

@@ -18,11 +18,13 @@ from tinygrad import Tensor
 
 from datasets import load
 from extra.errors import DatasetError, TrainingError
-from extra.trainer import Run, fit, load_run
+from extra.trainer import fit, load_run
+from extra.trainer.images.run import ImageRun
+from extra.trainer.report.reporters import reporter_for
 from extra.trainer.tasks.classes import Classes, fit_temperature
-from test.processes import ROOT, refusal, tinyfeed
-from test.runs import RECIPE, assert_same_run, checkpoints, interrupted, weights
-from test.sources import arrays, image_folder, png, snapshot
+from test.support.processes import ROOT, refusal, tinyfeed
+from test.support.runs import RECIPE, assert_same_run, checkpoints, interrupted, weights
+from test.support.sources import arrays, image_folder, png, snapshot
 
 pytestmark = pytest.mark.xdist_group("run")
 SPLITS = arrays((3, 8, 8), (96, 50))
@@ -61,7 +63,7 @@ def test_scores_agree_with_scipy_and_scikit_learn(seed):
     expected = scipy.stats.binomtest(int((said == labels).sum()), len(labels)).proportion_ci(method="wilson")
     assert found["interval"] == pytest.approx(list(expected))
     assert found["balanced_accuracy"] == pytest.approx(sklearn.metrics.balanced_accuracy_score(labels, said))
-    assert "balanced accuracy" in task.in_words(found, len(labels), "test")
+    assert "balanced accuracy" in reporter_for(task).in_words(found | {"images": len(labels), "split": "test"})
 
 
 def test_the_temperature_is_the_likeliest_one_and_predict_uses_it(run):
@@ -117,7 +119,7 @@ def test_a_read_error_leaves_the_checkpoints_alone(monkeypatch):
 
 def test_the_model_is_saved_before_it_is_scored(trained, monkeypatch, capsys):
     with monkeypatch.context() as patch, pytest.raises(KeyError):
-        patch.setattr(Run, "_scoring", lambda *_: {}[0])
+        patch.setattr(ImageRun, "outputs_of_split", lambda *_: {}[0])
         fit(SPLITS["train"], out="run", **OPTIONS)
     assert load_run("run").result == {} and "not yet scored" in capsys.readouterr().err
     np.testing.assert_equal(safetensors.numpy.load_file("run/model.safetensors"), weights(trained))

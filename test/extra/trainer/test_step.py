@@ -10,20 +10,19 @@ from datasets import load
 from extra.nets import Net
 from extra.nets.weights import values_of
 from extra.nn import accelerate
-from extra.trainer import feed, step
-from extra.trainer.image_plan import plan_steps
-from extra.trainer.inputs import gather_inputs
-from test import reference
-from test.runs import RECIPE
-from test.sources import arrays
+from extra.trainer import step
+from extra.trainer.images import feed, modality
+from test.support import reference
+from test.support.plans import plan_of, step_of
+from test.support.runs import RECIPE
+from test.support.sources import arrays
 
 SPLITS = arrays((3, 13, 11), (96, 8))
-INPUTS = gather_inputs(SPLITS["train"], SPLITS["test"], None, None)
 TWO_BLOCKS = replace(RECIPE, widths=(16, 32), steps=8, shift=0, precision="float32")
 
 
 def new_step(recipe):
-    return step.Step(plan_steps(INPUTS, recipe))
+    return step_of(plan_of(**SPLITS, recipe=recipe))
 
 
 def trained(recipe):
@@ -82,7 +81,7 @@ def test_what_is_done_for_speed_changes_no_bit(change, monkeypatch):
     recipe = replace(TWO_BLOCKS, flip=True, shift=2)
     plain = trained(recipe)
     if change == "a resident set":
-        monkeypatch.setattr(step, "feed_for", feed.Resident)
+        monkeypatch.setattr(modality, "feed_for", feed.Resident)
     else:
         monkeypatch.setattr(step, "RETRACE_IMAGES", 0)
     fast = trained(recipe)

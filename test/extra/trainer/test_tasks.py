@@ -16,15 +16,15 @@ from datasets import load
 from extra.errors import DatasetError, UsageError
 from extra.nets.weights import set_values, values_of
 from extra.trainer import Task, finetune, fit, load_run
-from extra.trainer.image_plan import plan_steps
-from extra.trainer.inputs import gather_inputs
+from extra.trainer.images.plan import views_of
+from extra.trainer.images.views import PLAIN
 from extra.trainer.presets import FINETUNING
-from extra.trainer.views import PLAIN
-from test.drawn import COLOURS, as_folder, bars, squares
-from test.needs import any_gpu
-from test.processes import CLI, MPIEXEC, NO_CHOICE, refusal, tinyfeed
-from test.processes import run as command
-from test.runs import assert_same_run, interrupted, losses, result, weights
+from test.support.drawn import COLOURS, as_folder, bars, squares
+from test.support.needs import any_gpu
+from test.support.plans import plan_of, splits_of
+from test.support.processes import CLI, MPIEXEC, NO_CHOICE, refusal, tinyfeed
+from test.support.processes import run as command
+from test.support.runs import assert_same_run, interrupted, losses, result, weights
 
 pytestmark = [pytest.mark.xdist_group("transfer"), pytest.mark.usefixtures("plain_kernels")]
 DRAWN = {"tags": (squares, list(COLOURS), "mean_average_precision"), "numbers": (bars, ["left"], "r2")}
@@ -88,17 +88,17 @@ def test_a_gpu_trains_as_the_cpu_does(task):
 
 @pytest.mark.parametrize("recipe", ["quick", FINETUNING["vit"]], ids=["quick", "full"])
 def test_numbers_get_no_flips_shifts_or_crops_unless_they_are_asked_for(recipe):
-    inputs = gather_inputs(bars(64), None, None, ["left"], task="numbers")
-    plan = plan_steps(inputs, recipe)
-    assert (plan.recipe.flip, plan.recipe.shift, plan.recipe.crop_scale, plan.views) == (False, 0, 1, PLAIN)
+    options = {"classes": ["left"], "task": "numbers", "recipe": recipe}
+    plan = plan_of(bars(64), **options)
+    assert (plan.recipe.flip, plan.recipe.shift, plan.recipe.crop_scale, views_of(plan)) == (False, 0, 1, PLAIN)
     assert plan.preparation.rule.keeps_all
-    asked = plan_steps(inputs, recipe, {"flip": True, "shift": 1, "tta": True})
-    assert (asked.recipe.flip, asked.recipe.shift, len(asked.views.each)) == (True, 1, 6)
+    asked = plan_of(bars(64), flip=True, shift=1, tta=True, **options)
+    assert (asked.recipe.flip, asked.recipe.shift, len(views_of(asked).each)) == (True, 1, 6)
 
 
 def test_thresholds_come_from_held_out_images_and_never_from_test(models):
     data = load(drawn("tags"), task="tags", size=32)
-    assert len(gather_inputs(data, None, None, None).val) == pytest.approx(20, abs=2)
+    assert len(splits_of(data).val) == pytest.approx(20, abs=2)
     run, (x, y) = finetune(data, models["dinov2"], out="run"), data.test
     other = finetune(replace(data, test=type(data.test)(x, 1 - y)), models["dinov2"])
     chosen = [[own["threshold"] for own in each.result["per_tag"].values()] for each in (run, other)]

@@ -16,13 +16,11 @@ from extra.errors import DatasetError, UsageError
 from extra.nets import GPT
 from extra.nets.weights import set_values, values_of
 from extra.trainer import GPT_PRESETS, Recipe, fit, load_run, presets
-from extra.trainer.hooks import Hooks
 from extra.trainer.text.generating import Sampler
-from extra.trainer.text.planning import plan_text
-from extra.trainer.text.splits import gather_text
-from test.processes import refusal, tinyfeed
-from test.runs import assert_same_run, interrupted, losses, result, weights
-from test.texts import TINY, TINY_FLAGS, mean_loss, nanogpt, prose, torch_gpt, trained_tokenizer, written
+from test.support.plans import plan_of
+from test.support.processes import refusal, tinyfeed
+from test.support.runs import assert_same_run, interrupted, losses, result, weights
+from test.support.texts import TINY, TINY_FLAGS, mean_loss, nanogpt, prose, torch_gpt, trained_tokenizer, written
 
 pytestmark = [pytest.mark.xdist_group("text"), pytest.mark.usefixtures("plain_kernels")]
 HOSTILE = prose().replace("ran", "\x1b[2J</pre><script>")
@@ -237,7 +235,7 @@ def test_a_run_that_trained_without_its_tokenizer_has_text_once_that_is_download
 def test_a_text_that_is_learnt_by_heart_is_said_to_be_and_patience_keeps_the_best(capsys):
     tokens = fetch_tokens(written("a.txt", prose(150)))
     last = fit(tokens, **TINY | {"steps": 300}).result["loss"]
-    assert "learnt its text by heart" in capsys.readouterr().err
+    assert "learnt its text overfitted" in capsys.readouterr().err
     run = fit(tokens, patience=2, **TINY | {"steps": 300})
     assert (
         run.result["loss"] == pytest.approx(min(row.get("val_loss", 9) for row in run.history))
@@ -246,13 +244,13 @@ def test_a_text_that_is_learnt_by_heart_is_said_to_be_and_patience_keeps_the_bes
 
 
 def planned(train, recipe="quick", model=None, val=None, **keywords):
-    return plan_text(gather_text(train, None, val, None, None, Hooks()), recipe, keywords, model, Hooks(), 0, 1, {})
+    return plan_of(train, recipe=recipe, model=model, val=val, **keywords)
 
 
 def test_a_preset_adapts_to_a_short_text_unless_a_value_is_given(tokens):
     quick, plan = GPT_PRESETS["quick"], planned(tokens)
     assert plan.recipe.batch_size < quick.batch_size and plan.steps == quick.epochs * plan.steps_per_epoch
-    assert presets.adapted_to_text(quick, (), 10**6).total_steps(10**6) == quick.steps
+    assert presets.adapted_to_text(quick, 10**6).total_steps(10**6) == quick.steps
     assert planned(tokens, steps=5000).steps == 5000 and planned(tokens, epochs=90).steps == 90 * plan.steps_per_epoch
     own = planned(tokens, Recipe(steps=7, batch_size=3)).recipe
     assert (own.steps, own.batch_size, own.muon_lr, own.widths) == (7, 3, quick.muon_lr, quick.widths)
@@ -262,7 +260,7 @@ def test_a_preset_adapts_to_a_short_text_unless_a_value_is_given(tokens):
 @pytest.mark.parametrize(("rows", "steps"), [(116, 5 * 29), (468, 5 * 29), (2400, 1024), (3528, 2000), (10**6, 2000)])
 def test_the_full_preset_reads_a_short_text_five_times_and_a_longer_one_more_often(rows, steps):
     """The fourth has as many windows as the text that the preset was chosen on."""
-    assert presets.adapted_to_text(GPT_PRESETS["full"], (), rows).steps == steps
+    assert presets.adapted_to_text(GPT_PRESETS["full"], rows).steps == steps
 
 
 def test_a_val_that_is_shorter_than_a_window_is_scored(tokens):

@@ -15,13 +15,13 @@ from PIL import Image
 import tinyfeed as library
 from datasets import load
 from extra.trainer import finetune, load_run
-from extra.trainer.forward import Forward
+from extra.trainer.images.forward import Forward
 from extra.trainer.tasks.classes import Classes
-from extra.trainer.transfer import duplicates, features, head
-from test.processes import CLI, MPIEXEC, NO_CHOICE, refusal, tinyfeed
-from test.processes import run as command
-from test.runs import assert_same_run, interrupted, losses, result, weights
-from test.sources import snapshot
+from extra.trainer.transfer import duplicates, features, probe
+from test.support.processes import CLI, MPIEXEC, NO_CHOICE, refusal, tinyfeed
+from test.support.processes import run as command
+from test.support.runs import assert_same_run, interrupted, losses, result, weights
+from test.support.sources import snapshot
 
 pytestmark = [pytest.mark.xdist_group("transfer"), pytest.mark.usefixtures("plain_kernels")]
 
@@ -33,7 +33,7 @@ def test_the_logistic_head_is_scikit_learns(balance):
     x = (rng.normal(5, [1, 3, 0.3, 1, 2, 1], (300, 6)) + np.eye(6)[labels]).astype(np.float32)
     scaled = (x - x.mean(0)) * np.sqrt(10 / x.var(0).sum())
     theirs = sklearn.linear_model.LogisticRegression(C=1 / 3, class_weight="balanced" if balance else None, tol=1e-8)
-    ours = head.Problem(Classes("abcd"), x, labels, balance).solve(3).outputs(x)
+    ours = probe.Probe(Classes("abcd"), x, labels, balance).solve(3).outputs(x)
     expected = theirs.fit(scaled, labels).decision_function(scaled)
     np.testing.assert_allclose(ours - ours.mean(1, keepdims=True), expected, atol=0.05)
 
@@ -62,7 +62,7 @@ def test_a_killed_pass_goes_on_where_it_stopped(models, photos, monkeypatch):
         return usual(self, images)
 
     monkeypatch.setattr(features, "SAVE_SECONDS", 0)
-    monkeypatch.setattr("extra.trainer.forward.BATCH_PIXELS", 16 * 32 * 32)
+    monkeypatch.setattr("extra.trainer.images.forward.BATCH_PIXELS", 16 * 32 * 32)
     monkeypatch.setattr(Forward, "_batch", counted)
     with pytest.raises(KeyboardInterrupt):
         finetune(data, models["resnet"], out="run", precision="float32")

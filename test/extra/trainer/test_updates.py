@@ -9,8 +9,8 @@ from tinygrad import Tensor, nn
 
 from extra.errors import UsageError
 from extra.trainer import Recipe, fit
-from test.runs import RECIPE, assert_same_run, interrupted, losses, weights
-from test.sources import arrays
+from test.support.runs import RECIPE, assert_same_run, interrupted, losses, weights
+from test.support.sources import arrays
 
 pytestmark = pytest.mark.usefixtures("plain_kernels")
 X, Y = arrays((1, 4, 4), (32, 8), 3)["train"]

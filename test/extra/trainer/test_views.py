@@ -9,11 +9,11 @@ import torch
 
 from datasets import load
 from extra.trainer import fit, load_run
-from extra.trainer.forward import Forward
+from extra.trainer.images.forward import Forward
+from extra.trainer.images.views import ALL, FLIPPED, PLAIN, Views
 from extra.trainer.tasks.classes import Classes
-from extra.trainer.views import ALL, FLIPPED, PLAIN, Views
-from test import reference
-from test.runs import RECIPE, predicted
+from test.support import reference
+from test.support.runs import RECIPE, predicted
 
 LEAD = Classes("abc").lead
 
@@ -80,11 +80,11 @@ def test_a_run_stores_its_thresholds_and_every_way_and_batch_gives_one_answer(fl
     data = load("sample", size=8)
     run, x = fit(data, recipe=replace(RECIPE, tta=True, flip=flip), out="run"), np.array(data.test.x)
     opened, counts, usual = load_run("run"), [], Forward._batch
-    assert opened._views == run._views and bool(run._views.shift_threshold) == flip
+    assert opened.views == run.views and bool(run.views.shift_threshold) == flip
     monkeypatch.setattr(Forward, "_batch", lambda self, images: counts.append(len(images)) or usual(self, images))
     opened._forward.batch_size = 64
     expected = predicted(opened, x)
-    assert 1.1 < sum(counts) / len(x) < len(run._views.each) - 0.1, "some images must be sure, and some not"
+    assert 1.1 < sum(counts) / len(x) < len(run.views.each) - 0.1, "some images must be sure, and some not"
     session = onnxruntime.InferenceSession(opened.export("model.onnx"))
     np.testing.assert_allclose(session.run(None, {"images": x})[0], expected, atol=1e-4)
     np.testing.assert_allclose(predicted(opened, x[::-1])[::-1], expected, atol=1e-5)

@@ -1,6 +1,7 @@
 """What a model sees of a tall photo: by each `--resize`, and in the random crops of `--mode full`."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +11,12 @@ from PIL import Image
 from datasets import load
 from extra import augment
 from extra.errors import UsageError
-from extra.trainer import feed, load_run, step
-from extra.trainer.hooks import Hooks
-from extra.trainer.image_plan import plan_steps
-from extra.trainer.inputs import gather_inputs
+from extra.trainer import load_run
+from extra.trainer.images import feed
 from extra.trainer.presets import FINETUNING
-from test.processes import tinyfeed
+from extra.trainer.runs.saved_plan import SavedPlan
+from test.support.plans import plan_of, step_of
+from test.support.processes import tinyfeed
 
 pytestmark = [pytest.mark.xdist_group("transfer"), pytest.mark.usefixtures("plain_kernels")]
 
@@ -42,7 +43,7 @@ def test_each_word_is_stored_in_the_run(word, greens, bars, tall, models):
 
 
 def crops(plan):
-    x, (height, width) = step.Step(plan), plan.preparation.shape[1:]
+    x, (height, width) = step_of(plan), plan.preparation.shape[1:]
     images, y, rows = next(x.feed.arguments(0))
     draws, aspects = augment.Draws(rows, x.count), None if x.feed._aspects is None else x.feed._aspects[rows]
     cut = feed._augmented(images, y, draws, x.count, aspects, plan)[0].numpy() * 255
@@ -54,13 +55,14 @@ def test_random_crops_come_from_all_of_the_picture_and_keep_its_proportions(tall
     data, fields = load("tall", size=24), {"batch_size": 56, "flip": False, "mean": 0, "std": 1, "widths": (8,)}
 
     def planned(**options):
-        return plan_steps(gather_inputs(data, None, None, None), FINETUNING["vit"], fields, None, Hooks(), **options)
+        return plan_of(data, recipe=FINETUNING["vit"], **fields, **options)
 
     cut = crops(plan := planned())
     assert cut[:, 1].min() < 20 and cut[:, 1].max() > 220
     ratios = np.ptp(cut[:, 0], (1, 2)) / np.ptp(cut[:, 1], (1, 2))
     assert 0.7 < ratios.min() < 0.9 and 1.1 < ratios.max() < 1.4
     began = {key: value for key, value in plan.identity.items() if "whole" not in key}
-    assert crops(planned(earlier={"identity": began}))[:, 1].min() > 75, "an older run goes on with its centre crops"
+    saved = replace(SavedPlan.from_json(plan.to_json()), identity=began)
+    assert crops(planned(saved=saved))[:, 1].min() > 75, "an older run goes on with its centre crops"
     shutil.rmtree("tall")
-    assert planned().whole_pictures is None and "cut from its centre crops" in capsys.readouterr().err
+    assert planned().splits.uncropped is None and "cut from its centre crops" in capsys.readouterr().err

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from test.processes import NO_CHOICE, ROOT, run
+from test.support.processes import NO_CHOICE, ROOT, run
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("portable kernels")]
 

@@ -10,9 +10,9 @@ from tinygrad import Context, Tensor, TinyJit, nn
 
 from extra.kernels.portable.backend import PORTABLE
 from extra.nn import for_run
-from test import programs
 from test.extra.kernels import running
 from test.extra.kernels.cases import Case, holding, whole_numbers
+from test.support import programs
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("portable")]
 # Without the cases that only vary the tiles of the CPU's kernels, or lie in further layouts.

@@ -6,16 +6,16 @@ import sys
 
 import pytest
 
-from test import needs
 from test.fake_cuda.running import OLDEST_TRITON
-from test.processes import NO_CHOICE, ROOT, run
+from test.support import needs
+from test.support.processes import NO_CHOICE, ROOT, run
 
 pytestmark = [pytest.mark.slow, needs.triton]
 
 
 def compiled(architecture, *arguments, env=None):
     usual = {"DEV": f"NULL:CUDA:sm_{architecture}", "PYTHONPATH": ROOT}
-    command = sys.executable, "-m", "test.compiled_triton", *arguments
+    command = sys.executable, "-m", "test.support.compiled_triton", *arguments
     found = json.loads(run(*command, env=NO_CHOICE | usual | (env or {})).stdout)
     assert (found["obstacle"], found["imported"]) == (None, [])
     assert [kernel for kernel in found["kernels"] if kernel["spilled"]] == []

@@ -10,11 +10,11 @@ from datasets import load
 from extra.errors import UsageError
 from extra.kernels import choice
 from extra.trainer import fit
-from test import needs
 from test.fake_cuda.running import COMPILED, on_stand_in, script
-from test.processes import NO_CHOICE, python
-from test.runs import losses, result
-from test.sources import arrays, npz
+from test.support import needs
+from test.support.processes import NO_CHOICE, python
+from test.support.runs import losses, result
+from test.support.sources import arrays, npz
 
 HEAD = """
     import numpy as np

@@ -8,11 +8,11 @@ import pytest
 
 from datasets import load
 from extra.trainer import load_run
-from test import needs
 from test.fake_cuda.running import COMPILED, OLDEST_TRITON, on_stand_in, script
-from test.processes import ROOT, called, run
-from test.runs import assert_same_run, losses, metrics, result
-from test.sources import npz
+from test.support import needs
+from test.support.processes import ROOT, called, run
+from test.support.runs import assert_same_run, losses, metrics, result
+from test.support.sources import npz
 
 pytestmark = [pytest.mark.slow, needs.triton]
 TRAIN = ROOT / "examples/train_cifar.py"
@@ -55,7 +55,7 @@ def test_a_stopped_run_resumes_to_the_same_bits():
         import runpy
         from extra.trainer.loop import Loop
         save = Loop._save
-        Loop._save = lambda self, seconds: save(self, seconds) or self._stop(15)
+        Loop._save = lambda self: save(self) or self._folder.stop(15)
         runpy.run_path({str(TRAIN)!r}, run_name="__main__")
     """
     on_stand_in(TRAIN, *flags, "--out", "whole")
@@ -66,7 +66,7 @@ def test_a_stopped_run_resumes_to_the_same_bits():
 
 
 def test_generated_programs_give_stocks_values_and_gradients():
-    done = on_stand_in("-m", "test.programs", 0, 35)
+    done = on_stand_in("-m", "test.support.programs", 0, 35)
     assert done.stdout.startswith("36 of 36") and "portable" not in done.stderr and done.launches["triton"] > 500
 
 
@@ -230,7 +230,7 @@ def test_a_scatter_of_many_picks_is_sorted_in_ranges():
 
 @pytest.mark.parametrize("dtype", ["half", "bfloat16"])
 def test_generated_programs_on_narrow_tensors(dtype):
-    done = on_stand_in("-m", "test.programs", 0, 11, dtype)
+    done = on_stand_in("-m", "test.support.programs", 0, 11, dtype)
     assert done.stdout.startswith("12 of 12") and "portable" not in done.stderr and done.launches["triton"] > 50
 
 
@@ -254,8 +254,8 @@ RUNS = """
     from tinygrad.nn.state import get_state_dict
     from extra.nets.weights import set_values
     from extra.trainer.presets import FINETUNING
-    from test import texts
-    from test.compiled import tiny
+    from test.support import texts
+    from test.support.compiled import tiny
 
     def pretrained(family):
         net, draw = tiny(family, width=8, grid=2), np.random.default_rng(0).normal

@@ -1,0 +1,151 @@
+"""Validates a model while it trains on images, and then saves, calibrates and scores it."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from tinygrad import Tensor
+
+from extra.data.dataset import Array
+from extra.system.progress import note
+from extra.system.world import World
+from extra.trainer.images.forward import Forward
+from extra.trainer.images.plan import ImagePlan, views_of
+from extra.trainer.images.rows import Images
+from extra.trainer.images.run import ImageRun
+from extra.trainer.images.seen import Seen
+from extra.trainer.images.views import MEASURED_IMAGES, PLAIN, Outputs, Views
+from extra.trainer.modality import Scored
+from extra.trainer.plan import Solution
+from extra.trainer.report import pages
+from extra.trainer.report.reporters import reporter_for
+from extra.trainer.runs.folder import Folder
+from extra.trainer.tasks.labelled import Labelled
+
+MOST_CALIBRATED = 5000  # images. Few numbers are fitted, and so many are plenty for that
+MOST_CHECKED = 500  # training images, which show whether a model is too unsure for its smoothing to be undone
+
+
+def _gathered(pieces: Iterable[Array], ranks: World) -> Array:
+    return np.concatenate([piece for each in ranks.gather(list(pieces)) for piece in each])
+
+
+def validate(plan: ImagePlan, forward: Forward) -> tuple[float, float]:
+    """The loss is the one that is trained, and the images are scored plainly, with no test-time views."""
+    task = plan.splits.task
+    images = plan.splits.val
+    assert images
+    mine = images.share(plan.world)
+    size = forward.batch_size
+    total = np.zeros(1)
+    answers = []
+    for number, piece in enumerate(mine.pieces(size)):
+        outputs = forward(piece)
+        y = mine.targets[number * size :][:size]
+        with np.errstate(invalid="ignore"):
+            if plan.hooks.loss:
+                on_device = (Tensor(array, plan.devices[0]) for array in (outputs, task.for_device(y)))
+                total += plan.hooks.summed_loss(*on_device).item()
+            else:
+                total += task.losses(outputs, y, plan.recipe).sum()
+            answers.append(task.answers(outputs, outputs))
+    loss = plan.world.total(total)[0] / len(images)
+    if not np.isfinite(loss) or task.metric == "loss":
+        return loss, loss
+    return loss, task.metric_of(_gathered(answers, plan.world), images.targets)
+
+
+def _views_for_unsure(run: ImageRun, images: Images) -> Views:
+    """The run's views with thresholds, which are measured on some of these images."""
+
+    def outputs(views: Views) -> Outputs:
+        parts = zip(*run.outputs_of_split(images.spread(MEASURED_IMAGES), views=views), strict=True)
+        return Outputs(*map(np.concatenate, parts))
+
+    return run.views.with_thresholds(outputs, run.problem.margin)
+
+
+def _calibrate_on(run: ImageRun, images: Images, ranks: World) -> list[Outputs]:
+    """Returns the outputs for this rank's share of them."""
+    mine = list(run.outputs_of_split(images.share(ranks)))
+    run.problem.calibrate(_gathered((outputs.blended for outputs in mine), ranks), images.targets)
+    return mine
+
+
+def _calibrate_without_val(run: ImageRun, plan: ImagePlan) -> None:
+    """Undoes the label smoothing. But no answer is made surer than even the training images bear out."""
+    task = run.problem
+    smoothing = 0 if plan.hooks.loss else plan.recipe.label_smoothing
+    if isinstance(task, Labelled) and (coldest := task.unsmoothing(smoothing)):
+        train = plan.splits.train
+        _calibrate_on(
+            run, train.take(np.sort(np.random.default_rng(0).permutation(len(train))[:MOST_CHECKED])), plan.world
+        )
+        task.temperature = max(task.temperature, coldest)
+
+
+def _calibrate_and_answer(run: ImageRun, plan: ImagePlan, solution: Solution, folder: Folder) -> Array:
+    """Calibration never looks at `test`. The model is saved before it is run, and again with what that has shown."""
+    task = run.problem
+    splits = plan.splits
+    if solution.held_out:
+        task.calibrate(*solution.held_out)
+    folder.write_model(run.model, run.to_json() | plan.to_json())
+    if solution.outputs is not None:
+        return task.answers(solution.outputs, solution.outputs)
+
+    if run.views != PLAIN and plan.policy.views_only_if_unsure:
+        run.views = plan.world.first(_views_for_unsure(run, splits.train))
+    pieces: Iterable[Outputs] = run.outputs_of_split(splits.scored.share(plan.world))
+    if splits.val:
+        sample = splits.val.spread(min(MOST_CALIBRATED, max(200, (1 << 24) // len(task.names))))
+        outputs = _calibrate_on(run, sample, plan.world)
+        if splits.val is splits.scored and len(sample) == len(splits.val):
+            pieces = outputs
+    elif plan.policy.calibrates_without_val:
+        _calibrate_without_val(run, plan)
+    folder.write_model(run.model, run.to_json() | plan.to_json())
+    return _gathered((task.answers(*outputs) for outputs in pieces), plan.world)
+
+
+def score(plan: ImagePlan, solution: Solution, folder: Folder) -> Scored:
+    splits = plan.splits
+    task = splits.task
+    inherited = splits.parent.seen if splits.parent else Seen({})
+    seen = inherited and inherited.with_images(plan.preparation, splits.train)
+    run = ImageRun(plan.model, task, folder.path, plan.preparation, views_of(plan), seen)
+    answers = _calibrate_and_answer(run, plan, solution, folder)
+
+    if solution.folded_rows is None:
+        scored, scored_on = splits.scored, splits.scored_on
+        seen_in_training = run.count_seen(scored)
+    else:
+        scored, scored_on = splits.train.take(solution.folded_rows), "cross-validation"
+        seen_in_training = 0 if seen else None  # an image's copies are in its own fold
+    own = task.result(answers, scored.targets, calibrated=scored_on != "test")
+    if "precision" in own:  # a result's `precision` is that of the run's arithmetic
+        own["macro_precision"] = own.pop("precision")
+    scores = {
+        "scored_on": scored_on,
+        "test_images": len(scored),
+        **own,
+        "seen_in_training": seen_in_training,
+        "temperature": task.temperature,
+        **splits.facts(),
+    }
+    if splits.parent and isinstance(task, Labelled) and (count := len(task.taught(scored.targets))) < len(task.names):
+        share = f"{count} of the {len(task.names)} {task.noun}"
+        note(f"This score is on only {share}. Give the set a val split that has them all.")
+
+    def figure(row: int, caption: str) -> str:
+        return pages.figure(plan.preparation.batch(scored.images(np.array([row])))[0], caption, scored.describe(row))
+
+    reporter = reporter_for(task)
+    shown = {"train": splits.train, "val": None if splits.val is scored else splits.val, scored_on: scored}
+    targets = {name: images.targets for name, images in shown.items() if images}
+    return Scored(
+        run,
+        scores,
+        near_chance=reporter.near_chance(answers, scored.targets),
+        check="Check that the labels belong to the images",
+        report=lambda: reporter.page(answers, scored.targets, figure, targets),
+    )
