@@ -30,7 +30,7 @@ def _new_model(folder: Path, about: dict[str, Any]) -> Model:
     if about["architecture"] is None or about["family"] not in families.FAMILIES:
         remedy = "In Python, pass a new one: load_run(path, model=YourModel())."
         if in_command():
-            remedy = "predict, evaluate, export and generate take its class or function as --model FILE.py:NAME."
+            remedy = "Name what built its model= as --model FILE.py:NAME, in predict, evaluate, export or generate."
         raise UsageError(f"{folder} holds a model of your own. {remedy}")
     model = families.build(about["family"], about["architecture"])
     contract(model).origin = about["origin"]

@@ -1,6 +1,7 @@
 """What a call of `fit` or `finetune` asks for: as keywords for type checkers, and as one checked value."""
 
 import difflib
+import json
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -121,6 +122,13 @@ class FitOptions:
             raise UsageError(
                 f"{resume} continues a run, and {option('overwrite', True)} discards it. Give one of them."
             )
+
+    def asked(self) -> dict[str, Any]:
+        """The fields that were given in any way, and `lr`, as JSON gives them back."""
+        given = given_values(self.recipe) if isinstance(self.recipe, Recipe) else {}
+        given |= given_values(Recipe(**self.fields))
+        asked: dict[str, Any] = json.loads(json.dumps(given | {"lr": self.lr}))
+        return asked
 
     def asked_recipe(self, presets: Mapping[str, Recipe], default: Recipe | None = None) -> Recipe:
         """The recipe that was given or named, or else the `default`, with the keywords. Nothing is adapted yet."""

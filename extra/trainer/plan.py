@@ -17,7 +17,7 @@ from extra.trainer.options import FitOptions
 from extra.trainer.recipe import Recipe
 from extra.trainer.runs.history import History
 from extra.trainer.runs.identity import Identity
-from extra.trainer.runs.saved_plan import Policy, SavedPlan, asked_of
+from extra.trainer.runs.saved_plan import Policy, SavedPlan
 from extra.trainer.splits import Splits
 
 
@@ -64,7 +64,8 @@ class Plan(Generic[S, P]):
         """What a checkpoint and a model store of it."""
         saved = SavedPlan(
             recipe=self.recipe,
-            asked=asked_of(self.recipe),
+            asked=self.options.asked(),
+            preset_family=self.recipe.preset_family,
             policy=self.policy,
             input=self.preparation.to_json(),
             precision=self.precision,

@@ -28,7 +28,7 @@ def plan(modality: Modality[S, P], saved: SavedPlan | None = None) -> Plan[S, P]
     recipe = modality.recipe(splits)
 
     given = modality.default_model() if options.model is None else options.model
-    dimensions = modality.dimensions(splits, saved.restore(recipe) if saved else recipe)
+    dimensions = modality.dimensions(splits, saved.restore(recipe, options) if saved else recipe)
     model, built_with = building.build(given, dimensions, options.seed)
     building.check_is_untrained(model, options.seed)
     options.hooks.check_optimizers(model)
@@ -36,7 +36,7 @@ def plan(modality: Modality[S, P], saved: SavedPlan | None = None) -> Plan[S, P]
 
     recipe = modality.adapt(_with_lr(recipe, options, model), splits, model)
     if saved:
-        recipe = saved.restore(recipe)
+        recipe = saved.restore(recipe, options)
     _check_batch(recipe, splits, world().size * len(devices))
 
     planned = Plan(

@@ -29,11 +29,11 @@ class _KnowsWhatWasGiven:
 
     given: frozenset[str]  # the fields that the user set
     preset: "Recipe | None"  # the one that it was made from
-    preset_family: str | None  # which tells presets of one name apart
+    preset_family: str  # which tells presets of one name apart, or ""
 
     def __new__(cls, **values: Any) -> Self:
         named = set(itertools.takewhile(lambda name: name != "_source", values))
-        known: dict[str, Any] = {"given": frozenset(named), "preset": None, "preset_family": None}
+        known: dict[str, Any] = {"given": frozenset(named), "preset": None, "preset_family": ""}
         source = values.get("_source")
         if source is not None:
             shown = _SHOWN_IN_SCRIPTS if source.preset else ()

@@ -1,13 +1,12 @@
 import re
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from datasets import DatasetError, commands, load, loading
+from datasets import DatasetError, load, loading
 from test.support.processes import NO_CHOICE, refusal, tinyfeed
 from test.support.sources import arrays, assert_holds, idx_files, image_folder, npz, publish, write
 
@@ -78,8 +77,7 @@ def test_info_prints_the_plan_and_names_cannot_drive_the_terminal():
 
 def test_fetching_a_true_copy_makes_its_name_work_offline(monkeypatch):
     publish(monkeypatch, "toy", files := idx_files(splits := arrays()))
-    monkeypatch.setattr(sys, "argv", ["tinyfeed", "fetch", str(write("copy", files))])
-    commands._run()
+    tinyfeed("fetch", write("copy", files))
     assert load("toy", size=8).train.x.shape == (40, 1, 8, 8)
     shutil.rmtree("copy")
     assert_holds(load("toy"), splits)

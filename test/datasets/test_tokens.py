@@ -209,7 +209,7 @@ def test_more_text_takes_no_more_memory():
     for times in (1, 150, 1500):
         written(name := f"{times}.txt", TEXT * times)
         tracemalloc.start()
-        assert len(fetch_tokens(name).train) == len(TEXT) * times * 9 // 10
+        assert len(fetch_tokens(name).whole) == len(TEXT) * times
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 1.2 * peaks[1]

@@ -15,11 +15,12 @@ from PIL import Image
 from tensorboardX.proto.event_pb2 import Event
 from tinygrad import nn
 
+from extra.graph import fallbacks
 from extra.trainer.runs.summary import jackknife_interval
 from test.examples.test_scripts import copy_of
 from test.extra.trainer.test_report import Page
 from test.support.processes import ROOT, called, refusal, tinyfeed
-from test.support.runs import RECIPE, SMALL, interrupted, losses, metrics, result
+from test.support.runs import RECIPE, SMALL, interrupted, losses, metrics, result, weights
 from test.support.sources import arrays
 from test.support.texts import prose, written
 from tinyfeed import GPT, TrainingError, fetch_tokens, fit, load, load_run
@@ -60,8 +61,8 @@ def test_several_seeds_never_train_the_same_weights():
 
 def residual_script():
     """train_cifar.py with the manual's block in it."""
-    manual = (ROOT / "docs/training.md").read_text()
-    block = re.search(r"from tinygrad import nn\n+class Residual:.*?\n\n\n", manual, re.DOTALL)[0]
+    manual = (ROOT / "docs/experiments.md").read_text()
+    block = "from tinygrad import nn\n" + re.search(r"class Residual:.*?\n\n\n", manual, re.DOTALL)[0]
     edits = (
         ("def build_net(", f"{block}def build_net("),
         ("whiten, blocks,", "whiten, [*blocks, Residual(widths[-1])],"),
@@ -69,13 +70,13 @@ def residual_script():
     return copy_of("train_cifar.py", *edits)
 
 
-def test_a_block_of_ones_own_trains_on_our_kernels_and_its_run_opens_from_the_commands(ran):
-    script = residual_script()
-    called(script, *FLAGS, "--steps", 1, "--out", "usual")
-    convolutions = [name for name in ran if "conv" in name or "winograd" in name]
-    ran.clear()
-    tinyfeed("train-cifar", *FLAGS, "--steps", 1)
-    assert len(convolutions) > len([name for name in ran if "conv" in name or "winograd" in name]) > 0
+def test_a_block_of_ones_own_trains_on_our_kernels_and_its_run_opens_from_the_commands(monkeypatch):
+    script, declined, taken = residual_script(), [], []
+    monkeypatch.setattr(fallbacks, "declined", lambda *call: declined.append(call))
+    monkeypatch.setattr(fallbacks, "taken", taken.append)
+    called(script, *FLAGS, "--steps", 3, "--out", "usual")
+    assert not declined and {"conv2d", "batchnorm", "gelu"} <= {label.rpartition(".")[2] for label in taken}, taken
+    assert weights("usual")["blocks.1.norm.bias"].any()
 
     assert "--model FILE.py:NAME" in refusal("evaluate", "usual", "sample")
     own = "--model", f"{script}:build_net"
@@ -114,7 +115,7 @@ def test_a_trained_model_keeps_its_tokenizer():
     for model in (load_run("first").model, first.model):
         second = fit(tokens, model=model, steps=1, lr=1e-9, embedding_lr=1e-9, head_lr=1e-9, **options)
         assert second.result["loss"] == pytest.approx(expected, 1e-3)
-    with pytest.raises(ValueError, match="keeps the tokenizer .* lacks 'é'"):
+    with pytest.raises(ValueError, match=r"keeps the tokenizer .* lacks 'é'"):
         fit(fetch_tokens(written("c.txt", "é" + prose(400))), model=first.model, **options)
     assert (
         fit(tokens, model=GPT(tokens.vocab_size, 32, 1), steps=1, **options).result["vocab_size"] == tokens.vocab_size

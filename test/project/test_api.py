@@ -45,7 +45,7 @@ def is_shown(member):
 
 def members(name, kind):
     if dataclasses.is_dataclass(kind) or hasattr(kind, "_fields"):
-        yield f"{name}: {', '.join(filter(is_shown, inspect.signature(kind).parameters))}"
+        yield f"{name}: {', '.join(name for name in inspect.signature(kind).parameters if name[0] != '_')}"
     for member, value in vars(kind).items():
         if is_shown(member) and isinstance(value, property | functools.cached_property):
             yield f"{name}.{member}"

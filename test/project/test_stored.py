@@ -3,20 +3,22 @@
 A new version of a format gets a new folder there, and a new test.
 """
 
+import contextlib
 import hashlib
 import json
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from tinygrad import Tensor
 
-from datasets import DatasetError, batches, fetch_tokens, load, store
+from datasets import DatasetError, batches, fetch_tokens, load, store, windows
 from extra.errors import UsageError
-from extra.nets import pretrained
-from extra.trainer import Recipe, finetune, fit, load_run
+from extra.nets import Net, pretrained
+from extra.trainer import PRESETS, Recipe, finetune, fit, load_run
 from test.support.runs import interrupted, losses, predicted, weights
 from test.support.sources import publish, snapshot
 
@@ -259,3 +261,75 @@ def test_a_head_run_and_its_features_cache(release, monkeypatch, capsys):
     assert "The features of 40 of 40 images are in the cache" in capsys.readouterr().err
     for run in (opened, again):
         np.testing.assert_allclose(predicted(run, PHOTOS), expected, atol=1e-3)
+
+
+def lit_on_one_side():
+    x = np.concatenate([X, X // 2 + 9]) // 4
+    x[::2, ..., :2] += 150
+    x[1::2, ..., -2:] += 150
+    return x.repeat(3, 1), np.arange(80) % 2
+
+
+def long_text():
+    Path("long").mkdir(exist_ok=True)
+    (np.arange(11_000_000) ** 2 % 23).astype(np.uint16).tofile("long/train.bin")
+    return fetch_tokens("long", tokenizer="bytes")
+
+
+EDITED = replace(PRESETS["quick"], batch_size=64, widths=(8, 8))
+FLIPPED = Recipe(flip=True, widths=(8,))
+
+
+def in_new_units(**more):
+    if not Path("first").exists():
+        fit((X, COLUMNS["numbers"]), task="numbers", widths=(8,), out="first", **SHORT)
+    return finetune((X // 2, COLUMNS["numbers"] / 1000), "first", mode="full", **SHORT, **more)
+
+
+# For each of these a new run chooses otherwise than format 3 did. Its folder is as those of `RUNS`.
+CHOICES = {
+    "copies": lambda **more: fit((np.tile(X, (2, 1, 1, 1)), np.tile(Y, 2)), widths=(8,), **SHORT, **more),
+    "flips": lambda **more: fit(lit_on_one_side(), test=lit_on_one_side(), widths=(8,), **SHORT, **more),
+    "floats": lambda **more: fit((np.float32(X), Y), widths=(8,), **SHORT, **more),
+    "edited": lambda **more: fit((X, Y), recipe=EDITED, steps=6, precision="float32", **more),
+    "default": lambda **more: fit((X, COLUMNS["numbers"]), task="numbers", recipe=FLIPPED, **SHORT, **more),
+    "units": in_new_units,
+    "text": lambda **more: fit(long_text(), recipe=Recipe(context=64, widths=(32,)), **SHORT, **more),
+}
+
+
+def answers(run):
+    if run.task == "tokens":
+        return run.logits(np.arange(16)[None])
+    images = np.float32(X) if "floats" in run.path.name else X
+    return [[value for _, value in row] for row in run.predict(images, 2)]
+
+
+@pytest.mark.parametrize("name", CHOICES)
+def test_a_checkpoint_of_format_3_keeps_the_choices_that_it_began_with(name):
+    shutil.copytree(STORED / "v3-choices", ".", dirs_exist_ok=True)
+    interrupted(call=CHOICES[name], out=name, resume=True, checkpoint_every=1)  # now it is in today's format
+    run, expected = CHOICES[name](out=name, resume=True), np.load(f"{name}.npz")
+    assert run.result["resumed_from_step"] == 4
+    np.testing.assert_allclose(losses(name), expected["losses"], 1e-4)
+    np.testing.assert_allclose(answers(load_run(name)), expected["answers"], 1e-3, 1e-3)
+    assert CHOICES[name](out=name, resume=True).result == run.result
+    with contextlib.suppress(UsageError):  # a batch that is no longer adapted is too large
+        assert losses(CHOICES[name]().path) != pytest.approx(expected["losses"], 1e-3)
+
+
+FORMAT_4 = {
+    "images": lambda **more: fit((X, Y), model=Net.of, recipe=RECIPE, hold_out=0.2, precision="float32", **more),
+    "text": lambda **more: fit(windows(np.arange(900) ** 2 % 23, 16), widths=(32,), **SHORT, **more),
+}
+
+
+@pytest.mark.parametrize("name", FORMAT_4)
+def test_model_and_checkpoint_4(name):
+    shutil.copytree(STORED / "v4" / name, ".", dirs_exist_ok=True)
+    resumed, finished = FORMAT_4[name](out="unfinished", resume=True), FORMAT_4[name](out="finished", resume=True)
+    assert resumed.result["resumed_from_step"] == 3 and resumed.result["recipe"] == finished.result["recipe"]
+    assert resumed.result["seen_in_training"] == finished.result["seen_in_training"] == {"images": 0, "text": 89}[name]
+    np.testing.assert_allclose(losses("unfinished"), losses("finished"), 1e-4)
+    for run in (resumed, load_run("finished")):
+        np.testing.assert_allclose(answers(run), np.load("answers.npy"), atol=1e-3)

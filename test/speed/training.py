@@ -7,12 +7,14 @@ import tempfile
 import time
 from pathlib import Path
 
-from datasets import load
+import numpy as np
+
 from test.speed.harness import in_slices, parser, run_measured, run_parts, verdict
 from test.speed.photos import few
 from test.support.processes import CLI, MPIEXEC, start, wait_for
 from test.support.runs import result
 from test.support.sources import picture
+from tinyfeed import MNIST_PRESETS, fit, load, subset
 
 SEEDS = 0, 1, 2
 
@@ -62,29 +64,56 @@ def release(flags):
         return
     sides = CLI, Path(flags.release, "examples/cli.py")
     jobs = {"train-mnist": ["--data", flags.mnist], "train-cifar": ["--data", flags.cifar, "--preset", "quick"]}
-    jobs |= {"finetune": [few(flags)]} if flags.photos else {}
-    for job, arguments in jobs.items():
+    if flags.photos:
+        jobs["finetune"] = [few(flags)]
+        jobs["finetune in full"] = [few(flags), "--mode", "full", "--model", "timm/resnet18.a1_in1k"]
+    if flags.text:
+        jobs["train-gpt"] = ["--data", flags.text]
+    for name, arguments in jobs.items():
+        job, score = name.split()[0], "loss" if name == "train-gpt" else "accuracy"
         for cli in sides:  # which warms the caches
-            train(flags, job, *arguments, *["--steps", 3] * (job != "finetune"), cli=cli)
+            train(flags, job, *arguments, *["--steps", 3] * (name != "finetune"), cli=cli)
         rows = []
         for seed in range(flags.seeds):
             outs, order = [tempfile.mkdtemp(dir=flags.scratch) for _ in sides], (-1) ** seed
             commands = [
                 (
                     [sys.executable, cli, job, *arguments, "--seed", seed, "--out", out],
-                    {"TINYFEED_CACHE": f"{out}/cache"} if job == "finetune" else {},  # or no feature would be computed
+                    {"TINYFEED_CACHE": f"{out}/cache"} if name == "finetune" else {},  # or no feature would be computed
                 )
                 for cli, out in zip(sides, outs, strict=True)
             ]
             seconds = in_slices(commands[::order])[::order]
-            rows.append([*seconds, *(100 * result(out)["accuracy"] for out in outs)])
+            rows.append([*seconds, *(result(out)[score] for out in outs)])
             print(
-                "  seed {}: {:.1f} s and the release's {:.1f} s; {:.2f}% and {:.2f}%".format(seed, *rows[-1]),
+                "  seed {}: {:.1f} s and the release's {:.1f} s; {:.4f} and {:.4f}".format(seed, *rows[-1]),
                 flush=True,
             )
         means = [statistics.mean(column) for column in zip(*rows, strict=True)]
-        verdict(f"{job}: the whole command", *means[:2], at_most=True, unit=" s")
-        verdict(f"{job}: accuracy", *means[2:], unit="%")
+        verdict(f"{name}: the whole command", *means[:2], at_most=True, unit=" s")
+        verdict(f"{name}: {score}", *means[2:], at_most=score == "loss")
+
+
+def calibration_error(run, x, y):
+    """The mean gap between the probability of the answers and their accuracy, in 15 bins of equal width."""
+    said, sure = zip(*(row[0] for row in run.predict(x)), strict=True)
+    gaps = np.array(sure) - (np.array(said) == np.array(run.classes)[y])
+    return np.abs(np.bincount(np.minimum(np.multiply(sure, 15).astype(int), 14), gaps)).sum() / len(y)
+
+
+def calibration(flags):
+    """Of runs that have no `val`, on their test images."""
+    cifar, digits = load(flags.cifar), load(flags.mnist)
+    some = subset(cifar.train, np.random.default_rng(0).permutation(len(cifar.train.y))[:500])
+    runs = {
+        "CIFAR-10, quick": (cifar, cifar, {}),
+        "MNIST, quick": (digits, digits, {"recipe": MNIST_PRESETS["quick"]}),
+        "500 images of CIFAR-10": (some, cifar, {"test": cifar.test}),
+    }
+    for name, (train_on, data, options) in runs.items():
+        run = fit(train_on, out=tempfile.mkdtemp(dir=flags.scratch), **options)
+        error = calibration_error(run, *data.test)
+        verdict(f"{name}, {run.result['accuracy']:.2%}: calibration error", error, 0.02, at_most=True)
 
 
 def full(flags):
@@ -139,5 +168,6 @@ if __name__ == "__main__":
     options.add_argument("--folder", help="the same CIFAR-10 as a folder of pictures")
     options.add_argument("--release", help="a checkout of the release, to run beside this one")
     options.add_argument("--photos", help="the photos of clothing, for `finetune` beside the release")
+    options.add_argument("--text", help="tiny Shakespeare, for `train-gpt` beside the release")
     options.add_argument("--seeds", type=int, default=3, help="how many to run beside the release")
-    run_parts(options, starts, mnist, fashion, quick, release, full)
+    run_parts(options, starts, mnist, fashion, quick, calibration, release, full)

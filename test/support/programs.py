@@ -1,6 +1,8 @@
 """Seeded small programs: random chains of operations and views on shared inputs, and ways to run them.
 
-python -m test.support.programs FIRST LAST [half|bfloat16]      compares those seeds under `accelerate` with stock tinygrad
+python -m test.support.programs FIRST LAST [half|bfloat16]
+
+That compares those seeds under `accelerate` with stock tinygrad
 """
 
 import math

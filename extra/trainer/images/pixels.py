@@ -7,6 +7,7 @@ from extra.data.normalization import Normalization
 from extra.errors import UsageError
 
 _ROUNDING = 0.13  # of a level, which covers float16
+_BEYOND_NORMALISED = 8  # standard deviations
 
 
 def _are_levels(x: Array) -> bool:
@@ -30,17 +31,23 @@ def pixel_scale(x: Array) -> int | None:
     return None
 
 
-def _on_another_scale(x: Array, steps: Array) -> bool:
-    """Whether they have the few values of 8-bit pixels, at other distances than the run's `steps` for each channel."""
-    channel = x[..., 0, :, :]
-    levels = np.unique(channel)
-    if not 8 <= len(levels) <= min(256, channel.size // 2):
+def _levels_under(normalization: Normalization, x: Array) -> Array | None:
+    """The pixels that it would turn into these values, or None if they have other channels."""
+    offset, divisor = normalization.arrays()
+    return x * divisor + offset if x.ndim >= 3 and x.shape[-3] == len(offset) else None
+
+
+def _are_spaced_otherwise(levels: Array) -> bool:
+    """Whether they have the few values of 8-bit pixels, but not a whole number apart."""
+    channel = levels[..., 0, :, :]
+    values = np.unique(channel)
+    if not 8 <= len(values) <= min(256, channel.size // 2):
         return False
-    in_steps = np.diff(levels).min() / steps[0]
-    return bool(abs(in_steps - max(1, round(in_steps))) > 0.05)
+    step = np.diff(values).min()
+    return bool(abs(step - max(1, round(step))) > 0.05)
 
 
-def from_floats(x: Array, normalization: Normalization) -> Array:
+def from_floats(x: Array, normalization: Normalization | None) -> Array:
     """For a model that was trained on pixels. Floats that are pixels become uint8, and normalised ones stay float32.
 
     `x` has the channels, the height and the width as its last axes.
@@ -48,18 +55,16 @@ def from_floats(x: Array, normalization: Normalization) -> Array:
     x = x.astype(np.float32, copy=False)
     if not x.size or not np.isfinite(x).all():
         return x  # the outputs will show a NaN
-    black, white = (normalization.on_host(np.full((1, 1, 1, 1), level, np.uint8))[0] for level in (0, 255))
-    steps = (white - black) / 255
-    fits = x.ndim >= 3 and x.shape[-3] == len(steps)
     scale = pixel_scale(x.reshape(-1, 1))
-    if scale is None and fits and _are_levels((x - black) / steps):
+    levels = None if scale or not normalization else _levels_under(normalization, x)
+    if levels is not None and _are_levels(levels):
         return x
     if scale is None and x.min() >= 0 and x.max() <= 255:  # pixels that were resized or blended
-        scale = 255 if x.max() <= 1 else 1 if x.max() > white.max() else None
+        scale = 255 if x.max() <= 1 else 1 if x.max() > _BEYOND_NORMALISED else None
     if scale:
         pixels: Array = np.rint(x * scale).astype(np.uint8)
         return pixels
-    if fits and _on_another_scale(x, steps.ravel()):
+    if levels is not None and _are_spaced_otherwise(levels):
         raise UsageError(
             f"The images are floats from {x.min():.3g} to {x.max():.3g}, which were normalised otherwise than the run "
             "does it. Give the pixels themselves: as uint8, or as floats of 0..255 or of 0..1."

@@ -79,7 +79,7 @@ class Preparation:
 
     def cast(self, x: Array) -> Array:
         """Gives uint8 or float32, since not every backend has the other types."""
-        if x.dtype.kind == "f" and self.dtype == "uint8" and self.normalization:
+        if x.dtype.kind == "f" and self.dtype == "uint8":
             return from_floats(x, self.normalization)
         if x.dtype.kind == "f" or (self.dtype != "uint8" and x.dtype != np.uint8):
             return x.astype(np.float32, copy=False)

@@ -72,15 +72,15 @@ def _calibrate_on(run: ImageRun, images: Images, ranks: World) -> list[Outputs]:
 
 
 def _calibrate_without_val(run: ImageRun, plan: ImagePlan) -> None:
-    """Undoes the label smoothing. But no answer is made surer than even the training images bear out."""
+    """Undoes the label smoothing, but only as far as even the training images bear out."""
     task = run.problem
-    smoothing = 0 if plan.hooks.loss else plan.recipe.label_smoothing
-    if isinstance(task, Labelled) and (coldest := task.unsmoothing(smoothing)):
-        train = plan.splits.train
-        _calibrate_on(
-            run, train.take(np.sort(np.random.default_rng(0).permutation(len(train))[:MOST_CHECKED])), plan.world
-        )
-        task.temperature = max(task.temperature, coldest)
+    if not isinstance(task, Labelled) or plan.hooks.loss:
+        return
+    coldest = task.unsmoothing(plan.recipe.label_smoothing)
+    if coldest < 1:
+        some = np.random.default_rng(0).permutation(len(plan.splits.train))[:MOST_CHECKED]
+        _calibrate_on(run, plan.splits.train.take(np.sort(some)), plan.world)
+        task.temperature = min(1, max(task.temperature, coldest))
 
 
 def _calibrate_and_answer(run: ImageRun, plan: ImagePlan, solution: Solution, folder: Folder) -> Array:

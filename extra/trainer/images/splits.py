@@ -78,10 +78,15 @@ class ImageSplits(Splits):
         )
 
     def with_hold_out(self, share: float) -> "ImageSplits":
+        """Copies change the rows that are drawn only if those would part some."""
         positions, groups = self.unseen
         held = np.zeros(len(self.whole), bool)
         if len(positions):
-            held[positions] = sampling.hold_out(self.task.strata(self.whole.targets)[positions], groups, share)
+            strata = self.task.strata(self.whole.targets)[positions]
+            drawn = sampling.hold_out(strata, self.whole.take(positions).groups, share)
+            if groups is not None and np.isin(groups[drawn], groups[~drawn]).any():
+                drawn = sampling.hold_out(strata, groups, share)
+            held[positions] = drawn
         if not held.any():
             raise self.too_few()
         val = self.whole.take(np.flatnonzero(held))

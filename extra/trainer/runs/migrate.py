@@ -19,7 +19,7 @@ from extra.trainer.images.splits import ImageSplits, statistics_of
 from extra.trainer.options import FitOptions
 from extra.trainer.recipe import FIELDS, Recipe
 from extra.trainer.runs import identity as identities
-from extra.trainer.runs.saved_plan import Policy, SavedPlan, asked_of
+from extra.trainer.runs.saved_plan import Policy, SavedPlan
 from extra.trainer.splits import Splits
 
 FORMAT = 4  # of the run folder and of the checkpoint
@@ -130,7 +130,7 @@ def _asked(options: FitOptions | None) -> dict[str, Any]:
     recipe = options.recipe
     return {
         name: value
-        for name, value in asked_of(recipe).items()
+        for name, value in options.asked().items()
         if name in FIELDS
         and name not in options.fields
         and (name in recipe.adapt or getattr(recipe, name) == getattr(Recipe, name))
@@ -153,6 +153,7 @@ def _plan(about: dict[str, Any], options: FitOptions | None) -> SavedPlan:
     return kind(
         recipe=recipe,
         asked=_asked(options),
+        preset_family=None,
         policy=policy,
         input=about.get("input", {}),
         precision=about.get("precision"),

@@ -1,15 +1,14 @@
 """The resolved plan that a checkpoint and a model store. A resumed run follows it, whatever a new run would choose."""
 
-import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from extra.data.tokens import MOST_HELD_OUT
-from extra.trainer.recipe import FIELDS, Recipe, given_values, with_chosen
+from extra.trainer.options import FitOptions
+from extra.trainer.recipe import FIELDS, Recipe, with_chosen
 from extra.trainer.splits import Splits
 
-_FAMILY = "preset family"
-_LENGTH = {"epochs", "steps"}
+_TIED = ({"epochs", "steps"}, {"lr", "muon_lr", "adam_lr"})  # one of which may stand for another
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,16 +23,11 @@ class Policy:
     calibrates_without_val: bool = True
 
 
-def asked_of(recipe: Recipe) -> dict[str, Any]:
-    """What the user gave for a recipe, as JSON gives it back."""
-    asked: dict[str, Any] = json.loads(json.dumps(given_values(recipe) | {_FAMILY: recipe.preset_family}))
-    return asked
-
-
 @dataclass(frozen=True, kw_only=True)
 class SavedPlan:
     recipe: Recipe  # with every field as the run has it
-    asked: dict[str, Any]
+    asked: dict[str, Any]  # as `FitOptions.asked` gave it
+    preset_family: str | None  # None if it is not known
     policy: Policy
     input: dict[str, Any]  # the preparation
     precision: str | None
@@ -55,16 +49,17 @@ class SavedPlan:
     def input_for(self, splits: Splits) -> dict[str, Any]:
         return self.input
 
-    def restore(self, recipe: Recipe) -> Recipe:
+    def restore(self, recipe: Recipe, options: FitOptions) -> Recipe:
         """Gives each field its saved value, unless the user asks for it otherwise than at the start.
 
-        Such a field stays as it is, so that the identity shows whether it differs.
+        Such a field stays as it is, so that the identity shows whether it differs. So do all of another preset.
         """
-        asked = asked_of(recipe)
-        changed = {name for name in asked.keys() | self.asked.keys() if asked.get(name) != self.asked.get(name)}
-        if _FAMILY in changed and _FAMILY in self.asked:
+        if self.preset_family not in (None, recipe.preset_family):
             return recipe
-        if changed & _LENGTH:
-            changed |= _LENGTH
+        asked = options.asked()
+        changed = {name for name in asked.keys() | self.asked.keys() if asked.get(name) != self.asked.get(name)}
+        for names in _TIED:
+            if changed & names:
+                changed |= names
         kept = [name for name in FIELDS if name not in changed and name != "name"]
         return with_chosen(recipe, **{name: getattr(self.recipe, name) for name in kept})

@@ -49,7 +49,7 @@ def _best_cut(logits: Array, y: Array) -> float:
 def choose_thresholds(logits: Array, y: Array) -> Array:
     """A probability for each tag."""
     own = y.sum(0) >= FEWEST_EXAMPLES
-    shared = 0 if own.all() or y.sum() < FEWEST_EXAMPLES else _best_cut(logits.ravel(), y.ravel())
+    shared = 0 if own.all() else _best_cut(logits.ravel(), y.ravel())
     cuts = [_best_cut(logits[:, tag], y[:, tag]) if own[tag] else shared for tag in range(len(own))]
     thresholds: Array = sigmoid(np.clip(cuts, -_FARTHEST, _FARTHEST))
     return thresholds
@@ -133,6 +133,8 @@ class Tags(Columns):
         """An inherited one stays, unless these images are enough to improve it."""
         thresholds = choose_thresholds(logits, y)
         having = y.sum(0, np.int64)
+        if self._inherited and having.sum() < FEWEST_EXAMPLES:  # too few for a new tag's too
+            thresholds[:] = 0.5
         for tag, name in enumerate(self.names):
             if name in self._inherited and min(having[tag], len(y) - having[tag]) < FEWEST_TO_IMPROVE:
                 thresholds[tag] = self._inherited[name]

@@ -78,7 +78,7 @@ class TextModality(Modality[TextSplits, TextPreparation]):
         self._refuse_what_is_for_images()
         recipe = self._asked_recipe()
         if saved:
-            splits = split_text(self.data, self.options, saved.restore(recipe), saved.policy)
+            splits = split_text(self.data, self.options, saved.restore(recipe, self.options), saved.policy)
             is_same_text = splits.fingerprint == saved.identity["data"]
             return with_tokenizer(splits, TextPreparation.from_json(saved.input).tokenizer) if is_same_text else splits
         splits = split_text(self.data, self.options, recipe, Policy())
@@ -118,7 +118,7 @@ class TextModality(Modality[TextSplits, TextPreparation]):
         return plan
 
     def identity(self, plan: TextPlan) -> Identity:
-        found: Identity = {"context": plan.splits.context}
+        found: Identity = {"context": plan.splits.context}  # which windows bring, whatever a saved recipe says
         if not plan.hooks.loss:
             return found
         train = plan.splits.train

@@ -4,14 +4,14 @@ import csv
 import io
 import random
 import re
-import sys
 from pathlib import Path
 
 import pytest
 
-from datasets import DatasetError, commands, load
+from datasets import DatasetError, load
 from datasets.layout.cells import as_cell
 from test.support.generated import as_saved
+from test.support.processes import tinyfeed
 from test.support.sources import by_path, pictures_at, write
 
 ODD = ["=1+1", "+a", "-b", "@c", "'d", "007", "1.0", "1-2", "TRUE", "nan", "a,b", 'q"r', "x;y", "two\nlines", " pad "]
@@ -19,14 +19,10 @@ ODD += ["Cat", "cat", "hot", "dog", "hot dog", "[1]", "back\\slash", "esc\x1b[2J
 
 
 @pytest.fixture
-def info(monkeypatch, capsys):
+def info():
     def run(*arguments, status=0):
-        monkeypatch.setattr(sys, "argv", ["tinyfeed", "info", *arguments])
-        with pytest.raises(SystemExit) as stop:
-            commands.main()
-        said = "".join(capsys.readouterr())
-        assert stop.value.code == status, said
-        return said
+        done = tinyfeed("info", *arguments, status=status)
+        return done.stdout + done.stderr
 
     return run
 

@@ -8,7 +8,7 @@ from datasets import DatasetError, load, loaders, random_split, subset
 from extra.data.groups import folds_of_groups, held_out, joined
 from extra.errors import UsageError
 from extra.trainer import audit, finetune, fit
-from extra.trainer.transfer import head
+from extra.trainer.transfer import head, probe
 from test.project.test_stored import resnet
 from test.support.runs import interrupted, losses
 from test.support.sources import arrays, image_folder, write
@@ -86,9 +86,10 @@ def test_a_run_holds_out_whole_groups_unless_it_began_without_them():
 
 def test_the_folds_of_a_head_and_of_the_audit(monkeypatch):
     data, drawn, out_of_fold = grouped(), [], head.out_of_fold
-    monkeypatch.setattr(
-        head, "out_of_fold", lambda *given, **more: drawn.append(given[3]) or out_of_fold(*given, **more)
-    )
+    for module in (head, probe):
+        monkeypatch.setattr(
+            module, "out_of_fold", lambda *given, **more: drawn.append(given[3]) or out_of_fold(*given, **more)
+        )
     finetune(data, resnet(), size=16, precision="float32")  # for which the files are read again
     count = len(drawn)
     audit(data, resnet(), size=16)

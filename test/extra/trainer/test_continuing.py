@@ -147,8 +147,11 @@ def test_a_number_in_new_units_is_answered_in_those(factor, offset, capsys):
     first = fit((x, y), task="numbers", recipe=RECIPE, widths=(16,), steps=3, batch_size=16)
     second = finetune((more_x, more_y * factor + offset), first, **STILL)
     assert "taken to have new units" in capsys.readouterr().err
-    before, after = (np.array([row[0].value for row in run.predict(x)]) for run in (first, second))
-    np.testing.assert_allclose((after - offset) / factor, before, atol=0.3 * y.std())
+    np.testing.assert_allclose(
+        weights(second.path)["head.weight"], weights(first.path)["head.linear.weight"] / 16, atol=1e-6
+    )
+    scale, centre = np.polyfit(second.logits(x)[:, 0], [row[0].value for row in second.predict(x)], 1)
+    assert (scale / factor, (centre - offset) / factor) == pytest.approx((more_y.std(), more_y.mean()), 0.1)
 
 
 @pytest.mark.parametrize("count", [3, 400])
@@ -164,8 +167,7 @@ def test_thresholds_stay_unless_enough_new_images_can_improve_them(count):
     assert (task.thresholds[2] == 0.2) == (task.temperature == 0.7) == (count == 3)
 
 
-def test_a_good_run_whose_loss_is_flat_is_not_said_to_have_learnt_nothing(first, capsys):
-    library.finetune(
-        "photos", library.finetune("photos", first), val=load("old", size=32).train, **STILL | {"steps": 14}
-    )
-    assert "learnt little" not in capsys.readouterr().err
+def test_a_good_run_whose_loss_is_flat_is_not_said_to_have_learnt_nothing(capsys):
+    data = load("sample", size=8)
+    second = fit(data, recipe=RECIPE, model=fit(data, recipe=RECIPE).model, lr=1e-9, head_lr=1e-9, bias_lr=1e-9)
+    assert second.result["accuracy"] > 0.5 and "learnt little" not in capsys.readouterr().err

@@ -16,7 +16,7 @@ from extra.trainer import fit, load_run
 from extra.trainer.images import feed
 from extra.trainer.images.sampling import balanced
 from test.support.plans import plan_of, splits_of
-from test.support.runs import RECIPE, assert_same_run, interrupted, metrics, weights
+from test.support.runs import RECIPE, assert_same_run, interrupted, metrics, untimed, weights
 from test.support.sources import arrays
 
 pytestmark = pytest.mark.usefixtures("plain_kernels")
@@ -132,7 +132,8 @@ def test_resume_is_exact_with_all_of_them(capsys):
     rows = []
     fit(SPLITS["train"], out="broken", resume=True, callbacks=rows.append, **everything(seed=1))
     assert_same_run("whole", "broken")
-    assert rows == metrics("whole")[20:] and "not those that this run started from" in capsys.readouterr().err
+    assert untimed(rows) == untimed(metrics("whole")[20:])
+    assert "not those that this run started from" in capsys.readouterr().err
 
 
 def test_patience_stops_keeps_the_best_weights_and_never_looks_at_test():
@@ -148,7 +149,7 @@ def test_patience_stops_keeps_the_best_weights_and_never_looks_at_test():
     np.testing.assert_equal(weights("a"), weights("b"))
     for out, labels in (("c", y), ("d", y[::-1])):
         fit(SPLITS["train"], test=(x, labels), model=Flat(), out=out, **options)
-    assert metrics("c") == metrics("d") and "val_accuracy" in metrics("c")[-1]
+    assert untimed(metrics("c")) == untimed(metrics("d")) and "val_accuracy" in metrics("c")[-1]
 
 
 def test_a_net_trains_on_from_weights_that_were_loaded_into_it():

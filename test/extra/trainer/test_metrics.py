@@ -49,7 +49,7 @@ def test_tags(seed):
     task.calibrate(others + 0.02, targets)  # so that no threshold is one of the outputs
     scores, said = task.score(outputs, y), scipy.special.expit(outputs / task.temperature) >= task.thresholds
     precisions = metrics.average_precision_score(y[:, :5], outputs[:, :5], average=None)
-    assert scores["mean_average_precision"] == pytest.approx(precisions.mean()) == task.follow(outputs, y)
+    assert scores["mean_average_precision"] == pytest.approx(precisions.mean()) == task.metric_of(outputs, y)
     assert [own["average_precision"] for own in scores["per_tag"].values()] == pytest.approx([*precisions, None])
     each = metrics.precision_recall_fscore_support(y, said, zero_division=0)
     for key, theirs in zip(("precision", "recall", "f1", "images"), each, strict=True):

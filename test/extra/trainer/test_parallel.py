@@ -140,9 +140,10 @@ def test_a_killed_rank_ends_the_job_and_one_process_continues_it():
 def test_a_rank_that_hangs_ends_the_job():
     code = """if True:
         import time
-        from extra.system.command import run_command
+        from extra.system.command import as_command
         from extra.system.world import world
-        run_command(lambda: time.sleep(400) if world().rank else world().gather(1), ranks=True)
+        with as_command(ranks=True):
+            time.sleep(400) if world().rank else world().gather(1)
     """
     assert "has died or hangs" in run(*TWO, "-c", code, env=ENV | {"TINYFEED_MPI_TIMEOUT": 1}, status=None).stderr
 

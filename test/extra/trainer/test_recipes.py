@@ -67,6 +67,13 @@ def test_an_edit_of_a_preset_is_as_the_same_keyword():
     assert edited == plan_of(**SPLITS, **fields).recipe and (edited.epochs, edited.batch_size) == (2, 48)
 
 
+def test_windows_of_another_length_are_another_run():
+    tokens, options = np.arange(900) % 9, {"widths": (32,), "steps": 2, "batch_size": 4, "out": "run", "resume": True}
+    fit(windows(tokens, 8), **options)
+    with pytest.raises(UsageError, match="differs in context"):
+        fit(windows(tokens, 9), **options)
+
+
 def test_a_run_resumes_on_its_own_recipe_when_the_preset_has_changed(monkeypatch):
     options = SPLITS | {"steps": 6, "widths": (16,), "label_smoothing": 0.1, "checkpoint_every": 3}
     whole = fit(**options, out="whole")

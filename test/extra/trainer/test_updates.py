@@ -9,7 +9,7 @@ from tinygrad import Tensor, nn
 
 from extra.errors import UsageError
 from extra.trainer import Recipe, fit
-from test.support.runs import RECIPE, assert_same_run, interrupted, losses, weights
+from test.support.runs import RECIPE, assert_same_run, interrupted, losses, untimed, weights
 from test.support.sources import arrays
 
 pytestmark = pytest.mark.usefixtures("plain_kernels")
@@ -36,7 +36,7 @@ def test_two_half_batches_match_a_whole_one():
     options = {"flip": True, "shift": 1, "steps": 9}
     whole, halves = trained(True, batch_size=16, **options), trained(True, batch_size=8, accumulate=2, **options)
     np.testing.assert_allclose(weights(halves.path)["weight"], weights(whole.path)["weight"], atol=1e-5)
-    assert halves.history == [pytest.approx(row, 1e-5) for row in whole.history]
+    assert untimed(halves.history) == [pytest.approx(row, 1e-5) for row in untimed(whole.history)]
     with pytest.raises(UsageError, match="A batch of 32, accumulated 2 times, is larger"):
         trained(True, accumulate=2)
 

@@ -15,7 +15,7 @@ from extra.trainer.tasks.classes import Classes
 from test.support import reference
 from test.support.runs import RECIPE, predicted
 
-LEAD = Classes("abc").lead
+LEAD = Classes("abc").margin
 
 
 def linear(seed):
