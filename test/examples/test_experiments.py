@@ -75,7 +75,7 @@ def test_a_block_of_ones_own_trains_on_our_kernels_and_its_run_opens_from_the_co
     monkeypatch.setattr(fallbacks, "declined", lambda *call: declined.append(call))
     monkeypatch.setattr(fallbacks, "taken", taken.append)
     called(script, *FLAGS, "--steps", 3, "--out", "usual")
-    assert not declined and {"conv2d", "batchnorm", "gelu"} <= {label.rpartition(".")[2] for label in taken}, taken
+    assert not declined and {"conv2d", "BatchNorm", "gelu"} <= {label.rpartition(".")[2] for label in taken}, taken
     assert weights("usual")["blocks.1.norm.bias"].any()
 
     assert "--model FILE.py:NAME" in refusal("evaluate", "usual", "sample")

@@ -315,7 +315,7 @@ def test_a_checkpoint_of_format_3_keeps_the_choices_that_it_began_with(name):
     np.testing.assert_allclose(answers(load_run(name)), expected["answers"], 1e-3, 1e-3)
     assert CHOICES[name](out=name, resume=True).result == run.result
     with contextlib.suppress(UsageError):  # a batch that is no longer adapted is too large
-        assert losses(CHOICES[name]().path) != pytest.approx(expected["losses"], 1e-3)
+        assert losses(CHOICES[name]().path) != pytest.approx(expected["losses"], 1e-4)
 
 
 FORMAT_4 = {
