@@ -8,12 +8,11 @@ import numpy as np
 from extra.nets.contract import contract
 from extra.system.options import option
 from extra.system.progress import note
-from extra.trainer.plan import AnyPlan
+from extra.trainer.plan import AnyPlan, Unused
 from extra.trainer.recipe import FIELDS, Recipe
 
-Unused = dict[str, Sequence[str]]  # by a reason, the fields that do not apply for it
 _RATES = [name for name in FIELDS if name.endswith(("_lr", "_decay", "_share"))]
-_SAID_IN_WORDS = "name widths epochs steps batch_size tta half adapt mean std precision flip context"
+_SAID_IN_WORDS = "name widths epochs steps batch_size tta half mean std precision flip context"
 _SAID_IF_ON = (
     "warmup hold balance scales accumulate clip_norm average dropout color_jitter crop_scale cutout mixup cutmix"
 )
@@ -58,13 +57,13 @@ def model_and_length(plan: AnyPlan) -> str:
     return f"{contract(plan.model).describe()}; batch {plan.recipe.batch_size}; {length}"
 
 
-def settings_of(plan: AnyPlan, unused: Unused) -> list[str]:
+def settings_of(plan: AnyPlan) -> list[str]:
     """The fields that apply, and then the user's own parts."""
     recipe = plan.recipe
     hooks = plan.hooks
-    left_out = set(_SAID_IN_WORDS.split()).union(*unused.values())
+    left_out = set(_SAID_IN_WORDS.split())
     left_out |= {name for name in _SAID_IF_ON.split() if getattr(recipe, name) == getattr(Recipe, name)}
-    settings = [f"{name} {listed(getattr(recipe, name))}" for name in FIELDS if name not in left_out]
+    settings = [f"{name} {listed(value)}" for name, value in plan.fields.items() if name not in left_out]
     own = {"optimizer": hooks.optimizers, "schedule": hooks.schedule, "loss": hooks.loss, "augmentation": hooks.augment}
     settings += [f"your {name}" for name, hook in own.items() if hook]
     if hooks.patience:
@@ -72,12 +71,12 @@ def settings_of(plan: AnyPlan, unused: Unused) -> list[str]:
     return settings
 
 
-def say_unused(plan: AnyPlan, unused: Unused) -> None:
+def say_unused(plan: AnyPlan) -> None:
     """Of the fields that were given and are not off, each is named once, as the user named it."""
     names = {name: name for name in FIELDS if name in plan.recipe.given and getattr(plan.recipe, name)}
     if plan.options.lr:
         names[contract(plan.model).main_rate] = "lr"
-    for reason, fields in unused.items():
+    for reason, fields in plan.unused.items():
         idle = [option(names.pop(name)) for name in fields if name in names]
         if idle:
             note(f"{' and '.join(idle)} {'has' if len(idle) == 1 else 'have'} no effect: {reason}.")

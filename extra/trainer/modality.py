@@ -8,7 +8,7 @@ from extra.nets.contract import Model
 from extra.trainer.feed import Feed
 from extra.trainer.loop import Validation, solve_by_steps
 from extra.trainer.options import FitOptions
-from extra.trainer.plan import Plan, Saves, Solution
+from extra.trainer.plan import Plan, Saves, Solution, Unused
 from extra.trainer.precision import choose_precision
 from extra.trainer.recipe import Recipe
 from extra.trainer.run import Run
@@ -77,8 +77,11 @@ class Modality(ABC, Generic[S, P]):
         """What it adds to the run's identity."""
 
     @abstractmethod
+    def unused_fields(self, plan: Plan[S, P]) -> Unused: ...
+
+    @abstractmethod
     def announce(self, plan: Plan[S, P]) -> None:
-        """States the plan, and names the options that have no effect."""
+        """States the plan."""
 
     def feed(self, plan: Plan[S, P]) -> Feed:
         return Feed(plan)

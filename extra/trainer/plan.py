@@ -1,7 +1,7 @@
 """All that a run will do, whatever it learns from. `planning.py` decides it, once."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
@@ -14,7 +14,7 @@ from extra.system.options import option
 from extra.system.world import World, world
 from extra.trainer.hooks import Hooks
 from extra.trainer.options import FitOptions
-from extra.trainer.recipe import Recipe
+from extra.trainer.recipe import FIELDS, Recipe
 from extra.trainer.runs.history import History
 from extra.trainer.runs.identity import Identity
 from extra.trainer.runs.saved_plan import Policy, SavedPlan
@@ -25,6 +25,7 @@ class Saves(Protocol):
     def to_json(self) -> dict[str, Any]: ...
 
 
+Unused = dict[str, Sequence[str]]  # by a reason, the fields of the recipe that do not apply for it
 S = TypeVar("S", bound=Splits, covariant=True)
 P = TypeVar("P", bound=Saves, covariant=True)
 
@@ -41,6 +42,7 @@ class Plan(Generic[S, P]):
     recipe: Recipe
     devices: tuple[str, ...]
     precision: str
+    unused: Unused = field(default_factory=dict)
     identity: Identity = field(default_factory=dict)
     world: World = field(default_factory=world)
 
@@ -59,6 +61,13 @@ class Plan(Generic[S, P]):
     @property
     def steps_per_epoch(self) -> int:
         return len(self.splits.train) // self.recipe.images_per_step
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """Those of the recipe that apply, as JSON gives them back."""
+        unused = {"adapt"}.union(*self.unused.values())
+        values = {name: getattr(self.recipe, name) for name in FIELDS if name not in unused}
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
 
     def to_json(self) -> dict[str, Any]:
         """What a checkpoint and a model store of it."""

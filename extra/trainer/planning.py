@@ -10,7 +10,7 @@ from extra.runtime import backend
 from extra.system.options import option
 from extra.system.progress import note
 from extra.system.world import world
-from extra.trainer import building
+from extra.trainer import announcing, building
 from extra.trainer.modality import Modality, P, S
 from extra.trainer.options import FitOptions
 from extra.trainer.plan import Plan
@@ -53,8 +53,10 @@ def plan(modality: Modality[S, P], saved: SavedPlan | None = None) -> Plan[S, P]
     )
     planned = modality.ready(planned, saved)
     identity = identity_of(planned.splits, recipe, model, options) | modality.identity(planned)
+    planned = replace(planned, identity=identity, unused=modality.unused_fields(planned))
     modality.announce(planned)
-    return replace(planned, identity=identity)
+    announcing.say_unused(planned)
+    return planned
 
 
 def _choose_devices(count: int) -> tuple[str, ...]:

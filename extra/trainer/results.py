@@ -3,7 +3,6 @@
 import platform
 import shlex
 import sys
-from dataclasses import asdict
 from importlib import metadata
 from typing import Any
 
@@ -53,9 +52,7 @@ def _result(plan: AnyPlan, solution: Solution, scored: Scored, seconds: float) -
         "world_size": plan.world.size,
         "precision": plan.precision,
         "command": _command(),
-        "recipe": {
-            name: list(value) if isinstance(value, tuple) else value for name, value in asdict(plan.recipe).items()
-        },
+        "recipe": plan.fields,
         "identity": plan.identity,
         "versions": {"tinyfeed": VERSION, "python": platform.python_version()}
         | {name: metadata.version(name) for name in ("tinygrad", "numpy")},

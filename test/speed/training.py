@@ -66,7 +66,7 @@ def release(flags):
     jobs = {"train-mnist": ["--data", flags.mnist], "train-cifar": ["--data", flags.cifar, "--preset", "quick"]}
     if flags.photos:
         jobs["finetune"] = [few(flags)]
-        jobs["finetune in full"] = [few(flags), "--mode", "full", "--model", "timm/resnet18.a1_in1k"]
+        jobs["finetune in full"] = [*jobs["finetune"], "--mode", "full", "--model", "timm/resnet18.a1_in1k"]
     if flags.text:
         jobs["train-gpt"] = ["--data", flags.text]
     for name, arguments in jobs.items():

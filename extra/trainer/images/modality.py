@@ -27,7 +27,7 @@ from extra.trainer.images.splits import ImageSplits, split_images, statistics_of
 from extra.trainer.images.views import PLAIN
 from extra.trainer.loop import Validation
 from extra.trainer.modality import Modality, Scored
-from extra.trainer.plan import Solution
+from extra.trainer.plan import Solution, Unused
 from extra.trainer.recipe import AUGMENTATIONS, Recipe, with_chosen, with_defaults
 from extra.trainer.runs.folder import Folder
 from extra.trainer.runs.identity import WHOLE_PICTURES, Identity
@@ -94,22 +94,24 @@ class ImageModality(Modality[ImageSplits, Preparation]):
     def identity(self, plan: ImagePlan) -> Identity:
         return ({WHOLE_PICTURES: True} if plan.splits.uncropped else {}) | _probes(plan)
 
-    def announce(self, plan: ImagePlan) -> None:
-        unused: announcing.Unused = {"it is for text": ["context", "dropout"]} | announcing.unused_fields(plan)
+    def unused_fields(self, plan: ImagePlan) -> Unused:
+        unused: Unused = {"it is for text": ["context", "dropout"]} | announcing.unused_fields(plan)
         if not contract(plan.model).smallest_side:
             unused["this model may need images of one size"] = ["scales"]
         if plan.hooks.augment:
-            for_views = ("flip", "shift") if plan.recipe.tta else ()
+            for_views = plan.recipe.given & {"flip", "shift"} if plan.recipe.tta else ()
             unused["`augment` replaces the recipe's"] = [name for name in AUGMENTATIONS if name not in for_views]
             if views_of(plan) == PLAIN:
                 unused["beside `augment`, only a `flip` or `shift` that is given adds views"] = ["tta"]
-        settings = announcing.settings_of(plan, unused | {"": AUGMENTATIONS} if plan.hooks.augment else unused)
+        return unused
+
+    def announce(self, plan: ImagePlan) -> None:
+        settings = announcing.settings_of(plan)
         if not plan.hooks.augment:
             settings.append(f"flips {'on' if plan.recipe.flip else 'off'}")
         if plan.splits.uncropped:
             settings.append("crops of the whole pictures")
         say_plan(plan, announcing.model_and_length(plan), settings)
-        announcing.say_unused(plan, unused)
 
     def feed(self, plan: ImagePlan) -> Feed:
         return feed_for(plan)

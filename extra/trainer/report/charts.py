@@ -87,7 +87,8 @@ def _chart(title: str, lines: dict[str, Line], mark: tuple[str, float] | None = 
     for name, (xs, ys) in drawn.items():
         points = [at(x, y) for x, y in zip(xs, ys, strict=True)]
         parts.append(f'<polyline class="line {name}" points="{" ".join(map(",".join, [points[0], *points]))}"/>')
-        if name != "train" and len(points) <= 40:
+        is_validation = name == "validation" or lines[name][0][0] > 1
+        if is_validation and len(points) <= 40:
             parts += [f'<circle class="dot {name}" cx="{x}" cy="{y}" r="2.6"/>' for x, y in points]
     return _svg(left + width + 18, top + height + 38, title, parts + ([level(mark[1], "mark")] if mark else []))
 

@@ -20,7 +20,7 @@ from extra.system.progress import note
 from extra.trainer import announcing, presets
 from extra.trainer.loop import Validation
 from extra.trainer.modality import Modality, Scored
-from extra.trainer.plan import Solution
+from extra.trainer.plan import Solution, Unused
 from extra.trainer.recipe import AUGMENTATIONS, Recipe, given_values, with_chosen, with_given
 from extra.trainer.runs.folder import Folder
 from extra.trainer.runs.identity import Identity
@@ -125,12 +125,13 @@ class TextModality(Modality[TextSplits, TextPreparation]):
         y = Cover(train).take(np.arange(plan.recipe.batch_size) % len(train))[:, 1:].clip(0)
         return found | plan.hooks.probes(plan.model, y, y[:2], _count_logits(plan.model, plan.splits.context), y.ndim)
 
+    def unused_fields(self, plan: TextPlan) -> Unused:
+        return {"it is for images": _FOR_IMAGES, **announcing.unused_fields(plan)}
+
     def announce(self, plan: TextPlan) -> None:
-        unused: announcing.Unused = {"it is for images": _FOR_IMAGES} | announcing.unused_fields(plan)
         context, tokenizer = plan.preparation
         data = f"{len(plan.splits.train):,} windows of {context:,} tokens from {tokenizer}"
-        announcing.say(plan, data, announcing.model_and_length(plan), announcing.settings_of(plan, unused))
-        announcing.say_unused(plan, unused)
+        announcing.say(plan, data, announcing.model_and_length(plan), announcing.settings_of(plan))
         scored = len(Cover(plan.splits.scored))
         if scored > max(5 * plan.steps * plan.recipe.images_per_step, 10_000):
             tokens = f"{scored * context:,} tokens of {plan.splits.scored_on}"

@@ -10,10 +10,10 @@ from extra.trainer.images.modality import ImageModality, say_plan
 from extra.trainer.images.plan import ImagePlan
 from extra.trainer.images.splits import ImageSplits, split_images
 from extra.trainer.options import FitOptions
-from extra.trainer.plan import Solution
+from extra.trainer.plan import Solution, Unused
 from extra.trainer.precision import frozen_precision
 from extra.trainer.presets import CONTINUING, FINETUNING, PRESETS
-from extra.trainer.recipe import Recipe, with_chosen, with_defaults, with_given
+from extra.trainer.recipe import FIELDS, Recipe, with_chosen, with_defaults, with_given
 from extra.trainer.runs.folder import Folder
 from extra.trainer.runs.identity import Identity
 from extra.trainer.runs.saved_plan import SavedPlan
@@ -97,6 +97,9 @@ class HeadTuning(FullTuning):
     def identity(self, plan: ImagePlan) -> Identity:
         val = plan.splits.val
         return {"size": contract(plan.model).size} | ({"val": val.digest()} if val and not plan.splits.dataset else {})
+
+    def unused_fields(self, plan: ImagePlan) -> Unused:
+        return {"a head is solved for": [name for name in FIELDS if name not in _FOR_HEAD.split()]}
 
     def announce(self, plan: ImagePlan) -> None:
         settings = ["a penalty that is chosen on held-out images"]
