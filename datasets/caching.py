@@ -110,7 +110,7 @@ def decode_into(
             raise DatasetError(f"{listing.where} is not the published {name}.")
         classes = _known_classes(official, read.classes)
         about = {"name": name, "source": name, "signature": signature, "official": official, "classes": classes}
-        mirror = CATALOG[official].mirror if official else None
+        mirror = CATALOG[official].mirror if official else True  # which counts only for a published set
         if options.has_columns:
             about["task"] = options.task
         return writer.commit(

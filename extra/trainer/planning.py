@@ -25,6 +25,8 @@ def plan(modality: Modality[S, P], saved: SavedPlan | None = None) -> Plan[S, P]
     options = modality.options
     devices = _choose_devices(options.devices)
     splits = modality.split(saved)
+    if saved and saved.identity["data"] != splits.fingerprint:
+        saved = None  # it may not fit these data, and the folder will refuse them
     recipe = modality.recipe(splits)
 
     given = modality.default_model() if options.model is None else options.model
@@ -37,7 +39,6 @@ def plan(modality: Modality[S, P], saved: SavedPlan | None = None) -> Plan[S, P]
     recipe = modality.adapt(_with_lr(recipe, options, model), splits, model)
     if saved:
         recipe = saved.restore(recipe, options)
-    _check_batch(recipe, splits, world().size * len(devices))
 
     planned = Plan(
         options=options,
@@ -51,12 +52,14 @@ def plan(modality: Modality[S, P], saved: SavedPlan | None = None) -> Plan[S, P]
         devices=devices,
         precision=modality.precision(recipe, model, devices, saved),
     )
+    planned = replace(planned, unused=modality.unused_fields(planned))
+    if "batch_size" in planned.fields:
+        _check_batch(recipe, splits, world().size * len(devices))
     planned = modality.ready(planned, saved)
-    identity = identity_of(planned.splits, recipe, model, options) | modality.identity(planned)
-    planned = replace(planned, identity=identity, unused=modality.unused_fields(planned))
+    identity = identity_of(splits, recipe, model, options) | modality.identity(planned)
     modality.announce(planned)
     announcing.say_unused(planned)
-    return planned
+    return replace(planned, identity=identity)
 
 
 def _choose_devices(count: int) -> tuple[str, ...]:

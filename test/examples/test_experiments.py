@@ -115,6 +115,8 @@ def test_a_trained_model_keeps_its_tokenizer():
     for model in (load_run("first").model, first.model):
         second = fit(tokens, model=model, steps=1, lr=1e-9, embedding_lr=1e-9, head_lr=1e-9, **options)
         assert second.result["loss"] == pytest.approx(expected, 1e-3)
+    with pytest.raises(ValueError, match="another tokenizer"):
+        fit(tokens, model=lambda: first.model, **options)
     with pytest.raises(ValueError, match=r"keeps the tokenizer .* lacks 'é'"):
         fit(fetch_tokens(written("c.txt", "é" + prose(400))), model=first.model, **options)
     assert (

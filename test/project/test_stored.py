@@ -19,6 +19,7 @@ from datasets import DatasetError, batches, fetch_tokens, load, store, windows
 from extra.errors import UsageError
 from extra.nets import Net, pretrained
 from extra.trainer import PRESETS, Recipe, finetune, fit, load_run
+from test.support.processes import called
 from test.support.runs import interrupted, losses, predicted, weights
 from test.support.sources import publish, snapshot
 
@@ -316,6 +317,26 @@ def test_a_checkpoint_of_format_3_keeps_the_choices_that_it_began_with(name):
     assert CHOICES[name](out=name, resume=True).result == run.result
     with contextlib.suppress(UsageError):  # a batch that is no longer adapted is too large
         assert losses(CHOICES[name]().path) != pytest.approx(expected["losses"], 1e-4)
+
+
+def test_a_run_that_took_float_pixels_as_they_were_is_continued_with_them_so():
+    shutil.copytree(STORED / "v3-choices", ".", dirs_exist_ok=True)
+    first = CHOICES["floats"](out="floats", resume=True)
+    second = finetune((np.float32(X // 2), Y), first)
+    np.testing.assert_allclose(second.features(np.float32(X)), first.features(np.float32(X)), 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("script", "flags", "steps"),
+    [
+        ("train_cifar.py", ("--data", "sample", "--size", 8, "--widths", 8), 150),
+        ("train_gpt.py", ("--data", "a.txt", "--widths", 32), 32),
+    ],
+)
+def test_a_copy_of_a_released_script_runs_and_adapts(script, flags, steps):
+    Path("a.txt").write_text(TEXT)
+    called(shutil.copy(STORED / "0.3-scripts" / script, "mine.py"), *flags, "--out", "run")
+    assert load_run("run").result["steps"] == steps
 
 
 FORMAT_4 = {

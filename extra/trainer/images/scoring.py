@@ -1,11 +1,13 @@
 """Validates a model while it trains on images, and then saves, calibrates and scores it."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
 from tinygrad import Tensor
 
 from extra.data.dataset import Array
+from extra.nets.contract import contract
 from extra.system.progress import note
 from extra.system.world import World
 from extra.trainer.images.forward import Forward
@@ -23,6 +25,7 @@ from extra.trainer.tasks.labelled import Labelled
 
 MOST_CALIBRATED = 5000  # images. Few numbers are fitted, and so many are plenty for that
 MOST_CHECKED = 500  # training images, which show whether a model is too unsure for its smoothing to be undone
+CHECKED_PIXELS = 1 << 19  # so many take no time. More images are checked only up to a fortieth of those that trained
 
 
 def _gathered(pieces: Iterable[Array], ranks: World) -> Array:
@@ -78,7 +81,9 @@ def _calibrate_without_val(run: ImageRun, plan: ImagePlan) -> None:
         return
     coldest = task.unsmoothing(plan.recipe.label_smoothing)
     if coldest < 1:
-        some = np.random.default_rng(0).permutation(len(plan.splits.train))[:MOST_CHECKED]
+        pixels = max(math.prod(plan.splits.shape[1:]), (contract(plan.model).size or 0) ** 2)
+        affordable = max(1, CHECKED_PIXELS // pixels, plan.steps * plan.recipe.images_per_step // 40)
+        some = np.random.default_rng(0).permutation(len(plan.splits.train))[: min(MOST_CHECKED, affordable)]
         _calibrate_on(run, plan.splits.train.take(np.sort(some)), plan.world)
         task.temperature = min(1, max(task.temperature, coldest))
 

@@ -185,6 +185,8 @@ def split_images(
     if parent:
         parent.check_names(task, whole.targets, names, name)
     scale = _common_scale(given)
+    if parent and parent.preparation.dtype != "uint8" and whole.x.dtype.kind == "f":
+        scale = None  # its weights are for floats as they are
     task = task.of({split: images.targets for split, images in given.items()}, names, name)
 
     scored_on = next((split for split in ("test", "val") if split in given), "hold-out")

@@ -110,7 +110,10 @@ class TextModality(Modality[TextSplits, TextPreparation]):
                 "Give it so many."
             )
         learnt = learnt_by(model)
-        return TextPreparation(splits.context, splits.tokenizer or (learnt.tokenizer if learnt else Tokenizer(logits)))
+        if learnt and not saved and learnt.tokenizer.differs_from(splits.tokenizer):
+            raise UsageError("The model was trained with another tokenizer. Pass it as `model` itself, to keep that.")
+        known = learnt.tokenizer if learnt and learnt.tokenizer.size >= splits.vocab_size else Tokenizer(logits)
+        return TextPreparation(splits.context, splits.tokenizer or known)
 
     def ready(self, plan: TextPlan, saved: SavedPlan | None) -> TextPlan:
         if contract(plan.model).needs_first_weights:

@@ -88,6 +88,10 @@ class HeadTuning(FullTuning):
         evenly = bool(splits.parent) and splits.task.name == DEFAULT_TASK
         return with_defaults(with_given(_HEAD, **self.options.fields), balance=evenly)
 
+    def default_model(self) -> Any:
+        """As a builder, since a run that trains none of the body needs no digest of its first weights."""
+        return lambda: self._pretrained.net
+
     def adapt(self, recipe: Recipe, splits: ImageSplits, model: Model) -> Recipe:
         return recipe
 

@@ -137,6 +137,24 @@ def test_a_killed_rank_ends_the_job_and_one_process_continues_it():
     assert result("run")["resumed_from_step"] >= 20 and result("run")["accuracy"] > 0.7
 
 
+@pytest.mark.slow
+def test_the_ranks_wait_for_a_slow_checkpoint_after_a_signal():
+    code = """if True:
+        import os, runpy, signal, sys, time
+        from extra.trainer.runs import files, folder
+        write, record = files.write_checkpoint, folder.Folder.write_metrics
+        files.write_checkpoint = lambda *given: time.sleep(5) or write(*given)
+        def write_metrics(self, rows, anew=False):
+            record(self, rows, anew)
+            if rows and rows[-1]["step"] == 3:
+                os.kill(os.getpid(), signal.SIGTERM)
+        folder.Folder.write_metrics = write_metrics
+        runpy.run_path(sys.argv.pop(1), run_name="__main__")
+    """
+    run(*TWO, "-c", code, CLI, *SMALL, "--out", "run", env=ENV, status=None)
+    assert [path.name for path in Path("run").glob("checkpoint-*")] == ["checkpoint-0000004.safetensors"]
+
+
 def test_a_rank_that_hangs_ends_the_job():
     code = """if True:
         import time

@@ -86,6 +86,7 @@ def test_a_run_resumes_on_its_own_recipe_when_the_preset_has_changed(monkeypatch
         ({"steps": None}, "epochs or steps"),
         ({"recipe": MNIST_PRESETS["quick"]}, "muon_lr"),
         ({"hold_out": 0.2}, "hold_out"),
+        (arrays((3, 9, 9), (20, 8)), "the data"),
     ):
         with pytest.raises(UsageError, match=f"differs in .*{named}"):
             fit(**options | other, out="cut", resume=True)
