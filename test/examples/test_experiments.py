@@ -106,6 +106,7 @@ def test_generate_opens_a_model_of_ones_own():
     assert said == f"a{run.generate('a', 9)}\n"
 
 
+@pytest.mark.slow
 def test_a_trained_model_keeps_its_tokenizer():
     options = {"context": 16, "batch_size": 8, "precision": "float32"}
     first = fit(fetch_tokens(written("a.txt", "#$%&" + prose(400))), widths=(32,), steps=40, out="first", **options)

@@ -306,7 +306,9 @@ def answers(run):
     return [[value for _, value in row] for row in run.predict(images, 2)]
 
 
-@pytest.mark.parametrize("name", CHOICES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.slow if name in ("text", "units") else ()) for name in CHOICES]
+)
 def test_a_checkpoint_of_format_3_keeps_the_choices_that_it_began_with(name):
     shutil.copytree(STORED / "v3-choices", ".", dirs_exist_ok=True)
     interrupted(call=CHOICES[name], out=name, resume=True, checkpoint_every=1)  # now it is in today's format
@@ -326,6 +328,7 @@ def test_a_run_that_took_float_pixels_as_they_were_is_continued_with_them_so():
     np.testing.assert_allclose(second.features(np.float32(X)), first.features(np.float32(X)), 1e-4, 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "flags", "steps"),
     [

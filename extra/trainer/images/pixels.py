@@ -7,6 +7,7 @@ from extra.data.normalization import Normalization
 from extra.errors import UsageError
 
 _ROUNDING = 0.13  # of a level, which covers float16
+_OVERSHOOT = 40  # levels
 _BEYOND_NORMALISED = 8  # standard deviations
 
 
@@ -29,6 +30,12 @@ def pixel_scale(x: Array) -> int | None:
         if all(_are_levels(chunk * np.float32(scale)) for chunk in chunks):
             return scale if max(chunk.max() for chunk in chunks) > brightest else None
     return None
+
+
+def _scale_of_blended(x: Array) -> int | None:
+    """As `pixel_scale`, for pixels that were resized as floats, and so are no whole numbers and may overshoot."""
+    scale = 1 if x.max() > _BEYOND_NORMALISED else 255
+    return scale if x.min() * scale >= -_OVERSHOOT and x.max() * scale <= 255 + _OVERSHOOT else None
 
 
 def _levels_under(normalization: Normalization, x: Array) -> Array | None:
@@ -59,10 +66,9 @@ def from_floats(x: Array, normalization: Normalization | None) -> Array:
     levels = None if scale or not normalization else _levels_under(normalization, x)
     if levels is not None and _are_levels(levels):
         return x
-    if scale is None and x.min() >= 0 and x.max() <= 255:  # pixels that were resized or blended
-        scale = 255 if x.max() <= 1 else 1 if x.max() > _BEYOND_NORMALISED else None
+    scale = scale or _scale_of_blended(x)
     if scale:
-        pixels: Array = np.rint(x * scale).astype(np.uint8)
+        pixels: Array = np.rint(x * scale).clip(0, 255).astype(np.uint8)
         return pixels
     if levels is not None and _are_spaced_otherwise(levels):
         raise UsageError(

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from extra.errors import html_text
+from extra.trainer.recipe import FIELDS
 from extra.trainer.report import charts, pages
 from extra.trainer.report.reporters import reporter_for
 from extra.trainer.runs import files, migrate
@@ -51,13 +52,14 @@ class Finished:
         model = about["origin"]["name"] if about["origin"] else about["family"]
         if MODEL_CODE in identity:
             model = f"your own ({identity[MODEL_CODE][:4]}{identity['model'][:4]})"
+        unused = set(FIELDS) - set(self.result.get("recipe", FIELDS))
         settings = {
             "dataset": self.result["dataset"],
             "data": identity["data"][:8],
             "model": model,
             "epochs": None if plan.recipe.steps else plan.recipe.epochs,
             "steps": self.result["steps"],
-            **{key: value for key, value in identity.items() if key not in (*_NO_SETTINGS, *_DIGESTS)},
+            **{key: value for key, value in identity.items() if key not in (*_NO_SETTINGS, *_DIGESTS, *unused)},
             **{f"own {key}" if key == "loss" else key: identity[key][:8] for key in _DIGESTS if identity.get(key)},
             "precision": plan.precision,
             "backend": self.result.get("backend"),

@@ -181,13 +181,15 @@ class Tags(Columns):
         }
 
     def _cross_validated_f1(self, answers: Array, y: Array) -> float:
-        """Each fold is scored by thresholds from the others."""
+        """Each fold is scored by thresholds from the others. Copies have equal answers, and so share a fold."""
         logits = answers / self.temperature
-        folds = np.arange(len(y)) % FOLDS
+        _, firsts, kinds = np.unique(answers, axis=0, return_index=True, return_inverse=True)
+        folds = np.argsort(np.argsort(firsts))[kinds] % FOLDS  # by the order in which they first occur
         said = np.zeros(y.shape, bool)
         for fold in range(FOLDS):
             own = folds == fold
-            said[own] = sigmoid(logits[own]) >= self._choose_thresholds(logits[~own], y[~own])
+            others = own if own.all() else ~own
+            said[own] = sigmoid(logits[own]) >= self._choose_thresholds(logits[others], y[others])
         return float(_means(said, y)["f1"])
 
     def result(self, answers: Array, y: Array, calibrated: bool) -> Scores:

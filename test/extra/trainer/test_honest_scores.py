@@ -137,6 +137,8 @@ def test_float_pixels_get_the_answers_of_the_same_pixels_as_integers():
     for floats in (x.astype(np.float32), x / 255, (x / 255).astype(np.float16), Tensor(x).float() / 255):
         np.testing.assert_array_equal(run.logits(floats, tta=True), expected)
     assert run.predict(list(x[:3] / 255)) == run.predict(x[:3] + 0.3) == run.predict(x[:3])
+    overshot = np.where(x == 0, -9.3, x + 0.2)
+    assert run.predict(overshot) == run.predict(overshot / 255) == run.predict(x)
     assert run.evaluate((x / 255, y)) == run.evaluate((x, y))
     np.testing.assert_allclose(run.logits(run.preparation.on_host(x), tta=True), expected, atol=1e-4)
     with pytest.raises(UsageError, match="normalised otherwise"):

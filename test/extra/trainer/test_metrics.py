@@ -75,6 +75,14 @@ def test_each_threshold_gives_the_best_f1_and_its_flattery_is_told(seed):
     )
 
 
+def test_copies_do_not_vouch_for_each_others_thresholds():
+    task, outputs, y = problem("tags", 0)
+    outputs, y = outputs[:20].repeat(5, 0), y[:20].repeat(5, 0)
+    task.calibrate(outputs, y)
+    result = task.result(outputs, y, calibrated=True)
+    assert result["cross_validated_f1"] < result["f1"] - 0.05
+
+
 @seeds
 def test_numbers(seed):
     task, outputs, y = problem("numbers", seed)

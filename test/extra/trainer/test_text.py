@@ -232,10 +232,10 @@ def test_a_run_that_trained_without_its_tokenizer_has_text_once_that_is_download
 
 
 @pytest.mark.slow
-def test_a_text_that_is_learnt_by_heart_is_said_to_be_and_patience_keeps_the_best(capsys):
+def test_a_text_that_is_overfitted_is_said_to_be_and_patience_keeps_the_best(capsys):
     tokens = fetch_tokens(written("a.txt", prose(150)))
     last = fit(tokens, **TINY | {"steps": 300}).result["loss"]
-    assert "learnt its text overfitted" in capsys.readouterr().err
+    assert "overfitted its text" in capsys.readouterr().err
     run = fit(tokens, patience=2, **TINY | {"steps": 300})
     assert (
         run.result["loss"] == pytest.approx(min(row.get("val_loss", 9) for row in run.history))
