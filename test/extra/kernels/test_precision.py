@@ -23,7 +23,7 @@ CHOICES = """
     net, own = Net.of(3, (16,), 10), lambda x: x
     runs = (PRESETS["94"], net), (PRESETS["94"], own), (Recipe(), GPT(9, 32, 1))
     print(backend_for("NULL").precision("auto", "NULL"), *(choose_precision(*run, "NULL") for run in runs))
-    print(choose_precision(Recipe(), own, "NULL", earlier="float32"))
+    print(choose_precision(Recipe(), own, "NULL", saved="float32"))
 """
 
 
