@@ -1,7 +1,8 @@
 """The errors that a user can put right. Each message gives the cause and the remedy."""
 
+import contextlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 __all__ = ["BackendError", "DatasetError", "Interrupted", "TinyfeedError", "TrainingError", "UsageError"]
@@ -54,3 +55,13 @@ class Interrupted(KeyboardInterrupt):
 
 class UsageError(TinyfeedError, ValueError):
     """An argument, a flag or a variable has a value that cannot work."""
+
+
+@contextlib.contextmanager
+def importing_extra(extra: str, subject: str, kind: type[TinyfeedError]) -> Iterator[None]:
+    """Says how to install what the block fails to import. The `subject` of the sentence is what needs it."""
+    try:
+        yield
+    except ImportError as error:
+        remedy = f'Run pip install ".[{extra}]" in tinyfeed\'s folder.'
+        raise kind(f"{subject} needs the {extra} extra ({error}). {remedy}") from None

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from extra.data.dataset import Array
-from extra.errors import DatasetError
+from extra.errors import DatasetError, importing_extra
 from extra.system.options import option
 
 from ..layout import columns
@@ -53,13 +53,9 @@ def claims(member: Member) -> bool:
 
 @contextlib.contextmanager
 def opened(member: Member, source: str | IO[bytes]) -> Iterator[Any]:
-    try:
+    with importing_extra("parquet", f"{member} is Parquet, which", DatasetError):
         import pyarrow
         import pyarrow.parquet
-    except ImportError:
-        raise DatasetError(
-            f'{member} is Parquet, which needs the parquet extra: pip install ".[parquet]" in tinyfeed\'s folder.'
-        ) from None
     try:
         yield pyarrow.parquet.ParquetFile(source, pre_buffer=False, buffer_size=1 << 20)
     except (pyarrow.ArrowException, OSError, UnicodeError) as error:

@@ -1,5 +1,7 @@
 """Hold-outs and folds that keep the rows of a group, such as a patient's pictures, together."""
 
+import hashlib
+import zlib
 from collections import Counter
 
 import numpy as np
@@ -71,3 +73,26 @@ def joined(groups: Array, pairs: list[tuple[int, int]]) -> Array:
         if low != high:
             into[high] = low
     return np.array([root(group) for group in groups.tolist()], np.int64)
+
+
+def with_copies(groups: Array | None, images: Array, rows: Array) -> Array | None:
+    """The `groups` of some `rows`, where an image's exact copies are in one. None if there are no groups or copies.
+
+    Only an image whose middle line is like another's is read whole.
+    """
+    middles = np.ascontiguousarray(images[(rows, *(side // 2 for side in images.shape[1:-1]))])
+    _, kinds, counts = np.unique(list(map(zlib.crc32, middles)), return_inverse=True, return_counts=True)
+    first_with: dict[bytes, int] = {}
+    copies = []
+    for position in np.flatnonzero(counts[kinds] > 1).tolist():
+        pixels = hashlib.sha256(images[rows[position]].tobytes()).digest()
+        if first_with.setdefault(pixels, position) != position:
+            copies.append((position, first_with[pixels]))
+    if not copies:
+        return groups
+    return joined(np.arange(len(rows)) if groups is None else groups, copies)
+
+
+def parts_a_group(held: Array, groups: Array | None) -> bool:
+    """Whether some group has rows on both sides of this mask."""
+    return groups is not None and bool(np.isin(groups[held], groups[~held]).any())

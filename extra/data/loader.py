@@ -13,7 +13,7 @@ import numpy as np
 from extra.data.collate import map_leaves, pad, to_numpy, to_tensor
 from extra.data.dataset import Array
 from extra.data.order import shuffled_rows
-from extra.data.rows import View, as_view
+from extra.data.rows import Redrawn, View, as_view
 from extra.errors import UsageError
 from extra.runtime import backend  # noqa: F401  (chooses the device)
 from extra.system.options import check_whole
@@ -71,7 +71,8 @@ class Batches:
     """What `batches` returns. Each pass over it is the next epoch, and `len()` is a whole pass."""
 
     def __init__(self, view: View, options: _Options, seed: int, epoch: int, start: int) -> None:
-        self._view, self._options, self._length = view, options, _count_batches(len(view), options)
+        self._view = view
+        self._options = options
         self._shared: tuple[Any, Any] = None, None
         self._seek(seed, epoch, start)
 
@@ -89,7 +90,7 @@ class Batches:
         self._next_pass = self._consumed = epoch, start
 
     def __len__(self) -> int:
-        return self._length
+        return _count_batches(len(self._view), self._options)
 
     def __iter__(self) -> Iterator[Any]:
         epoch, start = self._consumed = self._next_pass
@@ -119,11 +120,12 @@ class Batches:
                 (rows, source.begin(rows if len(rows) else stand_in, pool)) for rows in self._rows(seed, epoch, start)
             )
             ahead = deque(itertools.islice(begun, _AHEAD))
-            for done in range(start + 1, len(self) + 1):
+            count = len(self)
+            for done in range(start + 1, count + 1):
                 rows, pending = ahead.popleft()
                 ahead.extend(itertools.islice(begun, 1))
                 batch = self._finish(pending(), rows)
-                self._consumed = (epoch, done) if done < len(self) else (epoch + 1, 0)
+                self._consumed = (epoch, done) if done < count else (epoch + 1, 0)
                 yield batch
         finally:
             pool.shutdown(cancel_futures=True)
@@ -179,6 +181,9 @@ class Batches:
                 f"This is not a whole loader state of version {STATE_VERSION} (its version is {state.get('version')}). "
                 "Give what state_dict() returned, and upgrade tinyfeed if that was a newer one."
             )
+        if isinstance(self._view, Redrawn) and state["checksum"] == self._view.first.checksum():
+            self._view.take_first_draw()
+            del self._identity
         if differs := [
             f"{key} {state[key]}, not {value}" for key, value in self._identity.items() if state[key] != value
         ]:

@@ -13,7 +13,7 @@ from tinygrad import Tensor
 
 from extra.data.collate import collate, empty, leaves, needs_narrowing, to_numpy
 from extra.data.dataset import Array, Dataset, GroupedSplit
-from extra.data.groups import held_out
+from extra.data.groups import held_out, parts_a_group, with_copies
 from extra.data.order import shuffled_rows
 from extra.data.tokens import Tokens
 from extra.errors import UsageError
@@ -22,6 +22,7 @@ from extra.runtime.turns import turn
 
 Pending = Callable[[], Any]  # waits for a batch and finishes it; Tensors are touched only here, in the caller's thread
 _PROBES = 64  # rows that a checksum looks at
+_FLAT_IMAGE = 64  # values. Flat rows with fewer are features, which may well be equal and no copies
 
 
 def _gather(column: Array, rows: Array) -> Array:
@@ -185,10 +186,32 @@ class View:
         groups = self.source.groups
         return groups if groups is None or self._rows is None else groups[self._rows]
 
+    def groups_with_copies(self) -> Array | None:
+        """Likewise, but the exact copies of an image are in one group too. Images are the first column of arrays."""
+        x = self.source.columns[0] if isinstance(self.source, Columns) else None
+        if not isinstance(x, np.ndarray) or x.dtype.kind not in "uif" or (x.ndim < 3 and x[0].size < _FLAT_IMAGE):
+            return self.groups
+        return with_copies(self.groups, x, self.source_rows(np.arange(len(self))))
+
     def checksum(self) -> int:
         """A checksum of which rows were chosen, and of the content of a few of them."""
         probes = self.source_rows(np.linspace(0, len(self) - 1, min(_PROBES, len(self)), dtype=np.int64))
         return _checksum([] if self._rows is None else self._rows, self.source.checksum(probes))
+
+
+class Redrawn(View):
+    """A side of a `random_split` whose `first` draw parted some copies. A stored state or run may be of that draw."""
+
+    def __init__(self, rows: View, first: View, sides: list["Redrawn"]) -> None:
+        super().__init__(rows.source, rows._rows)
+        self.first = first
+        self._sides = sides
+        sides.append(self)
+
+    def take_first_draw(self) -> None:
+        """The other side does too, so that no row is on both."""
+        for side in self._sides:
+            side._rows = side.first._rows
 
 
 def as_view(data: Any, threads: int = 4) -> View:
@@ -228,7 +251,7 @@ def random_split(data: Any, val_size: float, *, seed: int = 42) -> tuple[View, V
 
     train, val = random_split(data.train, 0.1, seed=42)
 
-    A split that has groups is divided between whole groups, as near to `val_size` as they allow.
+    A group stays on one side, and so do the exact copies of an image, as near to `val_size` as they allow.
     """
     view = as_view(data)
     size = math.ceil(round(val_size * len(view), 6)) if 0 < val_size < 1 else val_size
@@ -236,9 +259,24 @@ def random_split(data: Any, val_size: float, *, seed: int = 42) -> tuple[View, V
         raise UsageError(
             f"val_size is {val_size}, of {len(view)} rows. Give a number of rows below that, or a share below 1."
         )
-    held = np.zeros(len(view), bool)
-    if (groups := view.groups) is None or not size:
-        held[shuffled_rows(len(view), seed, -1, 0, int(size))] = True  # no loader's epoch shares this order
-    elif not (held := held_out(groups, np.zeros(len(view), np.int64), size / len(view), seed)).any():
+
+    def drawn(groups: Array | None) -> Array:
+        if groups is not None and size:
+            return held_out(groups, np.zeros(len(view), np.int64), size / len(view), seed)
+        mask = np.zeros(len(view), bool)
+        mask[shuffled_rows(len(view), seed, -1, 0, int(size))] = True  # no loader's epoch shares this order
+        return mask
+
+    held = drawn(view.groups)
+    if size and not held.any():
         raise UsageError("All the rows are of one group, so none can be held out. Add groups, or give val_size=0.")
-    return subset(view, ~held), subset(view, held)
+    train = subset(view, ~held)
+    val = subset(view, held)
+    groups = view.groups_with_copies()
+    if not parts_a_group(held, groups):
+        return train, val
+    held = drawn(groups)
+    if not held.any():  # rows that are all alike, such as placeholders, have no better split
+        return train, val
+    sides: list[Redrawn] = []
+    return Redrawn(subset(view, ~held), train, sides), Redrawn(subset(view, held), val, sides)

@@ -14,7 +14,7 @@ import numpy as np
 
 from extra.data.collate import to_numpy
 from extra.data.dataset import Array
-from extra.errors import DatasetError, TinyfeedError, UsageError
+from extra.errors import DatasetError, TinyfeedError, UsageError, importing_extra
 from extra.system import hub
 from extra.system.files import StrPath
 from extra.system.options import option
@@ -224,12 +224,8 @@ class Subwords(Tokenizer):
 
     @functools.cached_property
     def _library(self) -> Any:
-        try:
+        with importing_extra("tokenizers", self._name, DatasetError):
             import tokenizers
-        except ImportError:
-            raise DatasetError(
-                f'{self._name} needs the tokenizers extra: pip install ".[tokenizers]" in tinyfeed\'s folder.'
-            ) from None
         content = self._read()
         try:
             library = tokenizers.Tokenizer.from_buffer(content)

@@ -1,25 +1,18 @@
 """The lines in which a run states its plan, and names the options that do not apply to it."""
 
 from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
 
 from extra.nets.contract import contract
 from extra.system.options import option
 from extra.system.progress import note
 from extra.trainer.plan import AnyPlan, Unused
-from extra.trainer.recipe import FIELDS, Recipe
+from extra.trainer.recipe import FIELDS, Recipe, setting
 
 _RATES = [name for name in FIELDS if name.endswith(("_lr", "_decay", "_share"))]
 _SAID_IN_WORDS = "name widths epochs steps batch_size tta half mean std precision flip context"
 _SAID_IF_ON = (
     "warmup hold balance scales accumulate clip_norm average dropout color_jitter crop_scale cutout mixup cutmix"
 )
-
-
-def listed(values: Any) -> str:
-    return ", ".join(f"{v:.4g}" if isinstance(v, float) else str(v) for v in np.atleast_1d(values).tolist())
 
 
 def say(plan: AnyPlan, data: str, what: str, settings: Sequence[str]) -> None:
@@ -63,7 +56,7 @@ def settings_of(plan: AnyPlan) -> list[str]:
     hooks = plan.hooks
     left_out = set(_SAID_IN_WORDS.split())
     left_out |= {name for name in _SAID_IF_ON.split() if getattr(recipe, name) == getattr(Recipe, name)}
-    settings = [f"{name} {listed(value)}" for name, value in plan.fields.items() if name not in left_out]
+    settings = [f"{name} {setting(value)}" for name, value in plan.fields.items() if name not in left_out]
     own = {"optimizer": hooks.optimizers, "schedule": hooks.schedule, "loss": hooks.loss, "augmentation": hooks.augment}
     settings += [f"your {name}" for name, hook in own.items() if hook]
     if hooks.patience:

@@ -11,7 +11,8 @@ class Average:
     """Each step counts `decay` times as much as the next, and the first weights count for nothing."""
 
     def __init__(self, weights: dict[str, Tensor], decay: float) -> None:
-        self._weights, self._decay = weights if decay else {}, decay
+        self._weights = weights if decay else {}
+        self._decay = decay
         self.means = {name: tensor.detach().clone().is_param_(False) for name, tensor in self._weights.items()}
 
     def update(self, done: Tensor) -> None:

@@ -47,7 +47,8 @@ class Batched:
     @turn()
     @keeping.keeping_kernels()
     def _batch(self, rows: Array) -> Array:
-        devices, weights = self._devices(), get_parameters(self._model)
+        devices = self._devices()
+        weights = get_parameters(self._model)
         if [tensor.uop for tensor in weights] != self._captured:  # a JIT would go on with the weights that it captured
             self._jits.clear()
             Tensor.realize(*weights)
@@ -57,7 +58,8 @@ class Batched:
         if (key := (size, rows.dtype.kind)) not in self._jits:
             self._jits[key] = jit(self._traced, contract(self._model).stateless)
         batch = collate.empty((size, *rows.shape[1:]), rows.dtype)
-        batch[: len(rows)], batch[len(rows) :] = rows, 0
+        batch[: len(rows)] = rows
+        batch[len(rows) :] = 0
         outputs = self._jits[key](collate.to_tensor(batch, ours=True).to(devices[0])).numpy()[: len(rows)]
         self._captured = [tensor.uop for tensor in weights]
         return outputs

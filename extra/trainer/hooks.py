@@ -18,16 +18,13 @@ from extra.nets.contract import Model
 from extra.runtime.randomness import RandomStream
 from extra.runtime.turns import lend
 from extra.system.options import check_whole
+from extra.trainer.tasks.task import described
 
 Schedule = Callable[[float], float]
 Loss = Callable[[Tensor, Tensor], Tensor]
 Augment = Callable[[Tensor, Draws], Tensor]
 Callback = Callable[[dict[str, Any]], object]
 _FORMS = {"schedule": "schedule(progress)", "loss": "loss(logits, y)", "augment": "augment(x, draws)"}
-
-
-def _described(value: Any) -> object:
-    return getattr(value, "shape", type(value).__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +52,7 @@ class Hooks:
         assert self.loss
         if not isinstance(mean := self.loss(outputs, y), Tensor) or mean.numel() != 1:
             raise UsageError(
-                f"`loss` gives {_described(mean)} for logits of {outputs.shape}. "
+                f"`loss` gives {described(mean)} for logits of {outputs.shape}. "
                 "Have it return the batch's mean, as a Tensor of one number."
             )
         return mean.float().reshape(()) * int(outputs.shape[0])
@@ -64,7 +61,7 @@ class Hooks:
         assert self.augment
         if not isinstance(new := self.augment(x, draws), Tensor) or new.ndim != 4 or new.shape[0] != x.shape[0]:
             raise UsageError(
-                f"`augment` gives {_described(new)} for a batch of {x.shape}. "
+                f"`augment` gives {described(new)} for a batch of {x.shape}. "
                 "Have it return the batch as one NCHW Tensor."
             )
         return new

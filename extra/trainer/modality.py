@@ -74,7 +74,7 @@ class Modality(ABC, Generic[S, P]):
 
     @abstractmethod
     def identity(self, plan: Plan[S, P]) -> Identity:
-        """What it adds to the run's identity."""
+        """What it adds to the run's identity. A value that is None is left out."""
 
     @abstractmethod
     def unused_fields(self, plan: Plan[S, P]) -> Unused: ...

@@ -43,7 +43,9 @@ def _schedule(recipe: Recipe, steps: int) -> Schedule | None:
     """None for a plain linear fall. Under warm-up, the first step already has a rate above zero."""
     if (recipe.lr_shape, recipe.warmup, recipe.hold) == ("linear", 0, 0):
         return None
-    shape, warmup, hold = _SHAPES[recipe.lr_shape], recipe.warmup, recipe.hold
+    shape = _SHAPES[recipe.lr_shape]
+    warmup = recipe.warmup
+    hold = recipe.hold
 
     def factor(at: float) -> float:
         if at < warmup:

@@ -56,7 +56,7 @@ def plan(modality: Modality[S, P], saved: SavedPlan | None = None) -> Plan[S, P]
     if "batch_size" in planned.fields:
         _check_batch(recipe, splits, world().size * len(devices))
     planned = modality.ready(planned, saved)
-    identity = identity_of(splits, recipe, model, options) | modality.identity(planned)
+    identity = identity_of(splits, recipe, model, options, modality.identity(planned))
     modality.announce(planned)
     announcing.say_unused(planned)
     return replace(planned, identity=identity)

@@ -170,6 +170,15 @@ def _plain(value: Any) -> Any:
     return tuple(map(_plain, value)) if isinstance(value, Iterable) and not isinstance(value, str) else value
 
 
+def setting(value: Any) -> str:
+    """A field's value, in brief."""
+    if value is None:
+        return "none"
+    if isinstance(value, list | tuple):
+        return ", ".join(map(setting, value))
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
 def _number(value: Any) -> bool:
     return isinstance(value, Real) and math.isfinite(value)
 

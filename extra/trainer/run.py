@@ -1,7 +1,9 @@
 """A trained model, and what it can do. `ImageRun` and `TextRun` do it, and each leaves the other's methods refused."""
 
+import contextlib
 import functools
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +22,23 @@ from extra.trainer.runs.identity import model_code
 from extra.trainer.tasks import Task, is_own
 from extra.trainer.tasks.task import stored_values
 
+_LEARNT = "learnt_in_a_run"
+
 
 class NotFiniteError(TrainingError):
     """A model's outputs are NaN or infinite."""
+
+
+@dataclass(frozen=True, slots=True)  # with no __dict__, tinygrad does not search it for Tensors
+class Learnt:
+    """What a run leaves on its model, for a run that is given this model to continue with."""
+
+    preparation: Any
+    seen: Any  # its training data, where that is recorded
+
+
+def learnt_by(model: object) -> Learnt | None:
+    return getattr(model, _LEARNT, None)
 
 
 class Run(ABC):
@@ -32,11 +48,13 @@ class Run(ABC):
     [(name, probability)] = run.predict("pet.png")[0]
     """
 
-    def __init__(self, model: Model, problem: Task, path: Path) -> None:
+    def __init__(self, model: Model, problem: Task, path: Path, learnt: Learnt) -> None:
         self.model = model
         self.problem = problem  # the `Task`, with the names and the calibration that it has learnt
         self.path = path
         self.result: dict[str, Any] = {}
+        with contextlib.suppress(AttributeError):  # a bound method, for one, takes no attribute
+            setattr(model, _LEARNT, learnt)
 
     @property
     def classes(self) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """What a run learns from and is scored on, as far as that is the same for images and text."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from extra.data.rows import View
 from extra.trainer.tasks import Task
@@ -19,7 +19,3 @@ class Splits:
     scored: View  # scored at the end
     scored_on: str  # "test", "val", "hold-out" or "cross-validation"
     fingerprint: str
-
-    def identity(self, val_counts: bool) -> dict[str, Any]:
-        """What else of them decides a run's weights. `val` does only if it `val_counts`, as under `patience`."""
-        return {}

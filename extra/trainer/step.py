@@ -114,7 +114,8 @@ class Step:
     def close(self) -> None:
         """Frees the step's memory. Leaves the model on one device, and the user's optimizers at their own rates."""
         self._jits.clear()
-        self._add, self._totals = None, []
+        self._add = None
+        self._totals = []
         self.feed.close()
         if not self.hooks.optimizers:
             contract(self.model).train_only([True] * len(self.groups))
@@ -218,7 +219,8 @@ class Step:
     def _clipped(self, grads: Sequence[Tensor]) -> Sequence[Tensor]:
         if not self.recipe.clip_norm:
             return grads
-        grads, most = [grad.contiguous() for grad in grads], self.recipe.clip_norm
+        grads = [grad.contiguous() for grad in grads]
+        most = self.recipe.clip_norm
         norm = Tensor.stack(*(grad.float().square().sum().contiguous() for grad in grads)).sum().sqrt()
         factor = (
             (most / (norm / (self.recipe.images_per_step if self._sums_loss else 1) + 1e-6)).minimum(1).contiguous()

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 from tinygrad import Tensor
 
-from datasets import DatasetError, batches, fetch_tokens, load, store, windows
+from datasets import DatasetError, batches, fetch_tokens, load, random_split, store, windows
 from extra.errors import UsageError
 from extra.nets import Net, pretrained
 from extra.trainer import PRESETS, Recipe, finetune, fit, load_run
@@ -319,6 +319,23 @@ def test_a_checkpoint_of_format_3_keeps_the_choices_that_it_began_with(name):
     assert CHOICES[name](out=name, resume=True).result == run.result
     with contextlib.suppress(UsageError):  # a batch that is no longer adapted is too large
         assert losses(CHOICES[name]().path) != pytest.approx(expected["losses"], 1e-4)
+
+
+def split_copies():
+    return random_split((np.tile(X, (2, 1, 1, 1)), np.tile(Y, 2)), 16)
+
+
+def test_a_loader_state_and_a_checkpoint_keep_a_random_split_that_parted_copies():
+    shutil.copytree(STORED / "v3-split", ".", dirs_exist_ok=True)
+    stored = json.loads(Path("expected.json").read_text())
+    train, val = (batches(side, 5, shuffle=True, indices=True) for side in split_copies())
+    train.load_state_dict(stored["state"])
+    assert [[rows.tolist() for *_, rows in loader] for loader in (train, val)] == stored["rows to come"]
+
+    train, val = split_copies()
+    run = fit(train, val=val, widths=(8,), out="unfinished", resume=True, **SHORT)
+    assert run.result["resumed_from_step"] == 3
+    np.testing.assert_allclose(losses("unfinished"), stored["losses"], 1e-4)
 
 
 def test_a_run_that_took_float_pixels_as_they_were_is_continued_with_them_so():

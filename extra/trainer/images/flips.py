@@ -67,7 +67,7 @@ def _is_lost(drops: Array, lead: float) -> bool:
 def _sample(images: Images, strata: Array) -> Images:
     """Equally many of each stratum. A copy, or another picture of its group, would give an image's label away."""
     some = images.take(np.unique(sampling.balanced(strata, 0, 0)[:MOST_IMAGES]))
-    groups = sampling.groups_with_copies(some)
+    groups = some.groups_with_copies()
     if groups is None:
         return some
     return some.take(np.unique(np.c_[groups, some.targets], axis=0, return_index=True)[1])

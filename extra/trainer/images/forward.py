@@ -38,7 +38,8 @@ class Forward(Batched):
     @functools.cached_property
     def batch_size(self) -> int:  # type: ignore[override]
         """A forward pass keeps under a quarter of what a training step does, so this leaves most of a GPU free."""
-        device, needed = self._devices()[0], contract(self._model).training_bytes(*self._preparation.shape[1:])
+        device = self._devices()[0]
+        needed = contract(self._model).training_bytes(*self._preparation.shape[1:])
         usual = max(1, min(BATCH_PIXELS // self._pixels, self._most))
         if backend.is_cpu(device):
             return usual

@@ -1,6 +1,7 @@
 """What a run on images decides for itself: its net, its recipe, its preparation and its views."""
 
 import functools
+import hashlib
 import math
 from dataclasses import replace
 from typing import Any
@@ -28,7 +29,7 @@ from extra.trainer.images.views import PLAIN
 from extra.trainer.loop import Validation
 from extra.trainer.modality import Modality, Scored
 from extra.trainer.plan import Solution, Unused
-from extra.trainer.recipe import AUGMENTATIONS, Recipe, with_chosen, with_defaults
+from extra.trainer.recipe import AUGMENTATIONS, Recipe, setting, with_chosen, with_defaults
 from extra.trainer.runs.folder import Folder
 from extra.trainer.runs.identity import WHOLE_PICTURES, Identity
 from extra.trainer.runs.saved_plan import SavedPlan
@@ -92,7 +93,15 @@ class ImageModality(Modality[ImageSplits, Preparation]):
         return plan
 
     def identity(self, plan: ImagePlan) -> Identity:
-        return ({WHOLE_PICTURES: True} if plan.splits.uncropped else {}) | _probes(plan)
+        splits = plan.splits
+        groups = splits.whole.groups
+        return {
+            "groups": None if groups is None else hashlib.sha256(groups.tobytes()).hexdigest()[:16],
+            "val": splits.val.digest() if splits.val and plan.hooks.patience else None,
+            "parent run": splits.parent and splits.parent.digest,
+            WHOLE_PICTURES: True if splits.uncropped else None,
+            **_probes(plan),
+        }
 
     def unused_fields(self, plan: ImagePlan) -> Unused:
         unused: Unused = {"it is for text": ["context", "dropout"]} | announcing.unused_fields(plan)
@@ -251,7 +260,7 @@ def say_plan(plan: ImagePlan, what: str, settings: list[str]) -> None:
     data = f"{len(splits.train):,} images of {shape} in {len(splits.task.names)} {splits.task.noun}"
     normalised = "not normalised"
     if mean:
-        normalised = f"mean {announcing.listed(mean)}; std {announcing.listed(plan.preparation.std)}"
+        normalised = f"mean {setting(mean)}; std {setting(plan.preparation.std)}"
     viewed = "no test-time views" if views == PLAIN else f"{len(views.each)} test-time views"
     announcing.say(plan, data, what, [*settings, normalised, viewed])
     _say_what_is_scored(plan)

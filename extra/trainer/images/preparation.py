@@ -101,7 +101,8 @@ class Preparation:
             except (OSError, pictures.UnreadableError) as error:
                 reason = getattr(error, "strerror", None) or error
                 raise DatasetError(f"Cannot read {image}: {reason}. Give a whole image file.") from None
-        x, (channels, *sides) = self.cast(to_numpy(image)), self.shape
+        x = self.cast(to_numpy(image))
+        channels, *sides = self.shape
         x = x[None] if x.ndim == 2 else x
         if x.ndim == 3 and len(x) != channels and x.shape[2] <= 4 and list(x.shape[1:]) != sides:
             x = x.transpose(2, 0, 1)
@@ -129,7 +130,8 @@ class Preparation:
             return
         alone = isinstance(images, str | os.PathLike | Image.Image) or self._is_one(images)
         listed: Iterable[Any] = [images] if alone else images
-        prepared, kinds = map(self.image, listed), set[bool]()
+        prepared = map(self.image, listed)
+        kinds = set[bool]()
         while piece := list(itertools.islice(prepared, size)):
             kinds |= {image.dtype == np.uint8 for image in piece}
             if len(kinds) > 1:
@@ -153,7 +155,8 @@ class Preparation:
 
         Pixels that were resized once would give other answers than their files do, so those are read again.
         """
-        x, rule = next(iter(data.splits.values())).x, replace(self.rule, settled=True)
+        x = next(iter(data.splits.values())).x
+        rule = replace(self.rule, settled=True)
         alike = x.shape[2:] == self.shape[1:] and replace(data.rule, settled=True) == rule
         if data.paths:  # grey pictures give the same pixels whether they gain their channels before or after
             alike &= x.shape[1] <= self.shape[0]
@@ -161,7 +164,9 @@ class Preparation:
             alike &= x.dtype == np.uint8 or self.dtype != "uint8"
         if alike:
             return data, False
-        loaded = f"{data.name} is loaded as {_in_words(x.shape[1:])}" + " by another rule" * (x.shape[1:] == self.shape)
+        loaded = f"{data.name} is loaded as {_in_words(x.shape[1:])}"
+        if x.shape[1:] == self.shape:
+            loaded += " by another rule"
         if data.files and not data.paths and not data.files.resized:
             note(f"{loaded}. It has no picture files, so its pixels are resized to {_in_words(self.shape)}.")
             return data, True

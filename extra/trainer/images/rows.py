@@ -131,7 +131,8 @@ def image_hashes(pieces: Iterable[Array], length: int = 8) -> list[bytes]:
 
 def whole_pictures(images: Images) -> Images | None:
     """The images with nothing cut away, for random crops. None if they have all already, or if nothing can be read."""
-    data, (channels, *sides) = images.dataset, images.x.shape[1:]
+    data = images.dataset
+    channels, *sides = images.x.shape[1:]
     if not (data and data.paths and data.files and data.files.resized) or data.rule.keeps_all:
         return None
     shape = channels, *(round(WHOLE_SCALE * side) for side in sides)

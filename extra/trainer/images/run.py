@@ -12,7 +12,7 @@ from tinygrad import Tensor
 from tinygrad.nn.state import get_parameters
 
 from extra.data.dataset import Array, Dataset
-from extra.errors import TrainingError, UsageError
+from extra.errors import TrainingError, UsageError, importing_extra
 from extra.nets.contract import Model
 from extra.runtime.turns import turn
 from extra.system.files import StrPath, write_output, writing_output
@@ -24,7 +24,7 @@ from extra.trainer.images.rows import Images
 from extra.trainer.images.seen import Seen
 from extra.trainer.images.splits import fingerprint_of
 from extra.trainer.images.views import PLAIN, Outputs, View, Views
-from extra.trainer.run import NotFiniteError, Run
+from extra.trainer.run import Learnt, NotFiniteError, Run
 from extra.trainer.tasks.task import Task, stored_values
 
 LARGEST_EXPORT = 2**31 - 2**24  # bytes of weights: a protobuf message holds 2 GiB
@@ -34,7 +34,7 @@ class ImageRun(Run):
     def __init__(
         self, model: Model, problem: Task, path: Path, preparation: Preparation, views: Views, seen: Seen | None
     ) -> None:
-        super().__init__(model, problem, path)
+        super().__init__(model, problem, path, Learnt(preparation, seen))
         self.preparation = preparation
         self.views = views
         self.seen = seen  # the training images, where they are recorded
@@ -154,11 +154,8 @@ class ImageRun(Run):
         return self.problem.values(outputs.blended)
 
     def export(self, path: StrPath) -> Path:
-        try:
+        with importing_extra("onnx", "Export", TrainingError):
             from extra.nets import export
-        except ImportError as error:
-            remedy = 'Run pip install ".[onnx]" in tinyfeed\'s folder.'
-            raise TrainingError(f"Export needs onnx ({error}). {remedy}") from None
         target = Path(path).expanduser()
         if target.is_dir() or (target.exists() and target.suffix.lower() != ".onnx"):
             raise UsageError(f"{target} exists, and is not an .onnx file. Give a file name that ends in .onnx.")

@@ -3,9 +3,8 @@
 import numpy as np
 
 from extra.data.dataset import Array
-from extra.data.groups import folds_of_groups, held_out, joined
+from extra.data.groups import folds_of_groups, held_out
 from extra.data.order import shuffled_rows
-from extra.trainer.images.rows import Images, image_hashes
 
 FOLDS = 5
 
@@ -14,18 +13,6 @@ def _by_stratum(strata: Array, seed: int, draw: int) -> Array:
     """The positions of one stratum after another, each shuffled. A negative `draw` is unlike any epoch's order."""
     order = shuffled_rows(len(strata), seed, draw, 0, len(strata))
     return order[np.argsort(strata[order], kind="stable")]
-
-
-def groups_with_copies(images: Images) -> Array | None:
-    """Their groups, where the exact copies of an image are in one. None if there are neither groups nor copies."""
-    first_with: dict[bytes, int] = {}
-    copies = []
-    for row, pixels in enumerate(image_hashes(images.pieces())):
-        if first_with.setdefault(pixels, row) != row:
-            copies.append((row, first_with[pixels]))
-    if not copies:
-        return images.groups
-    return joined(np.arange(len(images)) if images.groups is None else images.groups, copies)
 
 
 def hold_out(strata: Array, groups: Array | None, share: float) -> Array:

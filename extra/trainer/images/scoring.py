@@ -8,6 +8,7 @@ from tinygrad import Tensor
 
 from extra.data.dataset import Array
 from extra.nets.contract import contract
+from extra.system.files import without_folders
 from extra.system.progress import note
 from extra.system.world import World
 from extra.trainer.images.forward import Forward
@@ -20,6 +21,7 @@ from extra.trainer.modality import Scored
 from extra.trainer.plan import Solution
 from extra.trainer.report import pages
 from extra.trainer.report.reporters import reporter_for
+from extra.trainer.run import learnt_by
 from extra.trainer.runs.folder import Folder
 from extra.trainer.tasks.labelled import Labelled
 
@@ -94,7 +96,8 @@ def _calibrate_and_answer(run: ImageRun, plan: ImagePlan, solution: Solution, fo
     splits = plan.splits
     if solution.held_out:
         task.calibrate(*solution.held_out)
-    folder.write_model(run.model, run.to_json() | plan.to_json())
+    uncalibrated = run.to_json()
+    folder.write_model(run.model, uncalibrated | plan.to_json())
     if solution.outputs is not None:
         return task.answers(solution.outputs, solution.outputs)
 
@@ -108,14 +111,22 @@ def _calibrate_and_answer(run: ImageRun, plan: ImagePlan, solution: Solution, fo
             pieces = outputs
     elif plan.policy.calibrates_without_val:
         _calibrate_without_val(run, plan)
-    folder.write_model(run.model, run.to_json() | plan.to_json())
+    calibrated = run.to_json()
+    if calibrated != uncalibrated:
+        folder.write_model(run.model, calibrated | plan.to_json())
     return _gathered((task.answers(*outputs) for outputs in pieces), plan.world)
+
+
+def _seen_before(plan: ImagePlan) -> Seen | None:
+    """The images that the first weights were trained on. None if an earlier run did not record them."""
+    earlier = plan.splits.parent or (learnt_by(plan.model) if plan.first_weights else None)
+    return earlier.seen if earlier else Seen({})
 
 
 def score(plan: ImagePlan, solution: Solution, folder: Folder) -> Scored:
     splits = plan.splits
     task = splits.task
-    inherited = splits.parent.seen if splits.parent else Seen({})
+    inherited = _seen_before(plan)
     seen = inherited and inherited.with_images(plan.preparation, splits.train)
     run = ImageRun(plan.model, task, folder.path, plan.preparation, views_of(plan), seen)
     answers = _calibrate_and_answer(run, plan, solution, folder)
@@ -135,8 +146,9 @@ def score(plan: ImagePlan, solution: Solution, folder: Folder) -> Scored:
         **own,
         "seen_in_training": seen_in_training,
         "temperature": task.temperature,
-        **splits.facts(),
     }
+    if splits.parent:
+        scores["goes_on_from"] = without_folders(str(splits.parent.path))
     if splits.parent and isinstance(task, Labelled) and (count := len(task.taught(scored.targets))) < len(task.names):
         share = f"{count} of the {len(task.names)} {task.noun}"
         note(f"This score is on only {share}. Give the set a val split that has them all.")

@@ -1,12 +1,14 @@
 """Which images a run was trained on, by hashes of their pixels."""
 
 import base64
+import contextlib
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from extra.data.dataset import Array
+from extra.errors import UsageError
 from extra.trainer.images.preparation import Preparation
 from extra.trainer.images.rows import Images, image_hashes
 
@@ -30,18 +32,21 @@ class Seen:
         self._hashes = hashes
 
     def with_images(self, preparation: Preparation, images: Images) -> "Seen":
-        key, new = _pixels_of(preparation), _hashes(preparation, images, False)
+        key = _pixels_of(preparation)
+        new = _hashes(preparation, images, False)
         return Seen(self._hashes | {key: np.union1d(self._hashes.get(key, new), new)})
 
     def among(self, images: Images, loaded_for: Preparation | None = None, unprepared: bool = False) -> Array:
         """A mask of the images. For a preparation that they were not `loaded_for`, their files are read again."""
         seen = np.zeros(len(images), bool)
         for key, hashes in self._hashes.items():
-            own, raw = images, unprepared
+            own = images
+            raw = unprepared
             if images.dataset and key != (loaded_for and _pixels_of(loaded_for)):
                 data, raw = key.dataset(images.dataset)
                 own = images.with_pixels(data)
-            seen |= np.isin(_hashes(key, own, raw), hashes)
+            with contextlib.suppress(UsageError):  # images that an earlier run would refuse are none of its own
+                seen |= np.isin(_hashes(key, own, raw), hashes)
         return seen
 
     def to_json(self, preparation: Preparation) -> dict[str, Any]:

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from extra.data.dataset import Array, Dataset, channel_statistics
+from extra.data.groups import parts_a_group
+from extra.data.rows import Redrawn
 from extra.errors import DatasetError, UsageError
-from extra.system.files import without_folders
 from extra.system.progress import note
 from extra.trainer.images import sampling
 from extra.trainer.images.parent import Parent
@@ -47,7 +48,7 @@ class ImageSplits(Splits):
 
         They are those that no parent run was trained on. One image of a group that was seen stands for them all.
         """
-        groups = sampling.groups_with_copies(self.train) if self.policy.groups_copies else self.train.groups
+        groups = self.train.groups_with_copies() if self.policy.groups_copies else self.train.groups
         seen = self.parent.seen_among(self.train) if self.parent else np.zeros(len(self.train), bool)
         if groups is None:
             return np.flatnonzero(~seen), None
@@ -84,7 +85,7 @@ class ImageSplits(Splits):
         if len(positions):
             strata = self.task.strata(self.whole.targets)[positions]
             drawn = sampling.hold_out(strata, self.whole.take(positions).groups, share)
-            if groups is not None and np.isin(groups[drawn], groups[~drawn]).any():
+            if parts_a_group(drawn, groups):
                 drawn = sampling.hold_out(strata, groups, share)
             held[positions] = drawn
         if not held.any():
@@ -92,18 +93,6 @@ class ImageSplits(Splits):
         val = self.whole.take(np.flatnonzero(held))
         scored = self.scored if self.scored_on == "test" else val
         return replace(self, train=self.whole.take(np.flatnonzero(~held)), val=val, scored=scored)
-
-    def identity(self, val_counts: bool) -> dict[str, Any]:
-        groups = self.whole.groups
-        return {
-            "groups": None if groups is None else hashlib.sha256(groups.tobytes()).hexdigest()[:16],
-            "val": self.val.digest() if self.val and val_counts else None,
-            "parent run": self.parent and self.parent.digest,
-        }
-
-    def facts(self) -> dict[str, Any]:
-        """For result.json."""
-        return {"goes_on_from": without_folders(str(self.parent.path))} if self.parent else {}
 
 
 def fingerprint_of(digests: Sequence[str], task: Task) -> str:
@@ -172,6 +161,9 @@ def split_images(
     """Unless a hold-out is needed or asked for, a set with nothing else to score gets all of train as `scored`."""
     dataset = data if isinstance(data, Dataset) else None
     name = dataset.name if dataset else "arrays"
+    policy = saved.policy if saved else Policy()
+    if isinstance(data, Redrawn) and not policy.groups_copies:
+        data.take_first_draw()
     task = _task(data, options, parent)
     given = _by_name(data, options, task)
     whole = given["train"]
@@ -205,7 +197,7 @@ def split_images(
         whole=whole,
         dataset=dataset,
         parent=parent,
-        policy=saved.policy if saved else Policy(),
+        policy=policy,
         pixel_scale=scale,
     )
     if splits.val is None and (options.hold_out or (needs_hold_out and _lacks_val(splits, options))):
@@ -213,7 +205,7 @@ def split_images(
 
     task.prepare(splits.train.targets)
     if parent and isinstance(task, Labelled) and type(parent.task) is type(task):
-        task.inherit(parent.task, splits.policy.follows_new_units)
+        task.inherit(parent.task, policy.follows_new_units)
     return splits
 
 

@@ -93,7 +93,8 @@ class Views:
         self, function: Function, images: Any, margin: Function, join: Callable[..., Any] = np.concatenate
     ) -> Outputs:
         """Computes every view of every image in one call. The images are an array, or are being exported."""
-        each, weights = _each(function, images, self.each, join), [view.weight for view in self.each]
+        each = _each(function, images, self.each, join)
+        weights = [view.weight for view in self.each]
         blended = _mean(each, weights)
         for count, threshold in reversed(self._stages()):
             fewer = _mean(each, weights[:count])

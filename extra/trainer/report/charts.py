@@ -65,7 +65,11 @@ def _chart(title: str, lines: dict[str, Line], mark: tuple[str, float] | None = 
     drawn = {name: _averaged(*line) for name, line in lines.items() if len(line[0])}
     levels = [y for _, ys in drawn.values() for y in ys] + ([mark[1]] if mark else [])
     steps = max(line[0][-1] for line in lines.values() if len(line[0]))
-    ticks, left, top, width, height = _ticks(min(levels), max(levels)), 46, 46, 420, 200
+    ticks = _ticks(min(levels), max(levels))
+    left = 46
+    top = 46
+    width = 420
+    height = 200
 
     def at(x: float, y: float) -> tuple[str, str]:
         return f"{left + width * x / steps:.1f}", f"{top + height * (ticks[-1] - y) / (ticks[-1] - ticks[0]):.1f}"
@@ -144,7 +148,10 @@ def overlaid(histories: Sequence[tuple[str, Sequence[dict[str, Any]]]], metrics:
 
 def scatter(name: str, true: Array, predicted: Array) -> str:
     """Predicted values run up, and true ones across, on one scale."""
-    every, left, top, side = -(-len(true) // _DOTS), 76, 26, 360
+    every = -(-len(true) // _DOTS)
+    left = 76
+    top = 26
+    side = 360
     ticks = _ticks(float(min(true.min(), predicted.min())), float(max(true.max(), predicted.max())))
 
     def at(value: float) -> float:
@@ -172,7 +179,7 @@ def table(rows: Sequence[Sequence[str]], bars: int | None = None) -> str:
         return f"<td>{html_text(text)}{bar}"
 
     body = "".join("<tr>" + "".join(map(cell, row, range(len(row)))) for row in rows[1 : MOST_ROWS + 1])
-    more = f"<p>result.json has the other {len(rows) - 1 - MOST_ROWS:,}.</p>" * (len(rows) > MOST_ROWS + 1)
+    more = f"<p>result.json has the other {len(rows) - 1 - MOST_ROWS:,}.</p>" if len(rows) > MOST_ROWS + 1 else ""
     header = "".join(f"<th>{html_text(text)}" for text in rows[0])
     return f'<div class="wide"><table><tr>{header}{body}</table></div>{more}'
 
@@ -191,7 +198,8 @@ def class_bars(names: Sequence[str], right: Array, counts: Array) -> str:
     for start in range(0, len(order), 25):
         parts = []
         for place, label in enumerate(order[start : start + 25]):
-            y, share = 18 * place, right[label] / counts[label]
+            y = 18 * place
+            share = right[label] / counts[label]
             parts.append(
                 f"<g><title>{html_text(names[label])}: {right[label]} of {counts[label]}</title>"
                 f'<text class="end" x="150" y="{y + 13}">{_short(names[label])}</text>'
@@ -205,9 +213,11 @@ def class_bars(names: Sequence[str], right: Array, counts: Array) -> str:
 
 def confusion(names: Sequence[str], matrix: Array) -> str:
     """True classes run down, and predicted ones across. Right answers are blue, and mistakes red."""
-    count, digits = len(names), len(str(matrix.max()))
+    count = len(names)
+    digits = len(str(matrix.max()))
     cell = max(14, 5.2 * digits + 2, min(44, 620 / count))  # never too small for its count: a large matrix scrolls
-    letters, figures = min(12, cell - 3), min(12, (cell - 2) / (0.58 * digits), cell - 4)
+    letters = min(12, cell - 3)
+    figures = min(12, (cell - 2) / (0.58 * digits), cell - 4)
     margin = 10 + letters * max(_ems(name[:22]) for name in names)
     shares = matrix / np.maximum(1, matrix.sum(1, keepdims=True))
     worst = (shares - np.diag(np.diag(shares))).max() or 1
@@ -225,6 +235,6 @@ def confusion(names: Sequence[str], matrix: Array) -> str:
             f'<rect class="{"bar" if true == said else "wrong"}" x="{said * cell:.1f}" y="{true * cell:.1f}" '
             f'width="{cell:.1f}" height="{cell:.1f}" opacity="{strength:.2f}">'
             f"<title>{html_text(names[true])} taken for {html_text(names[said])}: {matrix[true, said]}</title></rect>"
-            f'<text class="middle count{" light" * int(strength > 0.6)}" {place}>{matrix[true, said]}</text>'
+            f'<text class="middle count{" light" if strength > 0.6 else ""}" {place}>{matrix[true, said]}</text>'
         )
     return _svg(margin + count * cell + 4, margin + count * cell + 4, "Confusion matrix", [*parts, "</g></g>"])

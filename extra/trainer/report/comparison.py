@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from extra.errors import html_text
-from extra.trainer.recipe import FIELDS
+from extra.trainer.recipe import FIELDS, setting
 from extra.trainer.report import charts, pages
 from extra.trainer.report.reporters import reporter_for
 from extra.trainer.runs import files, migrate
@@ -64,7 +64,7 @@ class Finished:
             "precision": plan.precision,
             "backend": self.result.get("backend"),
         }
-        return {key: pages.setting(value) if isinstance(value, list) else value for key, value in settings.items()}
+        return {key: setting(value) if isinstance(value, list) else value for key, value in settings.items()}
 
     @property
     def scored_rows(self) -> tuple[Any, ...]:
@@ -128,7 +128,7 @@ class Comparison:
         titles = " or ".join(dict.fromkeys(run.metric.title for run in self._runs))
         rows = [["run", *self._differing, titles, "95% interval", "training time"]]
         for run in self._runs:
-            settings = [pages.setting(run.settings.get(name)) for name in self._differing]
+            settings = [setting(run.settings.get(name)) for name in self._differing]
             bounds = " to ".join(run.metric.text(bound, 2) for bound in run.interval or ())
             seconds = f"{run.result['train_seconds']:.1f} s"
             rows.append([str(run.path), *settings, run.metric.text(run.score, 2), bounds, seconds])

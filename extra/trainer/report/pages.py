@@ -10,6 +10,7 @@ from typing import Any
 from extra.data.dataset import Array, Dataset
 from extra.data.images import to_picture
 from extra.errors import html_text
+from extra.trainer.recipe import setting
 from extra.trainer.report import charts
 from extra.trainer.report.reporter import Reporter
 from extra.trainer.runs.history import Metric
@@ -52,24 +53,17 @@ def document(title: str, body: str) -> str:
 
 def figure(image: Array, caption: str, where: str) -> str:
     """A CHW image with a `caption`, which is HTML, and under that its file or row as plain text."""
-    picture, content = to_picture(image), io.BytesIO()
+    picture = to_picture(image)
+    content = io.BytesIO()
     small = max(picture.size) <= 64
     picture.thumbnail((160, 160))
-    picture.save(content, kind := "png" if small else "jpeg", quality=85)
+    kind = "png" if small else "jpeg"
+    picture.save(content, kind, quality=85)
     source = f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
     return (
-        f'<figure><img class="{"small" * small}" alt="{html_text(where)}" src="{source}">'
+        f'<figure><img class="{"small" if small else ""}" alt="{html_text(where)}" src="{source}">'
         f"<figcaption>{caption}<br><small>{html_text(where)}</small></figcaption></figure>"
     )
-
-
-def setting(value: Any) -> str:
-    """A field of a recipe, in brief."""
-    if value is None:
-        return "none"
-    if isinstance(value, list):
-        return ", ".join(map(setting, value))
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
 def _how_it_was_made(result: dict[str, Any]) -> str:
@@ -122,7 +116,8 @@ def count_in_words(findings: list[dict[str, Any]]) -> str:
 
 
 def _shown(finding: dict[str, Any], data: Dataset) -> str:
-    image, label = data.splits[finding["split"]].x[finding["row"]], html_text(finding["label"] or "no tags")
+    image = data.splits[finding["split"]].x[finding["row"]]
+    label = html_text(finding["label"] or "no tags")
     if finding["issue"] == "label":
         return figure(image, f"{label}<br><b>{html_text(finding['suggested'] or 'no tags')}</b>", finding["path"])
     twin = data.splits[finding["other_split"]].x[finding["other_row"]]
@@ -136,6 +131,8 @@ def audit_page(findings: list[dict[str, Any]], data: Dataset) -> str:
         listed = [finding for finding in findings if _part_of(finding) == issue]
         hidden = len(listed) - MOST_FINDINGS
         more = f"<p>and {hidden:,} more, which the command lists.</p>" if hidden > 0 else ""
-        parts.append("<hr>" * (issue == "unsure") + f"<h2>{title}</h2><p>{about if listed else 'There are none.'}</p>")
+        if issue == "unsure":
+            parts.append("<hr>")
+        parts.append(f"<h2>{title}</h2><p>{about if listed else 'There are none.'}</p>")
         parts += [*(_shown(finding, data) for finding in listed[:MOST_FINDINGS]), more]
     return document(f"Audit of {Path(data.name).name}", "".join(parts))

@@ -134,12 +134,12 @@ def of_recipe(recipe: Recipe, rows: int) -> Identity:
     return _as_json({"preset": recipe.name, **fields, LENGTH: f"{recipe.total_steps(rows)} steps"})
 
 
-def identity_of(splits: Splits, recipe: Recipe, model: Model, options: FitOptions) -> Identity:
+def identity_of(splits: Splits, recipe: Recipe, model: Model, options: FitOptions, more: Identity) -> Identity:
+    """`more` is what the modality adds."""
     hooks = options.hooks
     return _as_json(
         {
             "data": splits.fingerprint,
-            **splits.identity(val_counts=bool(hooks.patience)),
             "hold_out": options.hold_out,
             "task": splits.task.name,
             "task code": _task_code(splits.task) if is_own(splits.task) else None,
@@ -153,5 +153,6 @@ def identity_of(splits: Splits, recipe: Recipe, model: Model, options: FitOption
             "loss": hooks.loss and _digest(_code(hooks.loss)),
             "augment": hooks.augment and _digest(_code(hooks.augment)),
             "patience": hooks.patience,
+            **more,
         }
     )

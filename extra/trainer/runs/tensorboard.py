@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from extra.errors import TrainingError
+from extra.errors import TrainingError, importing_extra
 from extra.system.options import option
 
 FOLDER = "tensorboard"
@@ -14,13 +14,8 @@ _SUFFIX = ".tinyfeed"  # tells our event files from any of the user's
 
 class Board:
     def __init__(self) -> None:
-        try:
+        with importing_extra("tensorboard", option("tensorboard", True), TrainingError):
             from tensorboardX import SummaryWriter
-        except ImportError as error:
-            raise TrainingError(
-                f"{option('tensorboard', True)} needs the tensorboard extra ({error}). "
-                'Run pip install ".[tensorboard]" in tinyfeed\'s folder.'
-            ) from None
         self._new_writer = SummaryWriter
 
     @contextlib.contextmanager

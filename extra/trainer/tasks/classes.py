@@ -38,8 +38,10 @@ def fit_temperature(logits: Array, labels: Array) -> float:
     As in Platt's method, one more image in `len(labels) + 2` counts as wrong, with its runner-up as the true class.
     Without that, a small set with no mistake would make every answer certain.
     """
-    centred, rows = (logits - logits.max(1, keepdims=True)).astype(np.float32), np.arange(len(labels))
-    doubt, runner_up = 1 / (len(labels) + 2), np.partition(centred, -2, 1)[:, -2]
+    centred = (logits - logits.max(1, keepdims=True)).astype(np.float32)
+    rows = np.arange(len(labels))
+    doubt = 1 / (len(labels) + 2)
+    runner_up = np.partition(centred, -2, 1)[:, -2]
     wanted = np.mean((1 - doubt) * centred[rows, labels] + doubt * runner_up)
     return temperature_where(lambda at: np.einsum("nk,nk->n", probabilities(centred, at), centred).mean(), wanted)
 

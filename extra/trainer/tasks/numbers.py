@@ -29,7 +29,8 @@ class Value(NamedTuple):
 def _errors(values: Array, y: Array) -> dict[str, Array]:
     """For each column. One that does not vary has an R² of 0, or of 1 if it is hit exactly."""
     true = y.astype(np.float64)
-    squared, spread = np.square(values - true).mean(0), true.var(0)
+    squared = np.square(values - true).mean(0)
+    spread = true.var(0)
     r2 = 1 - np.divide(squared, spread, out=(squared > 0).astype(np.float64), where=spread > 0)
     return {"mae": np.abs(values - true).mean(0), "rmse": np.sqrt(squared), "r2": r2}
 
@@ -122,7 +123,8 @@ class Numbers(Columns):
 
     def score(self, answers: Array, y: Array) -> Scores:
         """Each is the mean over the columns. `guessing` has those of always answering the training mean."""
-        own, guessing = _errors(self.values(answers), y), _errors(np.array(self.mean), y)
+        own = _errors(self.values(answers), y)
+        guessing = _errors(np.array(self.mean), y)
 
         def scores(places: Any) -> Scores:
             ours, theirs = ({key: float(np.mean(v[places])) for key, v in each.items()} for each in (own, guessing))

@@ -23,7 +23,8 @@ class OneLogit(Sigmoids):
     """The logit says whether an image is of the one class. It is scored on that class and one other."""
 
     def matched(self, y: Array, names: Sequence[str] | None, source: str) -> Array:
-        listed, own = list(names or ("0", "1")), self.names[0]
+        listed = list(names or ("0", "1"))
+        own = self.names[0]
         folded = [name.casefold() for name in listed]
         positive = own.casefold() if own.casefold() in folded else "1" if set(folded) <= {"0", "1"} else None
         if positive is None or len(set(folded) - {positive}) > 1:

@@ -125,7 +125,8 @@ class Tags(Columns):
         return (outputs.softplus() - outputs * (y + recipe.label_smoothing * (0.5 - y))).sum()
 
     def losses(self, outputs: Array, y: Array, recipe: Recipe | None = None) -> Array:
-        logits, smoothing = outputs.astype(np.float64), recipe.label_smoothing if recipe else 0
+        logits = outputs.astype(np.float64)
+        smoothing = recipe.label_smoothing if recipe else 0
         losses: Array = (np.logaddexp(0, logits) - logits * (y + smoothing * (0.5 - y))).sum(1)
         return losses
 
@@ -164,7 +165,8 @@ class Tags(Columns):
 
     def score(self, answers: Array, y: Array) -> Scores:
         """A guess has the average precision of a tag's share of the images."""
-        said, counts = self.said(answers), y.sum(0, np.int64)
+        said = self.said(answers)
+        counts = y.sum(0, np.int64)
         shares = precision_recall_f1((said & (y > 0)).sum(0), said.sum(0), counts).T.tolist()
         per_tag = {
             name: {"images": int(counts[tag]), "threshold": self.thresholds[tag]}

@@ -151,5 +151,5 @@ def stored_values(task: Task) -> dict[str, Any]:
 
 
 def described(returned: Any) -> object:
-    """What a model returned, for an error."""
+    """What a model or a function of the user's returned, for an error."""
     return getattr(returned, "shape", f"a {type(returned).__name__}")

@@ -27,7 +27,9 @@ class Reader:
     """
 
     def __init__(self, model: Model, passes: Passes) -> None:
-        self._model, self._passes, self._tokens = model, passes, list[int]()
+        self._model = model
+        self._passes = passes
+        self._tokens = list[int]()
         self._step: Callable[[Tensor], Tensor] | None = None
 
     @turn()
@@ -55,7 +57,8 @@ class Sampler:
     def __init__(self, temperature: float, top_k: int | None, seed: int) -> None:
         if not (isinstance(temperature, int | float | np.number) and 0 <= temperature < math.inf):
             raise UsageError(f"{option('temperature')} is {temperature!r}. Give a number, 0 or more.")
-        self._temperature, self._top_k = float(temperature), None if top_k is None else check_whole("top_k", top_k, 1)
+        self._temperature = float(temperature)
+        self._top_k = None if top_k is None else check_whole("top_k", top_k, 1)
         self._rng = np.random.default_rng(check_whole("seed", seed, 0))
 
     def __call__(self, logits: Array) -> int:

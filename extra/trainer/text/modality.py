@@ -22,6 +22,7 @@ from extra.trainer.loop import Validation
 from extra.trainer.modality import Modality, Scored
 from extra.trainer.plan import Solution, Unused
 from extra.trainer.recipe import AUGMENTATIONS, Recipe, given_values, with_chosen, with_given
+from extra.trainer.run import learnt_by
 from extra.trainer.runs.folder import Folder
 from extra.trainer.runs.identity import Identity
 from extra.trainer.runs.saved_plan import Policy, SavedPlan
@@ -29,7 +30,7 @@ from extra.trainer.tasks import task_named
 from extra.trainer.tasks.tokens import NextToken
 from extra.trainer.text import scoring
 from extra.trainer.text.passes import Cover, Passes
-from extra.trainer.text.run import TextPreparation, learnt_by
+from extra.trainer.text.run import TextPreparation
 from extra.trainer.text.scoring import TextPlan
 from extra.trainer.text.splits import TextSplits, split_text, with_tokenizer
 
@@ -46,6 +47,12 @@ def _new_gpt(vocab_size: int, widths: Sequence[int], dropout: float) -> GPT:
     if len(set(widths)) > 1:
         raise UsageError(f"{option('widths')} is {widths}, but a GPT's blocks are alike. Give one width for each.")
     return GPT(vocab_size, widths[0], len(widths), dropout)
+
+
+def _tokenizer_of(model: object) -> Tokenizer | None:
+    """The one that an earlier run trained it with."""
+    learnt = learnt_by(model)
+    return learnt.preparation.tokenizer if learnt else None
 
 
 def _count_logits(model: Model, context: int) -> int:
@@ -82,8 +89,8 @@ class TextModality(Modality[TextSplits, TextPreparation]):
             is_same_text = splits.fingerprint == saved.identity["data"]
             return with_tokenizer(splits, TextPreparation.from_json(saved.input).tokenizer) if is_same_text else splits
         splits = split_text(self.data, self.options, recipe, Policy())
-        learnt = learnt_by(self.options.model)
-        return with_tokenizer(splits, learnt.tokenizer) if learnt else splits
+        known = _tokenizer_of(self.options.model)
+        return with_tokenizer(splits, known) if known else splits
 
     def recipe(self, splits: TextSplits) -> Recipe:
         return with_chosen(self._asked_recipe(), context=splits.context)
@@ -109,10 +116,11 @@ class TextModality(Modality[TextSplits, TextPreparation]):
                 f"The model gives {logits:,} logits for a token, and the text needs {splits.vocab_size:,}. "
                 "Give it so many."
             )
-        learnt = learnt_by(model)
-        if learnt and not saved and learnt.tokenizer.differs_from(splits.tokenizer):
+        known = _tokenizer_of(model)
+        if known and not saved and known.differs_from(splits.tokenizer):
             raise UsageError("The model was trained with another tokenizer. Pass it as `model` itself, to keep that.")
-        known = learnt.tokenizer if learnt and learnt.tokenizer.size >= splits.vocab_size else Tokenizer(logits)
+        if not known or known.size < splits.vocab_size:
+            known = Tokenizer(logits)
         return TextPreparation(splits.context, splits.tokenizer or known)
 
     def ready(self, plan: TextPlan, saved: SavedPlan | None) -> TextPlan:

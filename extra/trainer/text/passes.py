@@ -7,7 +7,7 @@ from tinygrad import Tensor
 
 from extra.data.dataset import Array
 from extra.data.rows import View
-from extra.data.streams import take
+from extra.data.streams import CHUNK, take
 from extra.data.windows import Windows
 from extra.nets.contract import Model
 from extra.system.progress import progress
@@ -39,16 +39,17 @@ class Cover:
     def take(self, positions: Array) -> Array:
         """Each window with the token after it. The text's last one is filled up with `PADDING`."""
         starts = self._rows.source_rows(positions) * self.length
-        rows, fits = np.full((len(starts), self.length + 1), PADDING, np.int32), starts + self.length < len(self.tokens)
+        rows = np.full((len(starts), self.length + 1), PADDING, np.int32)
+        fits = starts + self.length < len(self.tokens)
         if fits.any():
             rows[fits] = take(self.tokens, starts[fits], self.length + 1)
         for at in np.flatnonzero(~fits):
             rows[at, : len(self.tokens) - starts[at]] = self.tokens[int(starts[at]) :]
         return rows
 
-    def targets(self) -> Iterator[Array]:
-        """The tokens that are scored, many at a time."""
-        step = max(1, (1 << 20) // self.length)
+    def targets(self, size: int = CHUNK) -> Iterator[Array]:
+        """The tokens that are scored, about `size` at a time."""
+        step = max(1, size // self.length)
         for start in range(0, len(self), step):
             y = self.take(np.arange(start, min(len(self), start + step)))[:, 1:]
             yield y[y != PADDING]
@@ -67,7 +68,8 @@ class Passes:
         def losses(rows: Tensor) -> Tensor:
             return task.summed(logits(rows[:, :-1].maximum(0).contiguous()), rows[:, 1:].contiguous())
 
-        self._logits, self._losses = Batched(model, logits), Batched(model, losses)
+        self._logits = Batched(model, logits)
+        self._losses = Batched(model, losses)
         size = max(1, min(BATCH_TOKENS, BATCH_LOGITS // outputs) // context)
         self._logits.batch_size = self._losses.batch_size = size
 

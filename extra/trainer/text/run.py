@@ -1,8 +1,6 @@
 """A model that was trained on text. `Run` describes its public methods."""
 
-import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +17,7 @@ from extra.nets.contract import Model
 from extra.system.options import check_whole
 from extra.system.progress import note
 from extra.system.world import World
-from extra.trainer.run import NotFiniteError, Run
+from extra.trainer.run import Learnt, NotFiniteError, Run
 from extra.trainer.runs.summary import jackknife_interval
 from extra.trainer.tasks import Task
 from extra.trainer.tasks.tokens import NextToken
@@ -27,8 +25,6 @@ from extra.trainer.text.generating import Reader, Sampler, draw
 from extra.trainer.text.passes import Cover, Passes
 from extra.trainer.text.seen import SeenText
 from extra.trainer.text.splits import in_tokens_of
-
-_LEARNT = "learnt_text"  # the attribute in which a run leaves a `Learnt` on its model
 
 
 class TextPreparation(NamedTuple):
@@ -45,26 +41,12 @@ class TextPreparation(NamedTuple):
         return {"context": self.context, "tokenizer": self.tokenizer.to_json()}
 
 
-@dataclass(frozen=True, slots=True)  # with no __dict__, tinygrad does not search it for Tensors
-class Learnt:
-    """What a run that continues with a trained model must know of it."""
-
-    tokenizer: Tokenizer
-    seen: SeenText | None
-
-
-def learnt_by(model: object) -> Learnt | None:
-    return getattr(model, _LEARNT, None)
-
-
 class TextRun(Run):
     def __init__(self, model: Model, path: Path, preparation: TextPreparation, seen: SeenText | None) -> None:
-        super().__init__(model, NextToken(), path)
+        super().__init__(model, NextToken(), path, Learnt(preparation, seen))
         self.tokenizer = preparation.tokenizer
         self.seen = seen  # the training text, where it is recorded
         self._passes = Passes(model, preparation.context, self.tokenizer.size)
-        with contextlib.suppress(AttributeError):  # a bound method, for one, takes no attribute
-            setattr(model, _LEARNT, Learnt(self.tokenizer, seen))
 
     @classmethod
     def from_json(cls, model: Model, problem: Task, path: Path, about: dict[str, Any]) -> "TextRun":

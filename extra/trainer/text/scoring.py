@@ -7,10 +7,11 @@ from extra.system.options import option
 from extra.system.progress import note
 from extra.trainer.modality import Scored
 from extra.trainer.plan import Plan, Solution
+from extra.trainer.run import learnt_by
 from extra.trainer.runs.folder import Folder
 from extra.trainer.runs.history import History
 from extra.trainer.text.passes import Cover
-from extra.trainer.text.run import TextPreparation, TextRun, learnt_by
+from extra.trainer.text.run import TextPreparation, TextRun
 from extra.trainer.text.seen import SeenText
 from extra.trainer.text.splits import TextSplits
 

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from extra.data.dataset import Array
-from extra.data.streams import CHUNK
-from extra.trainer.tasks.tokens import PADDING
 from extra.trainer.text.passes import Cover
 
 PASSAGE = 64  # tokens. Ordinary prose seldom repeats so many. It must be a power of two
 MOST_KEPT = 1 << 14  # hashes. They are the smallest, and so a random sample of the passages
 MOST_RECORDED = 1 << 26  # tokens. Hashing more would add seconds to a run that may read few of them
+_AT_A_TIME = 1 << 16  # tokens, which stay in the processor's cache
 _ALL = 2**64 - 1
 _ODD = 0x9E3779B97F4A7C15
 
@@ -32,10 +31,8 @@ def _hashes(tokens: Array) -> Array:
 def _hashes_of(cover: Cover) -> Iterator[Array]:
     """Of the passages in its windows, which are read end to end."""
     before = np.zeros(0, np.int32)
-    step = max(1, CHUNK // 16 // cover.length)  # which stay in the processor's cache
-    for start in range(0, len(cover), step):
-        rows = cover.take(np.arange(start, min(len(cover), start + step)))[:, 1:]
-        tokens = np.concatenate([before, rows[rows != PADDING]])
+    for targets in cover.targets(_AT_A_TIME):
+        tokens = np.concatenate([before, targets])
         before = tokens[1 - PASSAGE :]
         if len(tokens) >= PASSAGE:
             yield _hashes(tokens)

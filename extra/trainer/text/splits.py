@@ -139,7 +139,8 @@ def split_text(data: Tokens | View, options: FitOptions, recipe: Recipe, policy:
     if isinstance(data, Tokens):
         data = _with_hold_out(data, options.hold_out, policy)
         length = _context(data, recipe, bool(given))
-        train, val = windows(data.train, length), View(Windows(data.val, length))
+        train = windows(data.train, length)
+        val = View(Windows(data.val, length))
     else:
         length = _source(data).length
         if "context" in recipe.given and recipe.context != length:

@@ -47,12 +47,15 @@ def pairs(thumbs: Array, features: Array, groups: Array) -> Iterator[tuple[int, 
     for start in range(0, len(thumbs), BLOCK):
         rows = np.arange(start, min(len(thumbs), start + BLOCK))
         for group in np.unique(groups[: rows[-1] + 1]):
-            best, twins, members = np.full(len(rows), OUTLINE), np.full(len(rows), -1), np.flatnonzero(groups == group)
+            best = np.full(len(rows), OUTLINE)
+            twins = np.full(len(rows), -1)
+            members = np.flatnonzero(groups == group)
             for others in np.split(members, range(BLOCK, len(members), BLOCK)):
                 if others[0] < rows[-1]:
                     alike = np.where(others < rows[:, None], outlines[rows] @ outlines[others].T, 0)
                     closer = alike.max(1) > best
-                    best[closer], twins[closer] = alike.max(1)[closer], others[alike.argmax(1)[closer]]
+                    best[closer] = alike.max(1)[closer]
+                    twins[closer] = others[alike.argmax(1)[closer]]
             if (found := twins >= 0).any():
                 a, b = rows[found], twins[found]
                 detail = np.sum(_detail(thumbs[a]) * _detail(thumbs[b]), 1)

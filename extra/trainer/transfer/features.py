@@ -36,7 +36,7 @@ def _folder_names(net: Backbone, preparation: Preparation, precision: str) -> li
     """Its own is the last. Features in float32 serve for int16 too, so those of an earlier version are still used."""
     shape = {key: value for key, value in net.architecture.items() if key not in ("classes", "origin", "rule")}
     about = VERSION, weights.digest(net.body_weights()), shape, preparation.shape, preparation.normalization
-    kinds = ["float32"] * (precision == "int16") + [precision]
+    kinds = ["float32", "int16"] if precision == "int16" else [precision]
     return [hashlib.sha256(ascii((*about, kind)).encode()).hexdigest()[:16] for kind in kinds]
 
 
@@ -55,12 +55,14 @@ def _read(folders: list[Path], places: dict[bytes, int], features: Array) -> Arr
                 continue
             block = np.load(io.BytesIO(content))
             rows = np.array([places.get(key.tobytes(), -1) for key in block["keys"]])
-            features[rows[rows >= 0]], known[rows[rows >= 0]] = block["features"][rows >= 0], True
+            features[rows[rows >= 0]] = block["features"][rows >= 0]
+            known[rows[rows >= 0]] = True
     return known
 
 
 def _write(name: str, keys: list[bytes], features: Array) -> None:
-    folder, content = writable(cache_roots(None), FEATURES, name), io.BytesIO()
+    folder = writable(cache_roots(None), FEATURES, name)
+    content = io.BytesIO()
     np.savez(content, keys=np.frombuffer(b"".join(keys), np.uint8).reshape(len(keys), -1), features=features)
     with writing(folder):
         write_whole(folder / _block_name(content.getvalue()), content.getvalue())
@@ -77,19 +79,25 @@ def _ahead(read: Callable[[int], Array], starts: range) -> Generator[Array, None
 def features_of(net: Backbone, preparation: Preparation, splits: list[Images], precision: str) -> list[Array]:
     """A row for each image of each split. The ranks share the work, and all get the whole result."""
     sources: dict[bytes, tuple[Images, int]] = {}
-    keyed, ranks = [], world()
+    keyed = []
+    ranks = world()
     for images in splits:
         keyed.append(image_hashes(images.pieces(), 16))
         sources |= {key: (images, position) for position, key in enumerate(keyed[-1])}
-    keys, names = list(sources), _folder_names(net, preparation, precision)
-    places, features = {key: row for row, key in enumerate(keys)}, np.zeros((len(keys), net.width), np.float32)
+    keys = list(sources)
+    names = _folder_names(net, preparation, precision)
+    places = {key: row for row, key in enumerate(keys)}
+    features = np.zeros((len(keys), net.width), np.float32)
     folders = [root / FEATURES / name for name in names for root in cache_roots(None)]
-    known = _read(folders * (ranks.rank == 0), places, features)
+    known = _read(folders if ranks.rank == 0 else [], places, features)
     missing = np.flatnonzero(~ranks.first(known))
     if known.any():
         note(f"The features of {known.sum():,} of {len(keys):,} images are in the cache.")
-    mine, forward = np.array_split(missing, ranks.size)[ranks.rank], Forward.of_features(net, preparation, precision)
-    saved, due, size = 0, time.monotonic() + SAVE_SECONDS, forward.batch_size
+    mine = np.array_split(missing, ranks.size)[ranks.rank]
+    forward = Forward.of_features(net, preparation, precision)
+    saved = 0
+    due = time.monotonic() + SAVE_SECONDS
+    size = forward.batch_size
 
     def read(start: int) -> Array:
         chosen = (sources[keys[row]] for row in mine[start : start + size])
@@ -98,14 +106,16 @@ def features_of(net: Backbone, preparation: Preparation, splits: list[Images], p
     starts = range(0, len(mine), size)
     with progress("features", len(mine), "images") as bar, contextlib.closing(_ahead(read, starts)) as pieces:
         for start, piece in zip(starts, pieces, strict=True):
-            rows, end = mine[start : start + size], start + len(piece)
+            rows = mine[start : start + size]
+            end = start + len(piece)
             features[rows] = forward(piece)
             if not np.isfinite(features[rows]).all():
-                other = f", or try {option('precision', 'float32')}" * (precision == "half")
+                other = f", or try {option('precision', 'float32')}" if precision == "half" else ""
                 raise TrainingError(f"{net.describe()} gives NaN features. Check the images for huge values{other}.")
             if time.monotonic() >= due or end == len(mine):
                 _write(names[-1], [keys[row] for row in mine[saved:end]], features[mine[saved:end]])
-                saved, due = end, time.monotonic() + SAVE_SECONDS
+                saved = end
+                due = time.monotonic() + SAVE_SECONDS
             bar.update(len(rows))
     features = ranks.total(features)  # each row is zero on all ranks but one
     return [features[[places[key] for key in listed]] for listed in keyed]

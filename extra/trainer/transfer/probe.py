@@ -27,9 +27,11 @@ class Head(NamedTuple):
 
 def _minimize(objective: Callable[[Array], tuple[float, Array]], at: Array, stepped: Callable[[Array], None]) -> Array:
     """L-BFGS with a backtracking line search (Nocedal and Wright, algorithm 7.4)."""
-    (value, slope), pairs = objective(at), deque[tuple[Array, Array, float]](maxlen=8)
+    value, slope = objective(at)
+    pairs = deque[tuple[Array, Array, float]](maxlen=8)
     for _ in range(MOST_STEPS):
-        direction, shares = -slope, []
+        direction = -slope
+        shares = []
         for move, change, product in reversed(pairs):
             shares.append(np.vdot(move, direction) / product)
             direction = direction - shares[-1] * change
@@ -44,7 +46,9 @@ def _minimize(objective: Callable[[Array], tuple[float, Array]], at: Array, step
             direction /= 2
         if (product := float(np.vdot(direction, new_slope - slope))) > 0:
             pairs.append((direction, new_slope - slope, product))
-        gain, at, value, slope = value - new_value, at + direction, new_value, new_slope
+        gain = value - new_value
+        at = at + direction
+        value, slope = new_value, new_slope
         stepped(at)
         if gain < _TOLERANCE * value:
             break
@@ -135,10 +139,14 @@ class Choice(NamedTuple):
 
 def choose(task: Labelled, path: Iterator[Array], y: Array, judged: Array | slice) -> Choice:
     """The penalty whose held-out outputs, once calibrated, have the lowest loss in the `judged` rows."""
-    best, worse = None, 0
+    best = None
+    worse = 0
     for penalty, outputs in zip(objective_for(task).penalties, path, strict=True):
         loss = float(task.losses(copy.copy(task).calibrate(outputs[judged], y[judged]), y[judged]).mean())
-        best, worse = (Choice(loss, penalty, outputs), 0) if best is None or loss < best.loss else (best, worse + 1)
+        worse += 1
+        if best is None or loss < best.loss:
+            best = Choice(loss, penalty, outputs)
+            worse = 0
         if worse == 2:
             break
     assert best is not None

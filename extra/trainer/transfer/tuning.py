@@ -99,8 +99,8 @@ class HeadTuning(FullTuning):
         return frozen_precision(recipe, self._pretrained.net, devices[0])
 
     def identity(self, plan: ImagePlan) -> Identity:
-        val = plan.splits.val
-        return {"size": contract(plan.model).size} | ({"val": val.digest()} if val and not plan.splits.dataset else {})
+        val = None if plan.splits.dataset else plan.splits.val  # which chooses the penalty
+        return super().identity(plan) | {"size": contract(plan.model).size, "val": val and val.digest()}
 
     def unused_fields(self, plan: ImagePlan) -> Unused:
         return {"a head is solved for": [name for name in FIELDS if name not in _FOR_HEAD.split()]}

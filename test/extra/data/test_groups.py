@@ -95,3 +95,34 @@ def test_the_folds_of_a_head_and_of_the_audit(monkeypatch):
     audit(data, resnet(), size=16)
     assert 0 < count < len(drawn)
     assert all(are_apart(data.groups["train"], np.flatnonzero(folds == fold)) for folds in drawn for fold in set(folds))
+
+
+def with_copies(seed, shape=(1, 8, 8)):
+    """200 images that are copies of 60, which differ in one corner alone, and which of those each is."""
+    originals = np.random.default_rng(seed).integers(0, 60, 200)
+    x = np.zeros((200, 64), np.uint8)
+    x[:, 0] = originals
+    return x.reshape(200, *shape), originals
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("shape", [(1, 8, 8), (8, 8), (64,)])
+def test_random_split_keeps_copies_together(seed, shape):
+    sides = [[original for _, original in side] for side in random_split(with_copies(seed, shape), 40, seed=seed)]
+    assert not set(sides[0]) & set(sides[1])
+    assert len(sides[0]) + len(sides[1]) == 200 and len(sides[1]) == pytest.approx(40, abs=3)
+
+
+def test_rows_that_are_all_alike_or_are_no_images_are_split_as_they_come():
+    numbers = np.arange(200)
+    usual = [number for (number,) in random_split((numbers,), 40)[1]]
+    for x in (np.zeros((200, 1, 8, 8)), numbers[:, None] % 3):
+        assert [number for _, number in random_split((x, numbers), 40)[1]] == usual
+
+
+def test_the_loaders_keep_copies_together():
+    x, originals = with_copies(0)
+    np.savez("set.npz", x_train=x, y_train=originals % 2)
+    module = loaders("set.npz", batch_size=1)
+    train, val = ({x.numpy().tobytes() for x, _ in side} for side in (module.train, module.val))
+    assert val and not train & val

@@ -141,7 +141,7 @@ X, Y = arrays((1, 8, 8))["train"]
         (lambda: fit((X, Y), schedule=0.1), r"called as schedule\(progress\)"),
         (lambda: fit((X, Y), schedule=lambda _: None), "`schedule` gives None"),
         (lambda: fit((X, Y), augment=lambda x, draws: x / 255), "`fit` normalises afterwards"),
-        (lambda: fit((X, Y), augment=lambda x, draws: (x, draws)), "`augment` gives tuple"),
+        (lambda: fit((X, Y), augment=lambda x, draws: (x, draws)), "`augment` gives a tuple"),
         (lambda: fit((X, np.ones((len(X), 3)))), "multi-label"),
         (lambda: fit((X, np.r_[Y[1:], 999_999])), "the label 999999"),
     ],

@@ -50,6 +50,17 @@ def test_copies_with_meaningless_labels_score_no_better_than_chance(models):
         fit((x[[0, 1] * 20], np.arange(40) % 2))
 
 
+def test_a_model_that_is_trained_again_counts_the_images_of_its_earlier_run():
+    old, new, test = (shades(40, seed=seed) for seed in range(3))
+    first = fit(old, test=test, steps=2, out="first", **NET)
+    for model in (first.model, load_run("first").model):
+        second = fit(new, test=old, model=model, steps=2, batch_size=32)
+        assert second.result["seen_in_training"] == 40
+        assert [load_run(second.path).evaluate(data)["seen_in_training"] for data in (old, new, test)] == [40, 40, 0]
+    normalised = new[0] / 127.5 - 1  # which the first run would refuse
+    assert fit((normalised, new[1]), model=first.model, steps=2, batch_size=32).result["seen_in_training"] == 0
+
+
 def test_probabilities_are_calibrated_with_no_val_and_never_by_test():
     (x, y), test = shades(160), shades(40, seed=1)
     run = fit((x, y), test=test, steps=60, out="run", **NET)
