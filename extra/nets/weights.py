@@ -37,5 +37,5 @@ def place(tensors: Iterable[Tensor], devices: tuple[str, ...]) -> None:
 def digest(model: object) -> str:
     hashed = hashlib.sha256()
     for tensor in get_state_dict(model).values():
-        hashed.update(tensor.numpy().tobytes())
+        hashed.update(tensor.numpy().ravel().data)
     return hashed.hexdigest()

@@ -117,13 +117,19 @@ def remembered(question: str, measure: Callable[[], float]) -> float:
     return float(keep("measurements", question, measure()) if found is None else found)
 
 
+def _is_wanted() -> bool:
+    if parts.find("schedule.schedule_cache") is schedules:  # an outer block has put them in place
+        return False
+    needed = "helpers.CCACHE", "helpers.BEAM", "helpers.diskcache_get", "helpers.ContextVar._cache"
+    scheduling = "schedule.pm_schedule", "schedule.lower_sink_to_linear"
+    return bool(parts.has(*_TABLES, *needed, *scheduling) and helpers.CCACHE and not helpers.BEAM)
+
+
 @contextlib.contextmanager
 def keeping_kernels() -> Iterator[None]:
     """Inside this block tinygrad uses our tables, unless its cache is off or it searches for kernels."""
     with contextlib.ExitStack() as stack:
-        needed = "helpers.CCACHE", "helpers.BEAM", "helpers.diskcache_get", "helpers.ContextVar._cache"
-        scheduling = "schedule.pm_schedule", "schedule.lower_sink_to_linear"
-        if parts.has(*_TABLES, *needed, *scheduling) and helpers.CCACHE and not helpers.BEAM:
+        if _is_wanted():
             for path, table in (_TABLES | {"schedule.pm_schedule": _scheduler()}).items():
                 stack.callback(patches.put, path, patches.put(path, table))
         yield

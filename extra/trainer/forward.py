@@ -1,6 +1,6 @@
 """Runs a model that is not training, on any number of rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,8 +35,9 @@ class Batched:
     def _input(self, x: Tensor) -> Tensor:
         return x
 
-    def _devices(self) -> tuple[str, ...]:
-        device = next(tensor.device for tensor in get_parameters(self._model) if tensor.device)
+    def _devices(self, weights: Sequence[Tensor] = ()) -> tuple[str, ...]:
+        """`weights` are the model's, where the caller has looked them up already."""
+        device = next(tensor.device for tensor in weights or get_parameters(self._model) if tensor.device)
         return (device,) if isinstance(device, str) else device
 
     def _traced(self, x: Tensor) -> Tensor:
@@ -47,8 +48,8 @@ class Batched:
     @turn()
     @keeping.keeping_kernels()
     def _batch(self, rows: Array) -> Array:
-        devices = self._devices()
         weights = get_parameters(self._model)
+        devices = self._devices(weights)
         if [tensor.uop for tensor in weights] != self._captured:  # a JIT would go on with the weights that it captured
             self._jits.clear()
             Tensor.realize(*weights)

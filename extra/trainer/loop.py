@@ -103,7 +103,7 @@ class Loop:
         if self._plan.world.rank == 0:
             values = self._step.values()
             trained = self._step.trained()  # a mask of the model's may well hold -inf
-            if any(np.isnan(a).any() or (name in trained and np.isinf(a).any()) for name, a in values.items()):
+            if any(not np.isfinite(a).all() if name in trained else np.isnan(a).any() for name, a in values.items()):
                 raise self._diverged(f"weights were NaN or infinite after step {done}")
             about = self._plan.to_json() | {"seconds": self.seconds}
             self._folder.write_checkpoint(Checkpoint(values, self._best, self.history.values[:done], about))

@@ -158,14 +158,20 @@ class Run(ABC):
 
     # How it is saved and shown
 
-    def to_json(self) -> dict[str, Any]:
-        """The metadata of model.safetensors, but for the plan."""
+    @functools.cached_property
+    def _about_model(self) -> dict[str, Any]:
+        """The check of its architecture builds a second model, so this is worked out once."""
         offered = contract(self.model)
         return {
             "family": offered.family,
             "architecture": families.exact_architecture(self.model),
             "origin": offered.origin,
             "model_code": model_code(self.model) or "",
+        }
+
+    def to_json(self) -> dict[str, Any]:
+        """The metadata of model.safetensors, but for the plan."""
+        return self._about_model | {
             "task": self.task,
             "own_task": is_own(self.problem),
             "task_values": stored_values(self.problem),

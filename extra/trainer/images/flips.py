@@ -48,16 +48,17 @@ def _left_out_scores(plain: Array, mirrored: Array, y: Array) -> tuple[Array, Ar
     """The scores of each image and of its mirror image, from a ridge regression on all the other images."""
     both = np.concatenate([plain, mirrored])
     plain, mirrored = np.split((both - both.mean(0)) / (both.std(0) + 1e-6), 2)
-    similar = plain @ plain.T
-    inverse = np.linalg.inv(similar + plain.shape[1] / 4 * np.eye(len(y), dtype=np.float32))
-    weights = inverse @ (y - y.mean(0))
+    width = plain.shape[1]
+    influence = plain @ np.linalg.inv(plain.T @ plain + width / 4 * np.eye(width, dtype=np.float32))
+    centred = y - y.mean(0)
+    weights = influence.T @ centred
+    left_out_errors = (centred - plain @ weights) / (1 - np.sum(influence * plain, 1, keepdims=True))
 
-    def scores(to_plain: Array) -> Array:
-        own_part = np.einsum("ij,ij->i", to_plain, inverse) / np.diag(inverse)
-        found: Array = to_plain @ weights - own_part[:, None] * weights
+    def scores(features: Array) -> Array:
+        found: Array = features @ weights - np.sum(influence * features, 1, keepdims=True) * left_out_errors
         return found
 
-    return scores(similar), scores(mirrored @ plain.T)
+    return scores(plain), scores(mirrored)
 
 
 def _is_lost(drops: Array, lead: float) -> bool:

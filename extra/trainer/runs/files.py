@@ -69,7 +69,7 @@ def _checksum(arrays: dict[str, Array], about: dict[str, Any]) -> str:
     digest = hashlib.sha256(json.dumps(about, sort_keys=True).encode())
     for name, array in sorted(arrays.items()):
         digest.update(f"{name}{array.dtype}{array.shape}".encode())
-        digest.update(array.tobytes())
+        digest.update(array.ravel().data)
     return digest.hexdigest()
 
 
