@@ -32,7 +32,7 @@ FULL = replace(PRESETS["94"], widths=(64, 256, 256), epochs=8, batch_size=2000)
 
 
 def build_net(channels: int, widths: tuple[int, ...], classes: int) -> Net:
-    """`fit` calls this under the run's seed. Any layer may be one of your own: docs/training.md has an example."""
+    """`fit` calls this under the run's seed. Any layer may be one of your own: docs/experiments.md has an example."""
     whiten = Whiten(channels)
     blocks = [Block(inputs, width) for inputs, width in pairwise([whiten.width, *widths])]
     return Net(whiten, blocks, Head(widths[-1], classes))

@@ -15,7 +15,9 @@ from extra.trainer.images.preparation import Preparation
 from extra.trainer.images.views import Outputs, Views
 from extra.trainer.tasks import Task
 
-BATCH_PIXELS = 252 * 32 * 32  # on a CPU, and for a model that does not say what memory it needs
+# On a CPU, and for a model that does not say what memory it needs. That is six photos of 224 pixels, on which a ResNet
+# is a third faster than on five.
+BATCH_PIXELS = 300 * 32 * 32
 SMALL_GPU_BATCH = 1024  # the least that a GPU takes of small images, or it would wait for the host
 SMALL_PIXELS = 32 * 32
 BATCH_OUTPUTS = 1 << 21
