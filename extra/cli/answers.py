@@ -31,7 +31,7 @@ from tinyfeed.datasets import fetch_tokens, load
 from tinyfeed.datasets.layout.cells import as_cell, as_csv
 from tinyfeed.datasets.tables import table_path, write_table
 
-AT_A_TIME = 1008  # images that are decoded, and then classified together
+AT_A_TIME = 1200  # images that are decoded, and then classified together
 
 
 def _add_run(parser: Parser, or_published: bool = True) -> None:
