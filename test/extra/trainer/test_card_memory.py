@@ -56,7 +56,7 @@ def test_features_are_taken_in_batches_that_suit_the_card(memory, batch, card):
     preparation = Preparation((3, 224, 224), "uint8", None, None)
     with Context(DEV="NULL"):
         assert forward.Forward.of_features(full_size("DINOv2-small"), preparation, "half").batch_size == batch
-    assert forward.Forward.of_features(full_size("DINOv2-small"), preparation, "float32").batch_size == 5
+    assert forward.Forward.of_features(full_size("DINOv2-small"), preparation, "float32").batch_size == 6
 
 
 @pytest.mark.parametrize("memory", [None, 2 * GIB, 24 * GIB, 80 * GIB])
@@ -73,7 +73,7 @@ def test_a_backbone_that_does_not_say_what_it_needs_gets_the_usual_batches(card,
     card(80 * GIB)
     with Context(DEV="NULL"):
         monkeypatch.delattr(type(net := full_size("DINOv2-small")), "kept_floats")
-        assert forward.Forward.of_features(net, Preparation((3, 224, 224), "uint8", None, None), "half").batch_size == 5
+        assert forward.Forward.of_features(net, Preparation((3, 224, 224), "uint8", None, None), "half").batch_size == 6
 
 
 @pytest.mark.parametrize("name", FULL_SIZE)
