@@ -9,6 +9,8 @@ import numpy as np
 from extra.data.dataset import Array
 from extra.data.order import shuffled_rows
 
+_REACH = 32  # values on each side of an image's centre, which tell most images apart
+
 
 def _shuffled(groups: Array, strata: Array, seed: int, draw: int) -> tuple[Array, list[dict[int, int]]]:
     """Numbers the groups in a random order. Returns each row's number, and each group's rows by stratum."""
@@ -78,9 +80,10 @@ def joined(groups: Array, pairs: list[tuple[int, int]]) -> Array:
 def with_copies(groups: Array | None, images: Array, rows: Array) -> Array | None:
     """The `groups` of some `rows`, where an image's exact copies are in one. None if there are no groups or copies.
 
-    Only an image whose middle line is like another's is read whole.
+    Only an image whose middle is like another's is read whole.
     """
-    middles = np.ascontiguousarray(images[(rows, *(side // 2 for side in images.shape[1:-1]))])
+    *line, centre = (side // 2 for side in images.shape[1:])
+    middles = np.ascontiguousarray(images[rows, *line, max(0, centre - _REACH) : centre + _REACH])
     _, kinds, counts = np.unique(list(map(zlib.crc32, middles)), return_inverse=True, return_counts=True)
     first_with: dict[bytes, int] = {}
     copies = []

@@ -259,16 +259,18 @@ def random_split(data: Any, val_size: float, *, seed: int = 42) -> tuple[View, V
         raise UsageError(
             f"val_size is {val_size}, of {len(view)} rows. Give a number of rows below that, or a share below 1."
         )
+    if not size:
+        return subset(view, slice(None)), subset(view, slice(0))
 
     def drawn(groups: Array | None) -> Array:
-        if groups is not None and size:
+        if groups is not None:
             return held_out(groups, np.zeros(len(view), np.int64), size / len(view), seed)
         mask = np.zeros(len(view), bool)
         mask[shuffled_rows(len(view), seed, -1, 0, int(size))] = True  # no loader's epoch shares this order
         return mask
 
     held = drawn(view.groups)
-    if size and not held.any():
+    if not held.any():
         raise UsageError("All the rows are of one group, so none can be held out. Add groups, or give val_size=0.")
     train = subset(view, ~held)
     val = subset(view, held)
