@@ -10,17 +10,22 @@ import sys
 import tarfile
 import zipfile
 from collections.abc import Callable, Iterable
-from typing import IO, Any
+from typing import IO, Any, NamedTuple, Protocol
 
 from extra.data.images import is_clutter
 from extra.system.progress import progress
 
 from .members import DEFLATE_RATIO, Listing, Member, UnreadableError, check_limit, damaged, reading
 
-Spool = Callable[[Iterable[bytes]], IO[bytes]]  # writes blocks to a nameless file that lasts as long as the decoding
+_MOST_OPEN = 16  # archives
 _BZIP2, _XZ, _ZIP = b"BZh", b"\xfd7zXZ\0", b"PK\x03\x04"
 _EXTENSIONS = b"xXgLK"  # the types of tar header whose content is a long name or more fields, and is read whole
 _LONGEST_EXTENSION = 1 << 24
+
+
+class Spool(Protocol):
+    def __call__(self, blocks: Iterable[bytes], file: IO[bytes] | None = None) -> IO[bytes]:
+        """Adds blocks to a nameless file, or to a new one, which lasts as long as the decoding."""
 
 
 def is_zip(member: Member) -> bool:
@@ -47,24 +52,73 @@ class TarHeader(tarfile.TarInfo):
         raise tarfile.TarError("it has a broken header")
 
 
-class _Slice(io.RawIOBase):
-    """`size` bytes of an open file, with a position of their own."""
+class _Store:
+    """Where the archives' bytes are read from. There may be more archives than a process may have open files.
 
-    def __init__(self, file: IO[bytes], start: int, size: int) -> None:
-        self._file, self._at, self._end = file, start, start + size
+    So only a few of those on the disk are open at a time, and all the others share one temporary file.
+    """
+
+    def __init__(self, spool: Spool, stack: contextlib.ExitStack) -> None:
+        self._spool = spool
+        self._shared: IO[bytes] | None = None
+        self._open: dict[str, IO[bytes]] = {}
+        stack.callback(lambda: [file.close() for file in self._open.values()])
+
+    def on_disk(self, archive: Member) -> "Extent":
+        def descriptor() -> int:
+            if archive.where not in self._open:
+                if len(self._open) == _MOST_OPEN:
+                    self._open.pop(next(iter(self._open))).close()
+                self._open[archive.where] = archive.raw()
+            return self._open[archive.where].fileno()
+
+        return Extent(descriptor, 0, archive.size)
+
+    def copied(self, blocks: Iterable[bytes]) -> "Extent":
+        start = os.fstat(self._shared.fileno()).st_size if self._shared else 0
+        self._shared = self._spool(blocks, self._shared)
+        return Extent(self._shared.fileno, start, os.fstat(self._shared.fileno()).st_size - start)
+
+
+class Extent(NamedTuple):
+    """So many bytes of a file."""
+
+    descriptor: Callable[[], int]
+    start: int
+    size: int
+
+    def part(self, start: int, size: int) -> "Extent":
+        return Extent(self.descriptor, self.start + start, size)
+
+    def open(self) -> IO[bytes]:
+        return io.BufferedReader(_Slice(self))
+
+
+class _Slice(io.RawIOBase):
+    """An extent as a file, with a position of its own."""
+
+    def __init__(self, extent: Extent) -> None:
+        self._extent = extent
+        self._at = 0
 
     def readable(self) -> bool:
         return True
 
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        if (position := offset + (0, self._at, self._extent.size)[whence]) < 0:
+            raise OSError("it points before its start")
+        self._at = position
+        return position
+
     def readinto(self, buffer: Any) -> int:
-        block = os.pread(self._file.fileno(), min(len(buffer), self._end - self._at), self._at)
+        descriptor, start, size = self._extent
+        block = os.pread(descriptor(), min(len(buffer), size - self._at), start + self._at) if self._at < size else b""
         buffer[: len(block)] = block
         self._at += len(block)
         return len(block)
-
-
-def _open_slice(file: IO[bytes], start: int, size: int) -> IO[bytes]:
-    return io.BufferedReader(_Slice(file, start, size))
 
 
 def _add(listing: Listing, archive: Member, name: str, size: int | None, opener: Callable[[], IO[bytes]]) -> None:
@@ -79,12 +133,6 @@ def _add(listing: Listing, archive: Member, name: str, size: int | None, opener:
         listing.members.append(Member(parts, size, "", opener, archive, split=archive.split))
 
 
-def _as_file(archive: Member, spool: Spool, stack: contextlib.ExitStack) -> IO[bytes]:
-    if archive.archive is None and not archive.is_gzipped:
-        return stack.enter_context(archive.raw())
-    return spool(archive.blocks())
-
-
 def _zip_name(info: zipfile.ZipInfo) -> str:
     """macOS and Linux tools write UTF-8 names without setting the flag that says so."""
     with contextlib.suppress(UnicodeError):
@@ -92,13 +140,15 @@ def _zip_name(info: zipfile.ZipInfo) -> str:
     return info.filename
 
 
-def _list_zip(listing: Listing, archive: Member, file: IO[bytes]) -> None:
+def _list_zip(listing: Listing, archive: Member, store: _Store) -> None:
+    is_plain = archive.archive is None and not archive.is_gzipped
+    extent = store.on_disk(archive) if is_plain else store.copied(archive.blocks())
     broken = damaged(archive, "it is cut short, or its table of contents is broken")
     try:
-        opened = zipfile.ZipFile(file)
+        opened = zipfile.ZipFile(extent.open())
     except (zipfile.BadZipFile, ValueError, NotImplementedError):
         raise broken from None
-    infos, length = opened.infolist(), os.fstat(file.fileno()).st_size
+    infos, length = opened.infolist(), extent.size
     if any(info.file_size and not info.filename for info in infos):
         raise broken
     if sum(info.compress_size for info in infos) > length:
@@ -126,7 +176,7 @@ def _list_zip(listing: Listing, archive: Member, file: IO[bytes]) -> None:
             _add(listing, archive, _zip_name(info), size, functools.partial(open_member, info))
 
 
-def _list_tar(listing: Listing, archive: Member, spool: Spool, stack: contextlib.ExitStack) -> None:
+def _list_tar(listing: Listing, archive: Member, store: _Store) -> None:
     """Lists a tar in one pass. A compressed one is copied to a temporary file, to be read in any order."""
     in_place = archive.archive is None and not archive.is_gzipped and not archive.head.startswith((_BZIP2, _XZ))
     extents: dict[str, tuple[int, int] | None] = {}  # start and size in the file that holds them; None for a folder
@@ -161,21 +211,22 @@ def _list_tar(listing: Listing, archive: Member, spool: Spool, stack: contextlib
             if not whole:
                 raise damaged(archive, "it is cut short, or has a broken header")
 
-    file = spool(copied())
+    whole = store.copied(copied())
     if in_place:
-        file = stack.enter_context(archive.raw())
+        whole = store.on_disk(archive)
     for name, extent in extents.items():
-        _add(listing, archive, name, extent and extent[1], functools.partial(_open_slice, file, *(extent or (0, 0))))
+        _add(listing, archive, name, extent and extent[1], whole.part(*(extent or (0, 0))).open)
 
 
 def list_archives(where: str, archives: Iterable[Member], spool: Spool, stack: contextlib.ExitStack) -> Listing:
     """Lists their members, each under its archive's name. They can be read until `stack` closes."""
     listing = Listing(where)
+    store = _Store(spool, stack)
     for archive in archives:
         with reading(archive):
             if is_zip(archive):
-                _list_zip(listing, archive, _as_file(archive, spool, stack))
+                _list_zip(listing, archive, store)
             else:
-                _list_tar(listing, archive, spool, stack)
-    listing.members.sort(key=lambda member: member.parts)
+                _list_tar(listing, archive, store)
+    listing.members = sorted((m for m in listing.members if not m.is_of_a_run), key=lambda member: member.parts)
     return listing

@@ -22,7 +22,7 @@ from .options import LoadOptions
 
 T = TypeVar("T")
 DECODER = 3  # raise it when the same rows would get other pixels, so that every source is decoded anew
-PLANNER = 2  # raise it when the same files could give other rows, so that each stored set is planned again
+PLANNER = 3  # raise it when the same files could give other rows, so that each stored set is planned again
 Build = Callable[[Path], store.Manifest]  # decodes a set into a folder of the store
 Recheck = Callable[[Path, store.Manifest, Dataset], store.Manifest | None]  # gives a new manifest if the set is right
 

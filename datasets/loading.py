@@ -9,7 +9,7 @@ import urllib.parse
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Literal, Unpack
 
 import numpy as np
 
@@ -223,6 +223,8 @@ def load(
     class_level: int | None = None,
     config: str | None = None,
     task: str | None = None,
+    group_column: str | int | Literal[False] | None = None,
+    encoding: str | None = None,
 ) -> Dataset:
     """Reads a named set, your own file or folder, or "hf://datasets/OWNER/NAME". It is decoded only once.
 
@@ -233,13 +235,15 @@ def load(
     A string that is a set's name means that set: write "./mnist" for a folder. `size` resizes the images, and `resize`
     is "crop", "pad", "squash" or a `Rule`. `labels` is a label file or a list of them, `label_column` a column's name
     or its number from 1, and `class_level` the level of folders that holds the classes. `task` is "classes", "tags" or
-    "numbers". `config` is a subset of a repository, and `coarse` takes CIFAR-100's superclasses. docs/data.md has more.
+    "numbers". `config` is a subset of a repository, and `coarse` takes CIFAR-100's superclasses. `group_column` names
+    the column of patients or the like, and False takes none. `encoding` is that of the tables. docs/data.md has more.
     """
     options = LoadOptions.of(**{key: value for key, value in locals().items() if key in LoadKeywords.__annotations__})
     roots = cache_roots(cache_dir)
     if _is_named(name_or_path):
-        name, keys = str(name_or_path), ("labels", "label_column", "class_level", "config", "task")
-        options = options if options.has_columns else replace(options, task=None)
+        name = str(name_or_path)
+        keys = "labels", "label_column", "class_level", "config", "task", "group_column", "encoding"
+        options = replace(options, task=task if options.has_columns else None, group_column=group_column or None)
         if unused := [key for key in keys if getattr(options, key) is not None]:
             raise UsageError(
                 f"{name} has its own labels and splits. Leave {option(unused[0])} out, or give the path of a copy."

@@ -16,6 +16,7 @@ from typing import IO, cast
 
 from extra.data.images import is_clutter
 from extra.errors import DatasetError, UsageError
+from extra.system import outputs
 from extra.system.limits import without_collector
 
 GZIP = b"\x1f\x8b\x08"
@@ -25,6 +26,10 @@ _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.Tar
 
 class UnreadableError(Exception):
     """A member of a sound archive cannot be opened. The text gives the cause and the remedy."""
+
+
+class NoImagesError(DatasetError):
+    """A source has none, and may be a text."""
 
 
 def damaged(what: object, cause: str) -> DatasetError:
@@ -71,6 +76,8 @@ class Member:
     archive: "Member | None" = None
     is_source: bool = False
     split: str | None = None  # as a card declares it
+    encoding: str | None = None  # as the user gives it
+    read_as: str | None = None  # the encoding, once it is read as text
     _head: bytes | None = None
     _layers: int = 0
 
@@ -139,6 +146,14 @@ class Member:
                     check_limit(self, total, self.size)
                 yield block
 
+    @property
+    def is_of_a_run(self) -> bool:
+        if not outputs.is_named_as_a_runs(self.parts[-1]):
+            return False
+        with contextlib.suppress(DatasetError), self.open(unpack=False) as stream:
+            return outputs.is_of_a_run(self.name, stream.read(outputs.HEAD))
+        return False
+
     def read(self) -> bytes:
         return b"".join(self.blocks())
 
@@ -149,6 +164,11 @@ class Listing:
     members: list[Member] = field(default_factory=list)
     folders: list[tuple[str, ...]] = field(default_factory=list)  # so that an empty one can be reported
     links: int = 0  # archive members that point at another name, and are not followed
+
+
+def set_encoding(listing: Listing, encoding: str | None) -> None:
+    for member in listing.members if encoding else ():
+        member.encoding = encoding
 
 
 def is_loop(path: "os.DirEntry[str] | Path") -> bool:
@@ -164,9 +184,13 @@ def link_loop(path: object) -> DatasetError:
 
 @without_collector()
 def list_path(path: Path, skip: Collection[Path] = ()) -> tuple[Listing, str]:
-    """The files at `path`, without clutter and the folders in `skip`, and a hash that changes when any of them does."""
+    """The files at `path`, and a hash that changes when any of them does.
+
+    Clutter, the files of our runs and the folders in `skip` are not among them.
+    """
     listing, signature = Listing(str(path)), hashlib.sha256()
     skipped = {(found.st_dev, found.st_ino) for folder in skip if os.path.isdir(folder) and (found := folder.stat())}
+    is_folder = path.is_dir()
 
     def add(parts: tuple[str, ...], folder: str) -> None:
         try:
@@ -174,8 +198,10 @@ def list_path(path: Path, skip: Collection[Path] = ()) -> tuple[Listing, str]:
             size, stamp = found.st_size, (found.st_size, found.st_mtime_ns, found.st_ctime_ns)
         except OSError:  # a broken link: the reader that wants it will say so
             size, stamp = 0, (0, 0, 0)
-        listing.members.append(Member(parts, size, folder))
-        signature.update(f"{parts!a}{stamp}".encode())
+        member = Member(parts, size, folder)
+        if not (is_folder and member.is_of_a_run):
+            listing.members.append(member)
+            signature.update(f"{parts!a}{stamp}".encode())
 
     def walk(folder: str, parts: tuple[str, ...], above: set[tuple[int, int]]) -> None:
         with reading(folder):
@@ -195,7 +221,7 @@ def list_path(path: Path, skip: Collection[Path] = ()) -> tuple[Listing, str]:
             elif entry.is_file() or not os.path.exists(entry.path):  # not a pipe or a device, which would block
                 add((*parts, entry.name), prefix)
 
-    if path.is_dir():
+    if is_folder:
         walk(str(path), (), skipped)
     elif path.is_file():
         add((path.name,), str(path).removesuffix(path.name))

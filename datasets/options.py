@@ -1,17 +1,21 @@
 """What a call of `load` asks for: as keywords for type checkers, and as one checked value."""
 
+import codecs
 import contextlib
 import operator
 import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
-from typing import Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, Unpack
 
 from extra.data.dataset import TASKS
 from extra.data.images import DEFAULT_RULE, Rule
 from extra.errors import UsageError
 from extra.system.files import StrPath
 from extra.system.options import option
+
+if TYPE_CHECKING:
+    from .tables.fates import Asked
 
 
 class SourceKeywords(TypedDict, total=False):
@@ -24,8 +28,10 @@ class SourceKeywords(TypedDict, total=False):
     resize: Rule | str | None
     labels: StrPath | Sequence[StrPath] | None
     label_column: str | int | Sequence[str | int] | None
+    group_column: str | int | Literal[False] | None
     class_level: int | None
     config: str | None
+    encoding: str | None
 
 
 class LoadKeywords(SourceKeywords, total=False):
@@ -69,6 +75,23 @@ def _columns(given: Any, task: str | None) -> Any:
     return listed if len(listed) > 1 else next(iter(listed), None)
 
 
+def checked_encoding(encoding: str | None) -> str | None:
+    """Its usual name."""
+    try:
+        "".encode(encoding or "utf-8")  # which refuses a codec that is not for text
+        return None if encoding is None else codecs.lookup(encoding).name
+    except (LookupError, TypeError):
+        raise UsageError(f"{option('encoding')} is {encoding!r}. Give one such as utf-8, cp1251 or gb18030.") from None
+
+
+class TextOptions(NamedTuple):
+    """The arguments of `fetch_tokens` that say how its source is read."""
+
+    column: str | None = None
+    config: str | None = None
+    encoding: str | None = None
+
+
 @dataclass(frozen=True)
 class LoadOptions:
     """The arguments of `load` that change what is stored."""
@@ -83,6 +106,8 @@ class LoadOptions:
     channels: int | None = None  # of pictures, for a run that reads them again. None takes colour if any has it
     config: str | None = None
     task: str | None = None  # None takes the labels as classes, unless they are plainly none
+    group_column: str | int | Literal[False] | None = None
+    encoding: str | None = None
 
     @classmethod
     def of(cls, **keywords: Unpack[LoadKeywords]) -> "LoadOptions":
@@ -92,6 +117,9 @@ class LoadOptions:
         task = keywords.get("task")
         if task not in (None, *TASKS):
             raise UsageError(f"{option('task')} is {task!r}. Give classes, tags or numbers.")
+        group = keywords.get("group_column")
+        if group is True or not isinstance(group, str | int | None):
+            raise UsageError(f"{option('group_column')} is {group!r}. Give a column's name or number, or False.")
         rule = resize_for(task, keywords.get("resize"), DEFAULT_RULE)
         config = keywords.get("config")
         return cls(
@@ -104,6 +132,8 @@ class LoadOptions:
             class_level=level,
             config=None if config is None else str(config),
             task=task,
+            group_column=group,
+            encoding=checked_encoding(keywords.get("encoding")),
         )
 
     @property
@@ -117,8 +147,10 @@ class LoadOptions:
         return given if isinstance(given, tuple) else () if given is None else (given,)
 
     @property
-    def first_column(self) -> str | int | None:
-        return next(iter(self.label_columns), None)
+    def asked(self) -> "Asked":
+        from .tables.fates import Asked  # which a warm load does not wait for
+
+        return Asked(task=self.task, columns=self.label_columns, group=self.group_column)
 
     @property
     def label_files(self) -> tuple[str, ...]:

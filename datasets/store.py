@@ -211,10 +211,11 @@ class Writer:
     def _beside(self, what: str) -> Manifest:
         return {split: column.describe() for split, column in self._columns.get(what, {}).items()}
 
-    def spool(self, blocks: Iterable[bytes]) -> IO[bytes]:
-        """Writes the blocks to a temporary file, which is deleted with the writer, or when the process is killed."""
+    def spool(self, blocks: Iterable[bytes], file: IO[bytes] | None = None) -> IO[bytes]:
+        """Adds the blocks to a temporary file, which is deleted with the writer, or when the process is killed."""
         with writing(self._folder):
-            file = self._stack.enter_context(tempfile.TemporaryFile(dir=self._folder, buffering=0))  # noqa: SIM115
+            file = file or self._stack.enter_context(tempfile.TemporaryFile(dir=self._folder, buffering=0))  # noqa: SIM115
+            file.seek(0, os.SEEK_END)
             for block in blocks:
                 while block:
                     block = block[file.write(block) :]

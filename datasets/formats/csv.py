@@ -1,8 +1,8 @@
-"""CSV as Kaggle gives MNIST and FER2013: a row for each image, with its pixels, one label and perhaps its split."""
+"""CSV as Kaggle gives MNIST and FER2013: a row for each image, with its pixels, its labels and perhaps its split."""
 
+import csv
 import itertools
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,159 +12,162 @@ from extra.data.dataset import SPLITS, Array
 from extra.errors import DatasetError
 from extra.system.progress import progress
 
-from ..layout.cells import PREVIEW
-from ..layout.columns import split_in_cell, unknown_split
-from ..layout.naming import examples, has_picture_suffix, normal, sorted_classes
+from ..layout.file_splits import split_of
 from ..layout.picture_index import key_of
-from ..layout.spelling import merged_cases
 from ..members import Member
+from ..naming import examples, has_picture_suffix
+from ..tables.classes import class_in, class_marked
+from ..tables.delimited import Delimited
+from ..tables.fates import Fates
+from ..tables.numbers import is_number
+from ..tables.table import Row
 from .arrays import flat_image_shape, unflattened
-from .csv_layout import NUMBER, Layout, cells_of, filled_lines, find_layout, first_rows
-from .roles import by_role, split_of
+from .labelled_rows import LabelledRows
+from .pixel_columns import first_rows, pixel_table, values_in_a_row
+from .roles import by_role
 from .sink import Sink
-from .targets import Targets
 from .text import is_text
 
 NAME = "CSV"
-OPTIONS = "label_column", "task"
+OPTIONS = "label_column", "group_column", "task"
+_BLOCK = 1 << 20  # values
+Block = tuple[Array, list[Row]]  # some rows' pixels, and their cells in the other columns that are wanted
 
 
 def claims(member: Member) -> bool:
     """Small tables beside images are their metadata, so among other files a table needs 64 pixels in a row."""
-    preview = is_text(member.head) and first_rows(member, 20)
-    return bool(preview and (len(preview[1][preview[2]][1]) >= 64 or len(member.parts) == 1))
+    is_alone = len(member.parts) == 1
+    if not is_text(member) or (member.size < 128 and not is_alone) or member.head.lstrip()[:1] == b"{":
+        return False
+    return values_in_a_row(first_rows(member, 40)) >= (4 if is_alone else 64)
 
 
 def names_any(member: Member, keys: set[str]) -> bool:
     """Whether a cell of its first rows names one of some pictures, or it is Kaggle's sample submission."""
-    _, rows, start = first_rows(member, 20) or ("", [], 0)
-    texts = (cell for _, cells in rows[start:] for cell in cells if not NUMBER.fullmatch(cell))
+    texts = (cell for cells in first_rows(member, 40).preview[1:] for cell in cells if not is_number(cell))
     return "submission" in member.name.lower() or any(has_picture_suffix(t) or key_of(t) in keys for t in texts)
 
 
-def _fault(member: Member, layout: Layout, group: list[tuple[int, str]], required: Sequence[int]) -> DatasetError:
+def _cells_of(line: str, table: Delimited) -> list[str]:
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=table.separator, skipinitialspace=True))]
+
+
+def _fault(table: Delimited, width: int, block: list[tuple[int, str]]) -> DatasetError:
     """Finds the line that the fast reader failed on."""
-    for number, line in group:
-        cells = cells_of(line, layout.delimiter)
-        if len(cells) != layout.width:
+    for number, line in block:
+        cells = _cells_of(line, table)
+        if len(cells) != width:
             return DatasetError(
-                f"{member} has {len(cells)} values in line {number}, not {layout.width}. Mend or remove that line."
+                f"{table.origin} has {len(cells)} values in line {number}, not {width}. Mend that line."
             )
-        for i in (*layout.pixels, *required):
-            if not (cells[i] if i in required else NUMBER.fullmatch(cells[i])):
-                wanted = "label" if i in required else "number"
-                return DatasetError(
-                    f"{member} has {cells[i]!r} in line {number}, column {i + 1}. Put a {wanted} there."
-                )
+        if odd := [place for place in table.pictures if not is_number(cells[place])]:
+            where = f"line {number}, column {odd[0] + 1}"
+            return DatasetError(f"{table.origin} has {cells[odd[0]]!r} in {where}. Put a number there.")
     return DatasetError(
-        f"{member} has a value that is no plain number in lines {group[0][0]} to {group[-1][0]}. Mend it."
+        f"{table.origin} has a value that is no plain number in lines {block[0][0]} to {block[-1][0]}. Mend it."
     )
 
 
-def _rows(member: Member, layout: Layout, sink: Sink) -> Iterator[tuple[str, Array, list[Any]]]:
-    """Pieces of the file: each a split, its images and their labels.
+def _spread_blocks(table: Delimited, wanted: list[int]) -> Iterator[Block]:
+    """With a column for each pixel. numpy reads the lines, since a string for each cell would take far longer."""
+    numbered = enumerate(table.lines(), 1)
+    filled = (row for row in numbered if row[0] >= table.first_line and row[1].strip(' \t,;|"\xa0'))
+    others: dict[int, list[str]] = {place: [] for place in {*range(table.width + 1)} - {*table.pictures}}
+    width = 0
+    while block := list(itertools.islice(filled, max(1, _BLOCK // table.width))):
+        width = width or len(_cells_of(block[0][1], table))
+        keep: Any = {
+            place: lambda cell, own=own: own.append(cell) or 0 for place, own in others.items() if place < width
+        }
+        lines = [line for _, line in block]
+        if table.separator != ",":  # where a comma is decimal
+            lines = [re.sub(r"(?<=\d),(?=\d)", ".", line) if "," in line else line for line in lines]
+        try:
+            values = np.loadtxt(lines, np.float32, None, table.separator, keep, ndmin=2, quotechar='"')
+        except ValueError:
+            raise _fault(table, width, block) from None
+        if values.shape != (len(block), width) or not np.isfinite(values).all():
+            raise _fault(table, width, block)
+        cells = zip(*(others[place] or [""] * len(block) for place in wanted), strict=True)
+        rows = [(line[0], [cell.strip(' "') for cell in own]) for line, own in zip(block, cells, strict=True)]
+        yield values[:, table.pictures], rows
+        for own in others.values():
+            own.clear()
 
-    An image's tags or numbers come as its file, its line, and its cells by their titles.
-    """
-    data, shape = (
-        (row for row in filled_lines(member) if row[0] >= layout.first_line),
-        flat_image_shape(len(layout.pixels)),
-    )
-    assert shape is not None
-    required, labels = [] if sink.options.has_columns else [*layout.labels], list[Any]()
-    marks: list[str] = []  # of the split
 
-    def take_label(cell: str) -> float:
-        labels.append(normal(cell.strip().strip('"').strip()))
-        return 0 if labels[-1] else np.nan
-
-    converters: Any = dict.fromkeys(set(range(layout.width)) - set(layout.pixels), lambda _: 0.0)
-    converters |= dict.fromkeys(required, take_label)
-    if layout.split is not None:
-        converters[layout.split] = lambda cell: marks.append(cell.strip(' "')) or 0.0  # type: ignore[func-returns-value]
-    with progress(f"reading {member.name}", None, "rows", delay=1) as bar:
-        while group := list(itertools.islice(data, max(1, (1 << 20) // layout.width))):
-            # Where commas do not separate, they are decimal commas.
-            texts = [
-                line if layout.delimiter == "," else re.sub(r"(?<=\d),(?=\d)", ".", line) if "," in line else line
-                for _, line in group
-            ]
+def _packed_blocks(table: Delimited, wanted: list[int]) -> Iterator[Block]:
+    """With all the pixels in one cell."""
+    rows = table.select([*table.pictures, *wanted])
+    count = len(table.preview[0][table.pictures[0]].strip("[]").split())
+    while block := list(itertools.islice(rows, max(1, _BLOCK // count))):
+        images = []
+        for number, cells in block:
             try:
-                table = np.loadtxt(texts, np.float32, None, layout.delimiter, converters, ndmin=2, quotechar='"')
+                images.append(np.loadtxt([cells[0].strip("[]") or "none"], np.float32, comments=None).reshape(count))
             except ValueError:
-                raise _fault(member, layout, group, required) from None
-            if table.shape != (len(group), layout.width) or not np.isfinite(table).all():
-                raise _fault(member, layout, group, required)
-            for number, line in () if required else group:
-                cells = cells_of(line, layout.delimiter)
-                labels.append((member, f"line {number}", {title: cells[i] for i, title in layout.labels.items()}))
-            x, splits = unflattened(table[:, layout.pixels], shape, sink), [split_of(member)] * len(group)
-            for row, mark in enumerate(marks):
-                if not (split := split_in_cell(mark, layout.split_name)):
-                    raise unknown_split(member, mark, f"line {group[row][0]}")
-                splits[row] = split
-            for split in dict.fromkeys(splits):
-                chosen = np.array(splits) == split
-                yield split, x[chosen], list(itertools.compress(labels, chosen))
-            labels.clear()
-            marks.clear()
-            bar.update(len(group))
+                raise DatasetError(f"{table.origin} does not have {count} pixels in line {number}. Mend it.") from None
+        yield np.array(images), [(number, cells[1:]) for number, cells in block]
 
 
-def _add_images(
-    files: dict[str, Member], layouts: dict[Member, Layout], sink: Sink, as_bytes: bool
-) -> dict[str, list[Any]] | None:
-    """Returns each split's labels, or None if the pixels turn out not to be bytes."""
-    labels: dict[str, list[Any]] = {}
-    for member in (files[split] for split in SPLITS if split in files):
-        for split, x, y in _rows(member, layouts[member], sink):
-            if as_bytes and not ((x >= 0) & (x <= 255) & (x == np.floor(x))).all():
-                return None
-            sink.add_images(split, x.astype(np.uint8) if as_bytes else x, member)
-            labels.setdefault(split, []).extend(y)
-    return labels
+def _number_of(row: Row, fates: Fates, rows: LabelledRows, by_numbers: bool) -> int | None:
+    """Every row must have a class. If the first are `by_numbers`, all are."""
+    line, cells = row
+    origin = fates.table.origin
+    if fates.asked.has_columns:
+        return rows.number_of(cells, fates, origin, f"line {line}")
+    if len(fates.labels) > 1:
+        label = class_marked(cells[: len(fates.labels)], fates.titles, origin, f"line {line}")
+    else:
+        label = cells[0] if cells[0].isdecimal() else class_in(cells[0], origin, f"line {line}") or cells[0]
+    if not label:
+        raise DatasetError(f"{origin} has '' in line {line}, column {fates.labels[0] + 1}. Put a label there.")
+    if by_numbers and (label[0] == "-" or not is_number(label)):
+        raise DatasetError(f"{origin} has the label {label!r} among class numbers, in line {line}. Mend that row.")
+    return rows.number_of_class(label, cells, fates)
 
 
-def _add_targets(rows: dict[str, list[Any]], member: Member, layout: Layout, sink: Sink) -> Sequence[str]:
-    first = next(iter(rows.values()))[:PREVIEW]
-    titles = [layout.labels.get(place, "") for place in range(layout.width)]
-    targets = Targets({t: [cells.get(t) for *_, cells in first] for t in layout.labels.values()}, titles, member, sink)
-    numbers = {
-        split: np.array([targets.number(file, where, [*map(cells.get, targets.titles)]) for file, where, cells in own])
-        for split, own in rows.items()
-    }
-    return targets.add(numbers, layout.delimiter == ";")
+def _add_images(tables: dict[Member, Delimited], rows: LabelledRows, sink: Sink, as_bytes: bool) -> dict[str, Array]:
+    """Returns the numbers of each split's rows, or none if the pixels turn out not to be bytes."""
+    kept: dict[str, list[int | None]] = {}
+    for member, table in tables.items():
+        fates = rows.fates_of(table)
+        first = set(table.column(fates.labels[0]))
+        by_numbers = 2 * sum(map(is_number, first)) > len(first) and sink.options.task is None
+        blocks = (_packed_blocks if len(table.pictures) == 1 else _spread_blocks)(table, fates.wanted)
+        with progress(f"reading {member.name}", None, "rows", delay=1) as bar:
+            for values, block in blocks:
+                if as_bytes and not ((values >= 0) & (values <= 255) & (values == np.floor(values))).all():
+                    return {}
+                if (shape := flat_image_shape(values.shape[1])) is None:
+                    raise DatasetError(f"{member} has {values.shape[1]} pixels in a row, which is no square image.")
+                x = unflattened(values, shape, sink)
+                own = split_of(member)
+                splits = np.array([rows.split_of(cells, fates, member, f"line {n}") or own for n, cells in block])
+                numbers = np.array([_number_of(row, fates, rows, by_numbers) for row in block])
+                for split in dict.fromkeys(splits.tolist()):
+                    sink.add_images(split, x[splits == split].astype(np.uint8 if as_bytes else np.float32), member)
+                    kept.setdefault(split, []).extend(numbers[splits == split].tolist())
+                bar.update(len(block))
+    return {split: np.array(numbers, np.int64) for split, numbers in kept.items()}
 
 
 def read(members: list[Member], sink: Sink) -> Sequence[str] | None:
-    layouts = {member: find_layout(member, sink) for member in members}
-    files = by_role([member for member in members if layouts[member].labels], split_of)
-    for member in (member for member in members if not layouts[member].labels):
-        if not files:
-            raise DatasetError(
-                f"{member} has {len(layouts[member].pixels)} pixels in a row and no labels. Add a `label` column."
-            )
-        sink.note(f"left out {member.name}, which has no labels")
-    others = [m.name for m in sink.listing.members if m.name.lower().endswith(".csv") and m not in layouts]
-    if others:
-        sink.note(f"left out {examples(others)}, with no rows of pixels")
-    if (labels := _add_images(files, layouts, sink, as_bytes=True)) is None:
-        sink.reset()
-        labels = _add_images(files, layouts, sink, as_bytes=False) or {}
-    first = next(iter(files.values()))
-    if sink.options.has_columns:
-        return _add_targets(labels, first, layouts[first], sink)
-    names = Counter(itertools.chain(*labels.values()))
-    numbers = {name: float(name.replace(",", ".")) for name in names if NUMBER.fullmatch(name)}
-    if len(numbers) > len(names) - len(numbers) > 0:
-        split, odd = next((split, name) for split, found in labels.items() for name in found if name not in numbers)
+    tables = {member: pixel_table(member, sink) for member in sorted(members, key=lambda m: SPLITS.index(split_of(m)))}
+    rows = LabelledRows(list(tables.values()), sink, by_column=True)
+    if not (rows.leader.labels or rows.leader.spare):
+        count = len(rows.leader.table.pictures)
         raise DatasetError(
-            f"{files.get(split, first)} has the label {odd!r} among class numbers. Mend or remove that row."
+            f"{rows.leader.table.origin} has {count} pixels in a row and no labels. Add a `label` column."
         )
-    are_names = len(numbers) < len(names) or (sink.options.task and any(value % 1 for value in numbers.values()))
-    spelling = merged_cases(names, sink.note) if are_names else {}
-    classes = list(sorted_classes(spelling.values())) or None
-    index = numbers if classes is None else {label: float(classes.index(name)) for label, name in spelling.items()}
-    for split, found in labels.items():
-        sink.add_labels(split, np.array([index[name] for name in found]), files.get(split, first))
-    return classes
+    rows.check_labelled()
+    for member in [member for member, table in tables.items() if not rows.fates_of(table).labels]:
+        sink.note(f"left out {member.name}, which has no labels")
+        del tables[member]
+    if others := [m.name for m in sink.listing.members if m.name.lower().endswith(".csv") and m not in members]:
+        sink.note(f"left out {examples(others)}, with no rows of pixels")
+    tables = {member: tables[member] for member in by_role(tables, split_of).values()}
+    kept = _add_images(tables, rows, sink, as_bytes=True)
+    if not kept:
+        sink.reset()
+        kept = _add_images(tables, rows, sink, as_bytes=False)
+    return rows.finish(kept)

@@ -1,102 +1,109 @@
-"""The documents in a file of text, of JSON lines or of Parquet."""
+"""Reads a source of text: which files can be read as that, their tables, and the documents in them."""
 
-import itertools
-import json
+import functools
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 from extra.errors import DatasetError
-from extra.system.options import option
+from extra.system.outputs import is_page
 
-from ..archives import is_archive
-from ..layout.naming import examples
-from ..members import Member, damaged
-from . import parquet, text
+from ..archives import Spool, is_archive
+from ..layout.texts import TextPlan, is_about, is_table, plan_text
+from ..members import Member
+from ..naming import examples
+from ..tables import names
+from ..tables.columns import choose_columns
+from ..tables.delimited import Delimited, sniff
+from ..tables.fates import TEXT, Asked, Fates, unmet_option
+from ..tables.parquet import is_parquet
+from ..tables.records import json_table
+from ..tables.table import Table, plain
+from ..tables.texts import document_in
+from . import text
+from .labelled_rows import split_in_row
+from .parquet import parquet_table
 
-_ROWS = 256  # that are read at a time from Parquet, and from which the columns of JSON lines are told
-_USUAL_COLUMNS = "text", "content", "document", "body", "story"
-_ABOUT_THE_SET = re.compile(r"(readme|licen[cs]e|copying|notice)(\.\w+)?", re.IGNORECASE)
-
-
-def _suffix(member: Member) -> str:
-    return member.name.lower().removesuffix(".gz").rpartition(".")[2]
-
-
-def _is_readable(member: Member) -> bool:
-    is_other = is_archive(member) or member.head.startswith(b"%PDF")
-    return parquet.claims(member) or (text.is_text(member.head) and not is_other)
-
-
-def choose(members: Sequence[Member], where: str) -> list[Member]:
-    """The files that hold the text. A README, a licence or a .json counts only where there is no other."""
-    if not (readable := [member for member in members if _is_readable(member)]):
-        has = f"only binary or packed files: {examples(member.name for member in members)}" if members else "no file"
-        raise DatasetError(
-            f"{where} holds no text, but {has}. Give text, JSON lines, Parquet or token files, unpacked."
-        )
-    texts = [member for member in readable if not _ABOUT_THE_SET.fullmatch(member.name)] or readable
-    return [member for member in texts if _suffix(member) != "json"] or texts
+_BLOCK = 1 << 16  # characters of a long row that are tokenised together
 
 
-def _text_column(strings: Sequence[str], given: str | None, member: Member) -> str:
-    """`strings` are the columns that hold strings."""
-    plain = {name.strip().lower(): name for name in strings}
-    wanted = _USUAL_COLUMNS if given is None else [given.strip().lower()]
-    if chosen := [given] * (given in strings) or [plain[name] for name in wanted if name in plain]:
-        return str(chosen[0])
-    if given is None and len(strings) == 1:
-        return strings[0]
-    has = f"Its columns of strings are {examples(map(repr, strings), 10)}" if strings else "No column holds strings"
-    raise DatasetError(
-        f"{member} has no column {given or 'text'!r}. {has}. Name the one with the text by {option('text_column')}."
-    )
+def is_readable(member: Member) -> bool:
+    is_other = is_archive(member) or member.head.startswith(b"%PDF") or is_page(member.head)
+    return is_parquet(member) or (text.is_text(member) and not is_other)
 
 
-def _rows(member: Member) -> Iterator[tuple[int, dict[str, Any]]]:
-    for number, line in enumerate(text.lines(member), 1):
-        if line.strip():
-            try:
-                row = json.loads(line, strict=False)
-            except (ValueError, RecursionError):
-                row = None
-            if not isinstance(row, dict | str):
-                raise DatasetError(
-                    f"Line {number} of {member} is not a whole JSON object, so the file is cut short or is not JSON "
-                    'lines. Write one object such as {"text": "..."} on each line.'
-                )
-            yield number, row if isinstance(row, dict) else {"text": row}
+def is_data(member: Member) -> bool:
+    return is_readable(member) and not is_about(member)
 
 
-def _from_json_lines(member: Member, given: str | None) -> Iterator[str | None]:
-    first = list(itertools.islice(rows := _rows(member), _ROWS))
-    strings = {name: None for _, row in first for name, value in row.items() if isinstance(value, str)}
-    column = _text_column(list(strings), given, member) if first else ""
-    for number, row in itertools.chain(first, rows):
-        if not isinstance(value := row.get(column, 0), str | None):
-            raise DatasetError(f"Line {number} of {member} has no string under {column!r}. Mend or remove that line.")
-        # JSON can spell half of a surrogate pair, which is no character.
-        yield value and value.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+def _csv_table(member: Member, wanted: Sequence[str]) -> Table:
+    """The header is the first row that names the text's column. With none, it is the first of the widest."""
+
+    def named_row(table: Delimited) -> list[str]:
+        return next((cells for cells in table.preview[:20] if set(wanted).intersection(map(plain, cells))), [])
+
+    def weigh(table: Delimited) -> tuple[int, int]:
+        widths = Counter(map(len, table.preview))
+        width = len(named_row(table))
+        return width, widths[width] if width else max((widths[own] for own in widths if own > 1), default=0)
+
+    table = sniff(member, functools.partial(text.lines, member, prose=True), weigh, verbatim=True)
+    header = named_row(table) or max(table.preview[:20], key=len, default=[])
+    table.find_header(lambda _: False, lambda cells: cells is header)
+    return table
 
 
-def _from_parquet(member: Member, given: str | None) -> Iterator[str | None]:
-    if member.is_gzipped:
-        raise damaged(member, "it is Parquet inside gzip, which cannot be read in parts")
-    with parquet.opened(member, member.where) as file:
-        strings = [field.name for field in file.schema_arrow if re.search(r"^(\w+<values=)?\w*string", str(field.type))]
-        column = _text_column(strings, given, member)
-        for batch in file.iter_batches(_ROWS, columns=[column], use_threads=False):
-            yield from batch.column(0).to_pylist()
-
-
-def is_table(member: Member) -> bool:
-    return parquet.claims(member) or _suffix(member) in ("jsonl", "ndjson", "json")
-
-
-def documents(member: Member, column: str | None) -> Iterator[Iterable[str]]:
-    """Each document as blocks of its text. A text file is one document, and so is each row of a table."""
-    if not is_table(member):
-        yield text.blocks(member)
+def _columns_of(member: Member, asked: Asked, spool: Spool) -> Fates | None:
+    wanted = [plain(str(given)) for given in asked.columns] or names.TEXTS
+    table: Table
+    if is_parquet(member):
+        table = parquet_table(member, spool)
+    elif not is_table(member):
+        return None
+    elif re.search(r"\.[ct]sv(\.gz)?$", member.name, re.IGNORECASE):
+        table = _csv_table(member, wanted)
     else:
-        read = _from_parquet if parquet.claims(member) else _from_json_lines
-        yield from ([cell] for cell in read(member, column) if cell)
+        lines = functools.partial(text.lines, member, prose=True)
+        table = json_table(member, lines, lambda _: False, lambda keys: any(plain(key) in wanted for key in keys))
+    fates = choose_columns(table, asked)
+    table.preview = [[cell[:100] if isinstance(cell, str) else cell for cell in row] for row in table.preview[:20]]
+    return fates
+
+
+def plan(members: Sequence[Member], where: str, column: str | None, spool: Spool) -> TextPlan[Member]:
+    readable = [member for member in members if is_readable(member)]
+    if not readable:
+        has = f"only binary files: {examples(member.name for member in members)}" if members else "no file"
+        raise DatasetError(f"{where} holds no text, but {has}. Give text, JSON, CSV, Parquet or token files.")
+    asked = Asked(task=TEXT, columns=[] if column is None else [column])
+    planned = plan_text(readable, where, lambda member: _columns_of(member, asked, spool))
+    for fates in planned.tables.values():
+        if fates.table.width and (error := unmet_option([fates]) or fates.doubt):
+            raise error
+    if column is not None and not planned.tables:
+        planned.notes.append("no file has columns, so the one that is named is not used")
+    return planned
+
+
+def _blocks(document: str) -> Iterator[str]:
+    """JSON can spell half of a surrogate pair, which is no character."""
+    for start in range(0, len(document), _BLOCK):
+        block = document[start : start + _BLOCK]
+        yield block if block.isascii() else block.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
+def documents(member: Member, split: str, planned: TextPlan[Member]) -> Iterator[Iterable[str]]:
+    """Those of one split, each as blocks of its text. A file of prose is one, and so is each row of a table."""
+    fates = planned.tables.get(member)
+    if fates is None:
+        yield text.blocks(member)
+        return
+    by_column = planned.by_column and fates.split is not None
+    own = min(planned.named, default="train")
+    for number, cells in fates.table.select(fates.wanted) if fates.labels else ():
+        if by_column:
+            named = split_in_row(cells[-1], fates, member, f"{fates.table.unit} {number}") or own
+            if ("train" if named == own else named) != split:
+                continue
+        if document := document_in(cells[0], fates, number):
+            yield (document,) if len(document) < _BLOCK and document.isascii() else _blocks(document)

@@ -7,8 +7,8 @@ import numpy as np
 
 from extra.data.dataset import Array
 
-from ..layout.naming import words
 from ..members import Member, damaged
+from ..naming import words
 from .arrays import add_split, stream_rows
 from .raw import is_dump
 from .roles import pairs

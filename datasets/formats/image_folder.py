@@ -1,6 +1,6 @@
 """Picture files, labelled by their folders or by a file beside them. `datasets.layout` plans how."""
 
-import json
+import io
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import cast
@@ -11,17 +11,18 @@ from extra.data import images
 from extra.errors import DatasetError
 from extra.system.options import option
 
-from ..layout.picture_index import key_of
 from ..layout.planning import plan_pictures
 from ..layout.source import Choices, File, Plan, Source
 from ..members import Listing, Member, list_path
 from ..options import LoadOptions
-from . import parquet, text
+from ..tables.parquet import ParquetTable, is_parquet
+from . import text
+from .groups import add_groups
 from .pictures import Picture, add_pictures, content_of
 from .sink import Sink
 
 NAME = "image folders"
-OPTIONS = "labels", "label_column", "class_level", "task"
+OPTIONS = "labels", "label_column", "group_column", "class_level", "task"
 _HEAD = 1 << 16  # bytes
 
 
@@ -49,11 +50,14 @@ def _label_file(path: str, others: list[Member]) -> Member:
 
 def _lines(file: File) -> Iterator[str]:
     member = cast(Member, file)
-    if parquet.claims(member):
-        return (json.dumps(row, default=str) for row in parquet.records(member))
-    if not text.is_text(member.head):
+    if not text.is_text(member):
         raise DatasetError(f"{member} is not text. Save it as CSV, in UTF-8.")
     return text.lines(member)
+
+
+def _parquet(file: File) -> ParquetTable | None:
+    member = cast(Member, file)
+    return ParquetTable(member, io.BytesIO(member.read())) if is_parquet(member) else None
 
 
 def _head(file: File) -> str:
@@ -69,15 +73,19 @@ def plan_members(members: list[Member], listing: Listing, options: LoadOptions) 
     pictures = set(members) if len(members) < len(listing.members) else None
     others = [member for member in listing.members if member not in pictures] if pictures else []
     given = [_label_file(path, others) for path in options.label_files]
-    choices = Choices(given, options.label_columns, options.class_level, options.task)
-    return plan_pictures(Source(listing.where, members, others, _lines, _head, _same, listing.folders, choices))
+    for member in given:
+        member.encoding = options.encoding
+    choices = Choices(**vars(options.asked), labels=given, class_level=options.class_level)
+    return plan_pictures(
+        Source(listing.where, members, others, _lines, _parquet, _head, _same, listing.folders, choices)
+    )
 
 
 def read(members: list[Member], sink: Sink) -> Sequence[str]:
     plan = plan_members(members, sink.listing, sink.options)
     if plan.doubts:
         raise plan.doubts[0]
-    for note in plan.notes:
+    for note in (*plan.notes, *text.notes_on_encodings(sorted(cast(set[Member], plan.used), key=str))):
         sink.note(note)
     if sink.listing.links:
         sink.note(f"left out {sink.listing.links} links inside archives, which are not followed")
@@ -91,11 +99,15 @@ def read(members: list[Member], sink: Sink) -> Sequence[str]:
             yield Picture(split, content_of(member) if is_needed else b"", row, member.path, member)
 
     few = [content_of(member) for _, member, _ in rows[:: len(rows) // 8 + 1]]
-    numbers: dict[object, int] = {}  # of the groups. A picture that is in none is a group of its own
-    for split, kept in add_pictures(pictures, len(rows), sum(member.size for _, member, _ in rows), sink, few).items():
-        y = [plan.targets[rows[row][1]] if plan.targets else rows[row][2] for row in kept.tolist()]
-        sink.add_labels(split, np.array(y), sink.listing.where)
-        if plan.groups:
-            names = (key_of(plan.groups.get(rows[row][1], "")) or row for row in kept.tolist())
-            sink.add_groups(split, np.array([numbers.setdefault(name, len(numbers)) for name in names], np.int64))
+    kept = add_pictures(pictures, len(rows), sum(member.size for _, member, _ in rows), sink, few)
+    found = {split: [rows[row] for row in own.tolist()] for split, own in kept.items()}
+    labels = {
+        split: np.array([plan.targets.get(file, label) for _, file, label in own]) for split, own in found.items()
+    }
+    for split, y in labels.items():
+        sink.add_labels(split, y, sink.listing.where)
+    if plan.groups:
+        add_groups(
+            {split: [plan.groups.get(file, "") for _, file, _ in own] for split, own in found.items()}, labels, sink
+        )
     return classes

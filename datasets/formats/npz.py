@@ -10,10 +10,11 @@ from numpy.lib import format as npy
 from extra.data.dataset import Array
 from extra.errors import DatasetError
 
-from ..layout.naming import normal, splits_in, words
+from ..layout.file_splits import split_of
 from ..members import Member, damaged
+from ..naming import normal, splits_in, words
 from .arrays import add_split, pieces, stream_rows
-from .roles import pairs, split_of
+from .roles import pairs
 from .sink import Sink
 
 NAME = "numpy arrays (.npz)"

@@ -1,235 +1,134 @@
 """Parquet as Hugging Face writes it: a column of encoded pictures, and class names in the schema."""
 
-import contextlib
-import io
-import json
 import os
+import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any
 
-from extra.data.dataset import Array
-from extra.errors import DatasetError, importing_extra
-from extra.system.options import option
+from extra.errors import DatasetError
 
-from ..layout import columns
-from ..layout.cells import PREVIEW
-from ..layout.label_names import tidy
-from ..layout.naming import examples, normal
-from ..members import Member, check_limit, damaged, list_path
+from ..archives import Spool
+from ..layout.companions import kind_named, says_pictures
+from ..members import Member, NoImagesError, list_path
+from ..naming import examples
+from ..tables.fates import Asked
+from ..tables.names import TECHNICAL
+from ..tables.parquet import ParquetTable, is_parquet
+from .labelled_rows import LabelledRows, shards_by_split
 from .pictures import Picture, add_pictures, content_of
-from .shards import Labels, by_split
 from .sink import Sink
-from .targets import Targets
 
 NAME = "Parquet"
-OPTIONS = "label_column", "coarse", "task"
+OPTIONS = "label_column", "group_column", "coarse", "task"
+claims = is_parquet
 
 
-class _Shard(NamedTuple):
-    member: Member
-    source: str | IO[bytes]
-    rows: int
-    image: str
-    label: str | None  # the column of its classes
-    names: dict[str, list[str]]  # of each column that is a ClassLabel, or a list of them
-    split: str | None  # the column that gives each row's split
-    titles: list[str]
-    others: list[str]  # the columns that hold no pictures and no splits
+def parquet_table(member: Member, spool: Spool) -> ParquetTable:
+    is_plain = member.archive is None and not member.is_gzipped
+    return ParquetTable(member, member.where if is_plain else spool(member.blocks()))
 
 
-class _Labelling(NamedTuple):
-    """How the rows get their classes, or their tags or numbers."""
-
-    columns: Callable[[_Shard], list[str]]  # none in a shard that has no labels
-    number: Callable[[list[Any], _Shard, int], int | None]  # stands for a row's cells; None if they are no label
-    finish: Callable[[dict[str, Array]], Sequence[str] | None]  # from each split's numbers to the names
-
-
-def claims(member: Member) -> bool:
-    return member.head.startswith(b"PAR1")
+def has_pictures(member: Member) -> bool:
+    """Otherwise it may be a table of the picture files beside it."""
+    if member.archive or member.is_gzipped:
+        return not re.search("metadata|label", member.name)
+    return member.name != "metadata.parquet" and bool(ParquetTable(member, member.where).images)
 
 
-@contextlib.contextmanager
-def opened(member: Member, source: str | IO[bytes]) -> Iterator[Any]:
-    with importing_extra("parquet", f"{member} is Parquet, which", DatasetError):
-        import pyarrow
-        import pyarrow.parquet
-    try:
-        yield pyarrow.parquet.ParquetFile(source, pre_buffer=False, buffer_size=1 << 20)
-    except (pyarrow.ArrowException, OSError, UnicodeError) as error:
-        raise damaged(member, str(error).splitlines()[0].rstrip(".")[:120]) from None
-
-
-def records(member: Member) -> Iterator[dict[str, Any]]:
-    """The rows of a table that only describes pictures."""
-    with opened(member, io.BytesIO(member.read())) as file:
-        yield from (row for batch in file.iter_batches() for row in batch.to_pylist())
-
-
-def _split_column(file: Any) -> str | None:
-    known = *columns.SPLIT_COLUMNS, *columns.FLAGS
-    for name in (name for name in file.schema_arrow.names if columns.plain(name) in known):
-        values = next(file.iter_batches(1000, columns=[name]), {name: None})[name]
-        if values and columns.holds_splits(columns.plain(name), list(map(str, values.to_pylist()))):
-            return str(name)
-    return None
-
-
-def _features(schema: Any) -> dict[str, dict[str, Any]]:
-    """Each column's description, where Hugging Face wrote one. A list of labels is described by its element."""
-    with contextlib.suppress(KeyError, ValueError, TypeError, AttributeError, IndexError):
-        found = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        return {name: (it[0] if isinstance(it, list) else it.get("feature", it)) for name, it in found.items()}
-    return {}
-
-
-def _label_column(names: list[str], features: dict[str, Any], member: Member, sink: Sink) -> str | None:
-    if sink.options.has_columns:
-        return None
-    if (given := sink.options.first_column) is not None:
-        return names[columns.chosen_column(given, names, len(names), member)]
-    found = [name for name in names if features.get(name, {}).get("_type") == "ClassLabel"]
-    found = found or [name for name in names if columns.plain(name) in columns.LABELS]
-    if sink.options.coarse or sorted(found) == ["coarse_label", "fine_label"]:
-        found = ["coarse_label" if sink.options.coarse else "fine_label"]
-    if len(found) > 1:
-        raise columns.which_column(member, found)
-    return found[0] if found and found[0] in names else None
-
-
-def _shard(member: Member, sink: Sink) -> _Shard:
-    source = member.where if member.archive is None and not member.is_gzipped else sink.spool(member.blocks())
-    with opened(member, source) as file:
-        schema, about = file.schema_arrow, file.metadata
-        groups = [about.row_group(group) for group in range(about.num_row_groups)]
-        unpacked = sum(group.total_byte_size for group in groups)
-        check_limit(member, unpacked if unpacked > 2 * member.size else 0, member.size)
-        split = _split_column(file)
-    features = _features(schema)
-    pictures = [name for name in schema.names if features.get(name, {}).get("_type") == "Image"]
-    pictures = pictures or [field.name for field in schema if "binary" in str(field.type)]
-    if not pictures:
-        raise DatasetError(
-            f"{member} has no column of encoded pictures; it has {examples(schema.names, 8)}. "
+def _with_pictures(table: ParquetTable) -> ParquetTable:
+    """Of several columns of pictures, one must be named as the pictures themselves, or the others as masks."""
+    header = table.header
+    others = [p for p in table.images if not (kind_named(header[p]) or TECHNICAL.fullmatch(table.names[p]))]
+    named = [place for place in others if table.names[place] in ("image", "img")]
+    table.pictures = named or [place for place in others if says_pictures(header[place])] or others or table.images
+    table.ignored = table.binary
+    if not table.pictures:
+        raise NoImagesError(
+            f"{table.origin} has no column of encoded pictures; it has {examples(header, 8)}. "
             "Cast one to Hugging Face's Image, or save arrays as an .npz."
         )
-    label = _label_column(schema.names, features, member, sink)
-    names = {key: [normal(str(name)) for name in own["names"]] for key, own in features.items() if own.get("names")}
-    others = [name for name in schema.names if name not in (*pictures, split)]
-    image = next((name for name in pictures if name in ("image", "img")), pictures[0])
-    if len(pictures) > 1 and (text := f"the pictures are the column {image}, of {examples(pictures)}") not in str(
-        sink.notes
-    ):
-        sink.note(text)
-    return _Shard(member, source, about.num_rows, image, label, names, split, schema.names, others)
+    if len(table.pictures) > 1:
+        raise DatasetError(
+            f"{table.origin} has several columns of pictures: {examples(table.titles(table.pictures))}. "
+            "Name the one to learn from `image`."
+        )
+    return table
 
 
-def _split_in(cell: str, shard: _Shard, row: int) -> str:
-    if not (split := columns.split_in_cell(cell, columns.plain(shard.split or ""))):
-        raise columns.unknown_split(shard.member, cell, f"row {row}")
-    return split
+def _asked(table: ParquetTable, sink: Sink) -> Asked:
+    """CIFAR-100 has two kinds of label."""
+    asked = sink.options.asked
+    has_both = {"coarse_label", "fine_label"} <= set(table.header) and not asked.has_columns
+    if asked.columns or not (sink.options.coarse or has_both):
+        return asked
+    return replace(asked, columns=["coarse_label" if sink.options.coarse else "fine_label"])
 
 
-def _by_path(path: str | None, shard: _Shard, files: dict[tuple[str, ...], Member], sink: Sink) -> bytes | str:
+def _by_path(path: str | None, shard: Member, files: dict[tuple[str, ...], Member], sink: Sink) -> bytes | str:
     """A row may name its picture's file in place of holding it. A set from the hub may name only its own files."""
     parts = tuple(part for part in (path or "").replace("\\", "/").split("/") if part not in ("", "."))
-    if member := files.get(shard.member.parts[:-1] + parts) or files.get(parts):
+    if member := files.get(shard.parts[:-1] + parts) or files.get(parts):
         return content_of(member)
     if path and not sink.listing.where.startswith("hf://"):
-        beside = Path(shard.member.where).parent / path
+        beside = Path(shard.where).parent / path
         if os.path.isfile(beside):
             return content_of(list_path(beside)[0].members[0])
     return f"it holds no bytes, and there is no file {path}"
 
 
-def _as_classes(shards: list[_Shard], sink: Sink) -> _Labelling:
-    if not (first := next((shard for shard in shards if shard.label), None)):
-        raise DatasetError(
-            f"{shards[0].member} has no column of class labels. Name one with label_column (--label-column), "
-            f"or give {option('task')} for tags or numbers."
-        )
-    own = {shard.member: shard.names.get(shard.label or "", []) for shard in shards}
-    classes, labels = list(own[first.member]), Labels()
-    classes += [name for name in dict.fromkeys(n for names in own.values() for n in names) if name not in set(classes)]
-    places = {name: place for place, name in enumerate(classes)}
-
-    def number_of(cells: list[Any], shard: _Shard, row: int) -> int | None:
-        label, names = (
-            str(cells[0]) if type(cells[0]) is int else tidy(cells[0], shard.member, f"row {row}"),
-            own[shard.member],
-        )
-        if label is None or label == "-1":
-            return None
-        if names and names != own[first.member] and label.isdecimal() and int(label) < len(names):
-            label = str(places[names[int(label)]])
-        return labels.number(label)
-
-    sink.describe("labels", f"the column {first.label}")
-    return _Labelling(
-        lambda shard: [shard.label] if shard.label else [],
-        number_of,
-        lambda found: labels.add(found, classes or None, first.label or "", sink),
-    )
-
-
-def _as_targets(shards: list[_Shard], sink: Sink) -> _Labelling:
-    first = max(shards, key=lambda shard: len(shard.others) * bool(shard.rows))
-    with opened(first.member, first.source) as file:
-        batch = next(file.iter_batches(PREVIEW, columns=first.others), None)
-        cells = batch.to_pydict() if batch else {}
-    targets = Targets(cells, first.titles, first.member, sink)
-
-    def named(cell: Any, names: list[str] | None) -> Any:
-        if not names or sink.options.task == "numbers" or set(map(str.casefold, names)) <= {"0", "1", "no", "yes"}:
-            return cell
-        return [names[n] if n in range(len(names)) else n for n in (cell if isinstance(cell, list) else [cell])]
-
-    def number_of(cells: list[Any], shard: _Shard, row: int) -> int:
-        own = [named(cell, shard.names.get(title)) for title, cell in zip(targets.titles, cells, strict=True)]
-        return targets.number(shard.member, f"row {row}", own)
-
-    return _Labelling(lambda shard: targets.titles * ({*targets.titles} <= {*shard.others}), number_of, targets.add)
+def _recoded(cell: Any, names: list[str] | None, classes: list[str], task: str | None) -> Any:
+    """A ClassLabel's numbers as the names of tags, or as places in the `classes` of all the shards."""
+    if not names or task == "numbers":
+        return cell
+    if task != "tags":
+        return classes.index(names[cell]) if cell in range(len(names)) else cell
+    if set(map(str.casefold, names)) <= {"0", "1", "no", "yes"}:
+        return cell
+    return [names[n] if n in range(len(names)) else n for n in (cell if isinstance(cell, list) else [cell])]
 
 
 def read(members: list[Member], sink: Sink) -> Sequence[str] | None:
-    splits = {split: [_shard(member, sink) for member in files] for split, files in by_split(members, sink).items()}
-    shards = [shard for listed in splits.values() for shard in listed]
-    labelling = (_as_targets if sink.options.has_columns else _as_classes)(shards, sink)
-    first = next(filter(labelling.columns, shards))
-    by_column = len(splits) == 1 and first.split is not None
-    if first.split and not by_column:
-        sink.note(f"the splits are from the files' names, and the column {first.split} is not used")
-    sink.describe("splits", f"the column {first.split}" if by_column else "the files' names")
-    files, unlabelled = {member.parts: member for member in sink.listing.members}, Counter[str]()
+    splits = shards_by_split(members, sink)
+    tables = {_with_pictures(parquet_table(m, sink.spool)): split for split, own in splits.items() for m in own}
+    filled = [table for table in tables if table.length] or list(tables)
+    rows = LabelledRows(filled, sink, by_column=len(splits) == 1, asked=_asked(filled[0], sink))
+    rows.check_labelled()
+    fates = {table: rows.fates_of(table) for table in filled}
+    lists = [table.classes.get(own.labels[0], []) for table, own in fates.items() if own.labels]
+    classes = lists[0] + [name for name in dict.fromkeys(n for own in lists for n in own) if name not in lists[0]]
+    files = {member.parts: member for member in sink.listing.members}
+    unlabelled = Counter[str]()
 
-    def rows(split: str, shard: _Shard) -> Iterator[Picture]:
-        size, row = max(1, min(1024, shard.rows * (1 << 23) // shard.member.size)), -1
-        with opened(shard.member, shard.source) as file:
-            has_splits = by_column and shard.split is not None
-            wanted = [shard.image, *labelling.columns(shard), *[shard.split] * has_splits]
-            for batch in file.iter_batches(size, columns=wanted, use_threads=False):
-                for image, *cells in zip(*(batch[name].to_pylist() for name in wanted), strict=True):
-                    split = _split_in(str(cells.pop()), shard, row + 1) if has_splits else split
-                    if (number := labelling.number(cells, shard, row := row + 1)) is None:
-                        unlabelled[split] += 1
-                        continue
-                    content, path = (
-                        (image.get("bytes"), image.get("path")) if isinstance(image, dict) else (image, None)
-                    )
-                    content = content if isinstance(content, bytes) else _by_path(path, shard, files, sink)
-                    place = f"{shard.member.path}#{row}"
-                    yield Picture(split, content, number, path or place, place)
+    def pictures_in(table: ParquetTable) -> Iterator[Picture]:
+        own = fates[table]
+        names = [table.classes.get(place) for place in own.labels]
+        is_coded = any(names) and (sink.options.has_columns or names != lists[:1])
+        for row, (image, *cells) in table.select([*table.pictures, *own.wanted]):
+            for place, listed in enumerate(names) if is_coded else ():
+                cells[place] = _recoded(cells[place], listed, classes, sink.options.task)
+            split = rows.split_of(cells, own, table.member, f"row {row}") or tables[table]
+            number = rows.number_of(cells, own, table.member, f"row {row}")
+            if number is None:
+                unlabelled[split] += 1
+                continue
+            content, path = (image.get("bytes"), image.get("path")) if isinstance(image, dict) else (image, None)
+            if not isinstance(content, bytes):
+                content = _by_path(path, table.member, files, sink)
+            where = f"{table.member.path}#{row}"
+            yield Picture(split, content, number, path or where, where)
 
     def pictures() -> Iterator[Picture]:
         unlabelled.clear()
-        for split, listed in splits.items():
-            for shard in listed:
-                unlabelled[split] += 0 if labelling.columns(shard) else shard.rows
-                yield from rows(split, shard) if labelling.columns(shard) else ()
+        for table, own in fates.items():
+            if own.labels:
+                yield from pictures_in(table)
+            else:
+                unlabelled[tables[table]] += table.length
 
-    found = add_pictures(pictures, sum(shard.rows for shard in shards), sum(member.size for member in members), sink)
+    found = add_pictures(pictures, sum(table.length for table in tables), sum(member.size for member in members), sink)
     for split, count in (+unlabelled).items():
-        sink.note(f"left out {count:,} unlabelled rows of {split}" + ", which is all of it" * (split not in found))
-    return labelling.finish(found)
+        sink.note(f"left out {count:,} unlabelled rows of {split}" + ("" if split in found else ", which is all of it"))
+    return rows.finish(found, classes or None)

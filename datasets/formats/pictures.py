@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from extra.data import images
+from extra.data import deep_colour, images
 from extra.data.dataset import Array, Dataset
 from extra.data.decoders import decode, decode_groups
 from extra.data.survey import Survey
@@ -19,8 +19,8 @@ from extra.system.limits import usable_cores
 from extra.system.options import option
 from extra.system.progress import progress
 
-from ..layout.naming import Tally, both_ways
 from ..members import Member
+from ..naming import Tally, both_ways
 from ..options import LoadOptions
 from .sink import DEFAULT_SIZE, ChangedError, Sink
 
@@ -164,11 +164,15 @@ def add_pictures(
     The shape is guessed from a `few` of them. If a later one proves that wrong, or the rule turns out to lose what the
     pictures show, `pictures` is called again, and we start anew.
     """
-    if sink.stored:
-        return _as_stored(pictures(), sink.stored, sink)
     workers = min(usable_cores(), max((count or 0) // WORKER_FILES, size // WORKER_BYTES))
     few = few or [picture.content for picture, _ in zip(pictures(), range(8), strict=False)]
-    seen = decode([content for content in few if isinstance(content, bytes)], (1, 1, 1), images.DEFAULT_RULE).natural
+    first = [content for content in few if isinstance(content, bytes)]
+    if sink.stored:
+        deep = decode([*filter(deep_colour.is_deep, first)], (1, 1, 1), images.DEFAULT_RULE)
+        if deep.survey.levels() and not (sink.stored.rule.levels or sink.rule.settled):  # which kept the top byte
+            raise ChangedError
+        return _as_stored(pictures(), sink.stored, sink)
+    seen = decode(first, (1, 1, 1), images.DEFAULT_RULE).natural
     while True:
         done = _Pass(_shape_for(seen or {(1, 1, 1)}, sink.options), sink)
         if done.run(pictures(), count, workers if workers > 1 else 0, seen) and not _better_rule(done.survey, sink):

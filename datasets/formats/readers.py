@@ -11,17 +11,18 @@ from extra.errors import DatasetError
 from extra.system.options import option
 
 from ..archives import Spool, is_archive, list_archives
-from ..layout.naming import examples, has_picture_suffix, split_named
 from ..layout.picture_index import key_of
 from ..layout.source import Plan
-from ..members import Listing, Member
+from ..members import Listing, Member, NoImagesError, set_encoding
+from ..naming import examples, has_picture_suffix, split_named
 from ..options import LoadOptions
 from ..store import Writer
 from . import cifar, csv, emnist, idx, image_folder, npz, parquet, raw, subsets, torch_pt, webdataset
 from .sink import Sink
-from .text import is_text, lines
+from .text import is_text, lines, notes_on_encodings
 
 _DEEPEST = 3  # archives inside archives
+_TEXTS = ".txt", ".json", ".jsonl", ".raw", "train.bin"
 
 
 class Reader(Protocol):
@@ -64,7 +65,7 @@ def _claims(listing: Listing, options: LoadOptions) -> tuple[dict[Reader, list[M
         keys = {key_of(member.name) for member in claimed[image_folder]}
         claimed[csv] = [member for member in claimed[csv] if not options.labels and not csv.names_any(member, keys)]
     if claimed[image_folder]:  # these describe the pictures
-        claimed[parquet] = [member for member in claimed[parquet] if member.name != "metadata.parquet"]
+        claimed[parquet] = [member for member in claimed[parquet] if parquet.has_pictures(member)]
         claimed[npz] = claimed[npz] if npz.has_images(claimed[npz]) or len(claimed[image_folder]) < 3 else []
     return {reader: members for reader, members in claimed.items() if members}, archives
 
@@ -73,18 +74,18 @@ def _unknown(listing: Listing) -> DatasetError:
     for member in (
         member for member in listing.members[:3] if member.name.lower().endswith((".csv", ".tsv", ".jsonl"))
     ):
-        if not is_text(member.head):
+        if not is_text(member):
             return DatasetError(f"{member} is not text, or is UTF-16 with no byte order mark. Save it as UTF-8.")
         rows = list(itertools.islice(filter(str.strip, lines(member)), 2))
         if len(rows) == 1 and not rows[0].startswith("{"):
             return DatasetError(f"{member} has a header and no rows. Add a row for each image, or export it again.")
         if rows:
-            return DatasetError(
+            return NoImagesError(
                 f"{member} has no rows of pixels that make a square image, and no pictures came with it. If it is a "
                 f"label file, load the pictures' folder, with {option('labels', str(member))}."
             )
-    if [member.name.lower().rpartition(".")[2] for member in listing.members if member.size] == ["txt"]:
-        return DatasetError(f"{listing.where} holds no images. For text, use tinyfeed train-gpt, or fetch_tokens().")
+    if any(member.name.lower().removesuffix(".gz").endswith(_TEXTS) for member in listing.members):
+        return NoImagesError(f"{listing.where} holds no images. For text, use tinyfeed train-gpt, or fetch_tokens().")
     seen = ", ".join(member.name + " (empty)" * (not member.size) for member in listing.members[:3]) or "no files"
     return DatasetError(
         f"{listing.where} holds no data in a format that tinyfeed knows; it has {seen}"
@@ -102,8 +103,9 @@ def _check_options(reader: Reader, listing: Listing, options: LoadOptions) -> No
             f"{listing.where} is {reader.NAME}, which holds classes. Leave {option('task', options.task)} out, or save "
             f"the images and their {options.task} as an .npz."
         )
-    for name in ("labels", "label_column", "class_level"):
-        if getattr(options, name) is not None and name not in taken:
+    for name in ("labels", "label_column", "group_column", "class_level"):
+        value = getattr(options, name)
+        if value is not None and value is not False and name not in taken:
             raise DatasetError(
                 f"{listing.where} is {reader.NAME}, to which {option(name)} does not apply. Leave it out."
             )
@@ -123,6 +125,7 @@ def _find(
     for _ in range(_DEEPEST + 1):
         if not is_narrowed and (subset := subsets.narrowed(listing, options.config, notes)):
             listing, is_narrowed = subset, True
+        set_encoding(listing, options.encoding)
         claimed, archives = _claims(listing, options)
         pictures = claimed.get(image_folder, [])
         if not archives or claimed.keys() - {image_folder}:
@@ -168,4 +171,6 @@ def decode(
         sink.note(text)
     named = emnist.prepare(members, sink) if reader in (idx, csv) and not options.has_columns else None
     classes = sink.finish(reader.read(members, sink) or named)
+    for text in notes_on_encodings(listing.members) if reader is not image_folder else ():
+        sink.note(text)
     return Found(classes, sink.notes, sink.layout, members, sink.rule)

@@ -1,4 +1,4 @@
-"""For sets that lie in a few files of arrays: which split each file holds, and which files go together."""
+"""For sets that lie in a few files of arrays: which files go together."""
 
 import hashlib
 from collections.abc import Callable, Iterable
@@ -7,16 +7,11 @@ from typing import TypeVar
 from extra.data.dataset import SPLITS
 from extra.errors import DatasetError
 
-from ..layout.naming import split_named
+from ..layout.file_splits import split_of
 from ..members import Member
 from .sink import Sink
 
 K = TypeVar("K")
-
-
-def split_of(member: Member) -> str:
-    """Takes a file's split from its name, or its nearest folder's. A file that names none is for training."""
-    return member.split or next(filter(None, map(split_named, reversed(member.parts))), "train")
 
 
 def _content(member: Member) -> bytes:

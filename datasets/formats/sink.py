@@ -1,7 +1,6 @@
 """Where a reader puts what it has read. The checks that hold for every format are made here."""
 
-from collections.abc import Iterable, Sequence
-from typing import IO
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,10 +9,10 @@ from extra.data.dataset import Array, Dataset
 from extra.data.labels import class_numbers, first_stray, stray_label, target_rows
 from extra.errors import DatasetError
 
-from ..layout.spelling import lookalikes
 from ..members import Listing
 from ..options import LoadOptions
 from ..store import Writer
+from ..tables.spelling import lookalikes
 
 DEFAULT_SIZE = 64, 64  # of pictures that are large or differ in size
 
@@ -26,6 +25,7 @@ class Sink:
     def __init__(self, listing: Listing, options: LoadOptions, writer: Writer, stored: Dataset | None = None) -> None:
         """With a `stored` set, pictures are compared with its paths and are not decoded."""
         self.listing, self.options, self._writer, self.stored = listing, options, writer, stored
+        self.spool = writer.spool
         self.notes: list[str] = []
         self.layout: dict[str, str] = {}
         self.rule = options.resize or images.DEFAULT_RULE
@@ -48,9 +48,6 @@ class Sink:
     def describe(self, what: str, source: str) -> None:
         """Where the labels, the splits or the like come from, for `tinyfeed info`."""
         self.layout[what] = source
-
-    def spool(self, blocks: Iterable[bytes]) -> IO[bytes]:
-        return self._writer.spool(blocks)
 
     def add_images(self, split: str, x: Array, origin: object) -> None:
         """Appends NCHW rows to a split, from the file `origin`."""

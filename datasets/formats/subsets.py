@@ -9,10 +9,10 @@ from extra.errors import DatasetError
 
 from ..archives import is_archive
 from ..layout import card as cards
-from ..layout.naming import has_picture_suffix
-from ..layout.shards import check_whole
+from ..layout.file_splits import check_whole
 from ..layout.source import with_parents
 from ..members import Listing, Member
+from ..naming import has_picture_suffix
 from .text import is_text, lines
 
 CARD = "README.md"
@@ -22,7 +22,7 @@ BESIDE = re.compile(r"metadata\.(csv|jsonl|parquet)|class(es|names)\.txt", re.IG
 
 def configs_in(card: Member) -> Any:
     """The `configs` at the head of a card, or None if it has none."""
-    text = filter(str.strip, lines(card)) if is_text(card.head) else iter(())
+    text = filter(str.strip, lines(card)) if is_text(card) else iter(())
     if next(text, "").strip() != "---":
         return None
     front = list(itertools.takewhile(lambda line: line.rstrip() != "---", text))

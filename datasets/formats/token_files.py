@@ -9,12 +9,14 @@ import numpy as np
 
 from extra.data import tokenizer as tokenizers
 from extra.data.streams import Span, stamp_of
+from extra.data.subword_library import FILE
 from extra.data.tokenizer import Characters, Tokenizer
 from extra.errors import DatasetError, UsageError
 from extra.system.options import option
 
-from ..layout.naming import split_named
+from ..archives import is_zip
 from ..members import Member, damaged, list_path
+from ..naming import split_named
 from .pickles import unpickle
 
 META, HEADER = "meta.pkl", 1024  # bytes
@@ -43,7 +45,8 @@ def _header(member: Member) -> list[int]:
 
 def claims(member: Member) -> bool:
     is_bin = member.name.lower().removesuffix(".gz").endswith(".bin")
-    return _header(member)[0] in _LAYOUTS or (is_bin and bool(member.is_source or split_named(member.name, hub=True)))
+    is_named = bool(member.is_source or split_named(member.name)) and not is_zip(member)  # as training_args.bin is
+    return _header(member)[0] in _LAYOUTS or (is_bin and is_named)
 
 
 def _is_shard(member: Member) -> bool:
@@ -110,8 +113,13 @@ def _from_meta(path: Path) -> Tokenizer | None:
     return Characters("".join(alphabet)) if are_characters else Tokenizer(size)
 
 
-def _tokenizer(first: Member, given: Tokenizer | None, by_characters: bool) -> tuple[Tokenizer, list[str]]:
+def _tokenizer(
+    first: Member, given: Tokenizer | None, by_characters: bool, download: bool
+) -> tuple[Tokenizer, list[str]]:
     meta = _from_meta(Path(first.folder, META))
+    beside = Path(first.folder, FILE)
+    if beside.is_file() and not (given or by_characters or isinstance(meta, Characters)):
+        return tokenizers.from_file(beside), [f"the tokens are those of the {beside.name} beside them"]
     if isinstance(meta, Characters) if given else by_characters and not isinstance(meta, Characters):
         made_with = f"the characters in its {META}" if given else "no characters that it names"
         raise UsageError(
@@ -121,15 +129,15 @@ def _tokenizer(first: Member, given: Tokenizer | None, by_characters: bool) -> t
         return given or meta or Tokenizer(0), []
     if (layout := _LAYOUTS.get(_header(first)[0])) and layout.vocabulary != tokenizers.GPT2_SIZE:
         return Tokenizer(layout.vocabulary), ["the tokens are taken to be Llama 3's, as the header says"]
-    gpt2 = tokenizers.on_hub(tokenizers.GPT2, tokenizers.GPT2_SIZE)
+    gpt2 = tokenizers.on_hub(tokenizers.GPT2, tokenizers.GPT2_SIZE, download=download)
     return gpt2, ["the tokens are taken to be GPT-2's, since no tokenizer is named"]
 
 
-def open_files(members: Sequence[Member], given: Tokenizer | None, by_characters: bool) -> Opened:
+def open_files(members: Sequence[Member], given: Tokenizer | None, by_characters: bool, download: bool) -> Opened:
     """Checks their headers and lengths. The first file decides what the tokens are."""
     if packed := next((member for member in members if member.is_gzipped), None):
         raise DatasetError(f"{packed} is compressed, and tokens are read where they lie. Unpack it.")
-    tokenizer, notes = _tokenizer(members[0], given, by_characters)
+    tokenizer, notes = _tokenizer(members[0], given, by_characters, download)
     if any(map(_is_shard, members)):
         spans = {member: _shard(member) for member in members}
         if other := next((member for member in members if spans[member].dtype != spans[members[0]].dtype), None):

@@ -12,11 +12,12 @@ from extra.data.dataset import SPLITS, Array
 from extra.errors import DatasetError
 
 from ..archives import is_zip, list_archives
-from ..layout.naming import split_named
+from ..layout.file_splits import split_of
 from ..members import Member, damaged
+from ..naming import split_named
 from .arrays import add_split, pieces
 from .pickles import unpickle
-from .roles import by_role, split_of
+from .roles import by_role
 from .sink import Sink
 
 NAME = "torch.save files"

@@ -12,24 +12,25 @@ from extra.data import images
 from extra.errors import DatasetError
 
 from ..archives import TarHeader, is_archive, is_zip
-from ..layout import columns
-from ..layout.cells import PREVIEW
-from ..layout.label_names import tidy
-from ..layout.naming import Tally, has_picture_suffix, split_named
-from ..layout.shards import main_picture, samples
+from ..layout.samples import main_picture, samples
 from ..members import Member, check_limit, damaged
+from ..naming import Tally, has_picture_suffix, split_named
 from ..options import LoadOptions
+from ..tables import names
+from ..tables.cells import ABSENT
+from ..tables.records import Numbered, Record, Records
+from ..tables.table import PREVIEW, plain
+from .labelled_rows import LabelledRows, shards_by_split
 from .pictures import Picture, add_pictures
-from .shards import Labels, by_split
 from .sink import Sink
-from .targets import Targets
 from .text import lines
 
 NAME = "WebDataset shards"
-OPTIONS = "label_column", "task"
+OPTIONS = "label_column", "group_column", "task"
+_PROBES = 3  # samples that show whether a tar is a shard
 _LONGEST_LABEL = 1 << 20
 _CLASS_LISTS = ("classes.txt", "classnames.txt")
-_plain = functools.lru_cache(1024)(columns.plain)
+_plain = functools.lru_cache(1024)(plain)
 Sample = tuple[str, dict[str, bytes | str]]  # the key, and each file by what follows it, as `Picture.content`
 
 
@@ -51,7 +52,7 @@ def _files(member: Member) -> Generator[tuple[str, bytes | str], None, None]:
 
 
 def _label_names(options: LoadOptions | None) -> Sequence[str]:
-    return [columns.plain(str(given)) for given in (options.label_columns if options else ())] or columns.LABELS
+    return [plain(str(given)) for given in (options.label_columns if options else ())] or names.LABELS
 
 
 def _samples(member: Member, wanted: Sequence[str]) -> Generator[Sample, None, None]:
@@ -60,82 +61,81 @@ def _samples(member: Member, wanted: Sequence[str]) -> Generator[Sample, None, N
         yield from samples(files, lambda name: _plain(name.rpartition(".")[2]) in endings)
 
 
-def _fields(files: dict[str, bytes | str]) -> dict[str, Any]:
-    with contextlib.suppress(KeyError, ValueError, AttributeError, RecursionError):
-        return {_plain(key): value for key, value in json.loads(files["json"]).items()}
-    return {}
+def _record(files: dict[str, bytes | str], wanted: Sequence[str]) -> Record:
+    """All that a sample says of its picture: the fields of its .json, and each file that is named as its label."""
+    record: Record = {}
+    if "json" in files:
+        with contextlib.suppress(ValueError, AttributeError, RecursionError):
+            record = dict(json.loads(files["json"]).items())
+    for ending, content in files.items():
+        if _plain(ending) in wanted and isinstance(content, bytes):
+            record[ending] = content.decode(errors="replace").strip()
+    return record
 
 
-def _label(files: dict[str, bytes | str], fields: dict[str, Any], names: Sequence[str]) -> tuple[str, Any] | None:
-    """What a sample's label is called, and its value: in `.cls`, or under a label's name in `.json`."""
-    for extension, content in files.items():
-        if _plain(extension) in names and isinstance(content, bytes):
-            return extension, content.decode(errors="replace")
-    return next(((name, fields[name]) for name in names if name in fields), None)
+def _table(member: Member, wanted: Sequence[str]) -> Records:
+    """A file that holds the label comes before any field. Samples with no .json soon show all their columns."""
 
+    def records() -> Numbered:
+        return enumerate(_record(files, wanted) for _, files in _samples(member, wanted))
 
-def _cells(files: dict[str, bytes | str], wanted: Sequence[str]) -> dict[str, Any]:
-    """All that a sample says of its picture, as a table's row would."""
-    own = {_plain(name): text for name, text in files.items() if _plain(name) in wanted and isinstance(text, bytes)}
-    fields = {name: cell for name, cell in _fields(files).items() if name not in ("split", "key")}
-    return fields | {name: text.decode(errors="replace").strip() for name, text in own.items()}
-
-
-def _targets(member: Member, sink: Sink) -> Targets:
-    wanted = _label_names(sink.options)
     with contextlib.closing(_samples(member, wanted)) as listed:
-        rows = [_cells(files, wanted) for _, files in itertools.islice(listed, PREVIEW)]
-    first = {title: [row.get(title) for row in rows] for title in dict.fromkeys(itertools.chain(*rows))}
-    return Targets(first, list(first), member, sink)
+        endings = {ending for _, files in itertools.islice(listed, _PROBES) for ending in files}
+    table = Records(member, records, "sample", PREVIEW if "json" in endings else _PROBES)
+    table.declared = [place for place, title in enumerate(table.header) if title in endings]
+    return table
 
 
 def claims(member: Member, options: LoadOptions | None = None) -> bool:
     """Any tar may hold pictures. It is a shard if one of its first pictures has a label beside it."""
     if not is_archive(member) or is_zip(member):
         return False
-    wanted, any_field = _label_names(options), bool(options and options.has_columns)
+    wanted = _label_names(options)
+    takes_any = bool(options and options.has_columns)
     with contextlib.suppress(DatasetError), contextlib.closing(_samples(member, wanted)) as listed:
         first = itertools.takewhile(lambda s: all(isinstance(c, bytes) for c in s[1].values()), listed)
-        pictured = (files for _, files in itertools.islice(first, 3) if main_picture(tuple(files))[0])
-        return any(_label(files, _fields(files), wanted) or (any_field and _fields(files)) for files in pictured)
+        pictured = (files for _, files in itertools.islice(first, _PROBES) if main_picture(tuple(files))[0])
+        return any(takes_any or _plain(key) in wanted for files in pictured for key in _record(files, wanted))
     return False
 
 
-def _own_split(key: str, fields: dict[str, Any]) -> str | None:
-    """In shards whose names give no splits, a sample's `split` field or its top folder may."""
+def _by_folder(key: str) -> str | None:
     top = key.partition("/")[0] if "/" in key else ""
-    return columns.split_in_cell(str(fields.get("split", ""))) or (split_named(top) if top.isalpha() else None)
+    return split_named(top) if top.isalpha() else None
 
 
 def read(members: list[Member], sink: Sink) -> Sequence[str] | None:
-    splits, labels, places, wanted = by_split(members, sink), Labels(), set[str](), _label_names(sink.options)
-    targets = _targets(next(iter(splits.values()))[0], sink) if sink.options.has_columns else None
+    splits = shards_by_split(members, sink)
+    wanted = _label_names(sink.options)
+    tables = {split: _table(shards[0], wanted) for split, shards in splits.items()}
+    by_sample = list(splits) == ["train"]  # then a sample's field or its top folder may name its split
+    rows = LabelledRows(list(tables.values()), sink, by_sample)
+    rows.check_labelled()
     lacking: dict[str, Tally] = {}
-    tidied: dict[str, str | None] = {}
-    by_sample = list(splits) == ["train"]
+
+    def pictures_in(member: Member, split: str) -> Iterator[Picture]:
+        fates = rows.fates_of(tables[split])
+        titles = [fates.table.header[place] for place in fates.wanted]
+        for key, files in _samples(member, wanted):
+            picture, others = main_picture(tuple(files))
+            record = _record(files, wanted)
+            cells = [record.get(title, ABSENT) for title in titles]
+            where = f"the sample {key}"
+            number = rows.number_of(cells, fates, member, where) if picture and record and fates.labels else None
+            if picture is None or number is None:
+                lacking["label" if picture else "picture"].add(f"{key} in {member.name}")
+                continue
+            for other in others:
+                lacking["part"].add(f"{key}.{other}")
+            own = by_sample and (rows.split_of(cells, fates, member, where) or _by_folder(key))
+            path = f"{member.path}/{key}.{picture}"
+            yield Picture(own or split, files[picture], number, path, path)
 
     def pictures() -> Iterator[Picture]:
         lacking.update(label=Tally(), picture=Tally(), part=Tally())
-        for split, member in ((split, member) for split, listed in splits.items() for member in listed):
-            for key, files in _samples(member, wanted):
-                fields, (picture, others) = _fields(files) if "json" in files else {}, main_picture(tuple(files))
-                place, value = _label(files, fields, wanted) or ("", None)
-                if targets:
-                    label: str | None = "given" if (cells := _cells(files, wanted)) else None
-                elif not (label := tidied.get(text := repr(value))):
-                    label = tidied[text] = tidy(value, member, key)
-                if label in (None, "-1") or picture is None:
-                    lacking["picture" if picture is None else "label"].add(f"{key} in {member.name}")
-                    continue
-                places.add(place)
-                for other in others:
-                    lacking["part"].add(f"{key}.{other}")
-                own, path = by_sample and _own_split(key, fields), f"{member.path}/{key}.{picture}"
-                if targets:
-                    number = targets.number(member, f"the sample {key}", [*map(cells.get, targets.titles)])
-                else:
-                    number = labels.number(label or "")
-                yield Picture(own or split, files[picture], number, path, path)
+        for split, shards in splits.items():
+            for member in shards:
+                yield from pictures_in(member, split)
 
     found = add_pictures(pictures, None, sum(member.size for member in members), sink)
     if (others := lacking.pop("part")).count:
@@ -148,9 +148,5 @@ def read(members: list[Member], sink: Sink) -> Sequence[str] | None:
     for what, tally in lacking.items():
         if tally.count:
             sink.note(f"left out {tally.count:,} samples with no {what}: {tally}")
-    if targets:
-        return targets.add(found)
-    sink.describe("labels", "each sample's " + ", ".join(sorted(places)))
     listed = next((member for member in sink.listing.members if member.name.lower() in _CLASS_LISTS), None)
-    names = [line.strip() for line in lines(listed) if line.strip()] if listed else None
-    return labels.add(found, names, min(places, default=""), sink)
+    return rows.finish(found, [line.strip() for line in lines(listed) if line.strip()] if listed else None)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from extra.errors import DatasetError
 
-from . import columns
-from .naming import SAYS_LABELS, splits_in
+from ..naming import SAYS_LABELS, splits_in
+from ..tables import names
 from .picture_index import PictureIndex
 from .source import File, Plan
 
@@ -19,7 +19,7 @@ _YOLO = re.compile(r"^ *(\d+)(?:\.0)?(?:[ \t]+[-\d.eE]+){4,}\s*$", re.MULTILINE)
 _KITTI = re.compile(r"^ *([A-Za-z_]+)(?:[ \t]+[-\d.]+){4,}\s*$", re.MULTILINE)
 _VOC = re.compile(r"<object>\s*(?:<(?!name)[^>]*>[^<]*)*?<name>([^<]*)")
 _SHAPES = re.compile(r'"(shapes|bbox|boxes|polygon|objects)"\s*:')
-_LABEL_KEY = re.compile(rf'"({"|".join(columns.LABELS)})"\s*:', re.IGNORECASE)
+_LABEL_KEY = re.compile(rf'"({"|".join(names.LABELS)})"\s*:', re.IGNORECASE)
 
 
 class Annotations(NamedTuple):
@@ -52,8 +52,8 @@ def _is_coco(head: str, size: int) -> bool:
 def _coco_classes(file: File, index: PictureIndex, plan: Plan) -> list[tuple[File, str]]:
     with contextlib.suppress(DatasetError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         content = json.loads("\n".join(plan.source.lines(file))) if file.size < 1 << 24 else {}
-        names, boxes = {image["id"]: image["file_name"] for image in content["images"]}, content["annotations"]
-        found = ((index.find(names[box["image_id"]]), box) for box in boxes[:: len(boxes) // 1000 + 1])
+        paths, boxes = {image["id"]: image["file_name"] for image in content["images"]}, content["annotations"]
+        found = ((index.find(paths[box["image_id"]]), box) for box in boxes[:: len(boxes) // 1000 + 1])
         return [(pictures[0], str(box["category_id"])) for pictures, box in found if len(pictures) == 1]
     return []
 
@@ -94,10 +94,10 @@ def find_annotations(others: list[File], index: PictureIndex, plan: Plan) -> lis
         read = {file: said for file in sample if (said := _of_one_picture(file.name, plan.source.head(file)))}
         if 2 * len(read) > len(sample):
             classes = []
-            for file, (_, names) in read.items():
+            for file, (_, own) in read.items():
                 pictures = index.find(_stem(file))
                 nearest = sorted(pictures, key=lambda picture: -len({*picture.parts} & {*file.parts}))[:1]
-                classes += [(picture, name) for picture in nearest for name in set(names)]
+                classes += [(picture, name) for picture in nearest for name in set(own)]
             result.append(Annotations(Counter(kind for kind, _ in read.values()).most_common(1)[0][0], files, classes))
     documents = [file for file in others if file.name.lower().endswith(".json") and file not in plan.left_out]
     if coco := [file for file in documents if _is_coco(plan.source.head(file), file.size)]:

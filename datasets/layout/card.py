@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from extra.errors import DatasetError
 from extra.system.options import option
 
-from .naming import both_ways, examples, other_words, split_named
+from ..naming import both_ways, examples, other_words, split_named
 from .source import File, Parts
 
 
@@ -93,7 +93,7 @@ def select(config: Config, card: File, files: Sequence[File], notes: list[str]) 
     by_name, taken = _files_of(config, card, files, notes), set[str]()
     chosen: dict[File, str | None] = dict.fromkeys(by_name.pop(None, []))
     for name in sorted(map(str, by_name), key=lambda name: len(other_words(name))):
-        split, own = split_named(name, hub=True) or ("train" if len(by_name) == 1 else None), by_name[name]
+        split, own = split_named(name) or ("train" if len(by_name) == 1 else None), by_name[name]
         if split is None or split in taken:
             notes.append(f"left out the split {name} ({len(own)} files), which is no further train, val or test")
         elif twice := [file for file in own if chosen.get(file)]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from extra.system.options import option
 
-from .naming import FILLERS, other_words, split_named, stem_of, words
+from ..naming import FILLERS, other_words, split_named, stem_of, words
 from .source import File, Folders, Parts, Plan, paths_of, shared_depth, with_parents
 
 MASKS, DEPTH, THUMBNAILS = "masks", "depth maps", "thumbnails"

@@ -1,13 +1,32 @@
 """Works out which folders below the splits are the classes."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from extra.errors import DatasetError
 from extra.system.options import option
 
+from ..naming import both_ways, examples, normal, words
 from .folder_splits import Branch, folders_at
-from .naming import both_ways, examples, normal
 from .source import File, Source
+
+# Words for a folder that only holds files, as the parts of a download do.
+PART_WORDS = {"part", "batch", "shard", "chunk", "images", "imgs", "img", "fold", "folder", "photos", "data", "vol"}
+_NUMBERED = {*PART_WORDS, "parts", "set", "subset", "dataset", "archive", "download", "disc", "disk", "cd", "volume"}
+_NUMBERED |= {"upload", "export", "patient", "session", "video", "sequence", "seq", "scene"}
+# What tells one part from the next, and the suffixes of archives.
+_COUNTS = {*"abcdefgh", "one", "two", "three", "four", "five", "i", "ii", "iii", "iv", "v", "of", "zip", "tar", "gz"}
+
+
+def parts_among(names: Collection[str]) -> list[str]:
+    """Those that differ from another only by a number, and are named as parts: `part1`, `HAM_images_002`."""
+    series: dict[tuple[str, ...], list[str]] = {}
+    for name in sorted(names):
+        own = tuple(word for word in words(name) if word not in _COUNTS)
+        if _NUMBERED.intersection(own[-1:]):
+            series.setdefault(() if _NUMBERED.issuperset(own) else own, []).append(name)
+    parts = [name for alike in series.values() if len(alike) > 1 for name in alike]
+    return parts if 2 * len(parts) >= len(names) else []
 
 
 class Classes(NamedTuple):
@@ -66,6 +85,16 @@ def find_classes(branches: list[Branch], source: Source) -> Classes:
             )
         return Classes(classes, [], None)
     classes, notes = _at_level(unwrapped, 1), []
+    if parts := parts_among(set(classes.values())):
+        below = sorted(set(_at_level(unwrapped, 2).values()))
+        remedy = (
+            f"{option('class_level', 2)} for {examples(below)}" if below else f"a table of labels as {option('labels')}"
+        )
+        doubt = DatasetError(
+            f"In {source.where}, the folders {examples(parts)} are named as parts of a set, and not as classes. "
+            f"Give {remedy}, or {option('class_level', 0 if branches[0].name else 1)} if they are the classes."
+        )
+        return Classes(classes, [], doubt)
     deepest = max((len(p.parts) - 1 - b.depth for b in unwrapped if not b.name for p in b.pictures), default=0)
     for level in dict.fromkeys((2, deepest)) if deepest > 1 else ():
         if len(others := sorted(set(_at_level(unwrapped, level).values()))) > 1:

@@ -1,6 +1,6 @@
 """Finds a second copy of a set, inside it or beside it, as downloads and unpacking often leave."""
 
-from .naming import split_named
+from ..naming import split_named
 from .source import Folders, Parts, Plan
 
 _DEEPEST = 4

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from extra.errors import DatasetError
 from extra.system.options import option
 
-from .naming import FILLERS, both_ways, examples, other_words, split_named
+from ..naming import FILLERS, both_ways, examples, other_words, split_named
 from .source import File, Source
 
 Groups = dict[str, list[File]]
@@ -36,7 +36,6 @@ def folders_at(pictures: list[File], depth: int) -> Groups:
 def _split_folders(folders: Groups, depth: int) -> dict[str, str]:
     """Those of some folders beside each other that are splits. `train` beside `bus` and `car` is a class."""
     named = {name: split for name in folders if (split := split_named(name))}
-    named |= {n: split for n in folders if (split := split_named(n, hub=True)) and split not in named.values()}
     inner = {name: set(folders_at(inside, depth + 1)) for name, inside in folders.items()} if named else {}
 
     def convincing(name: str) -> bool:

@@ -5,12 +5,10 @@ from dataclasses import dataclass, field
 from extra.errors import DatasetError
 from extra.system.options import option
 
-from .folder_classes import find_classes
+from ..naming import FILLERS, both_ways, examples, other_words, split_named, words
+from .folder_classes import PART_WORDS, find_classes, parts_among
 from .folder_splits import Branch, find_branches
-from .naming import FILLERS, both_ways, examples, other_words, split_named, words
 from .source import File, Folders, Plan, shared_depth
-
-_PARTS = {"part", "batch", "shard", "chunk", "images", "imgs", "img", "fold", "folder", "photos", "data", "vol"}
 
 
 @dataclass
@@ -32,7 +30,7 @@ class ByFolders:
     @property
     def are_classes(self) -> bool:
         """Whether the training folders could be classes, which `images`, or `part_1` and `part_2`, cannot."""
-        return len(self.trained) > 1 and not all(map(is_container, self.trained))
+        return len(self.trained) > 1 and not all(map(is_container, self.trained)) and not parts_among(self.trained)
 
     @property
     def remedy(self) -> str:
@@ -40,7 +38,7 @@ class ByFolders:
 
 
 def is_container(name: str) -> bool:
-    return bool(_PARTS & {*words(name)}) and len({*words(name)} - _PARTS) <= 1
+    return bool(PART_WORDS & {*words(name)}) and len({*words(name)} - PART_WORDS) <= 1
 
 
 def _split_alone(name: str) -> str | None:

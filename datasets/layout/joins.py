@@ -3,11 +3,13 @@
 import re
 from typing import Any
 
-from .cells import VALUE, is_number
-from .naming import splits_in, words
+from ..naming import splits_in, words
+from ..tables.cells import at
+from ..tables.numbers import is_number
+from ..tables.records import VALUE
 from .picture_index import Numbers, PictureIndex, key_of
+from .picture_tables import PictureTable
 from .source import File, Plan
-from .table import Table, at
 
 ClassList = dict[str, str] | list[str]  # by number, or in order
 _LIST_WORDS = {"classes", "classnames", "names", "categories", "synset", "synsets", "wnids"}
@@ -23,7 +25,7 @@ def _numbered_names(rows: list[list[Any]]) -> dict[str, str] | None:
     return None
 
 
-def class_list(table: Table, pictures: int) -> ClassList | None:
+def class_list(table: PictureTable, pictures: int) -> ClassList | None:
     """`0 cat` may name a class, though there is a picture 0.png."""
     own, rows = set(words(table.file.name)), table.all_rows
     is_named = (own & _LIST_WORDS or {"class", "name"} <= own) and not own & {"image", "images", "img", "file"}
@@ -39,7 +41,7 @@ def class_list(table: Table, pictures: int) -> ClassList | None:
     return listed if is_named or not (table.names_pictures or re.search(r"\d", "".join(listed))) else None
 
 
-def _key_column(table: Table) -> int | None:
+def _key_column(table: PictureTable) -> int | None:
     """The column in which a table gives each picture a number, or another key, that other tables may use."""
     for place in range(table.width):
         is_named = table.names[place].endswith(("id", "index", "idx", "no", "number", "key"))
@@ -50,7 +52,7 @@ def _key_column(table: Table) -> int | None:
     return None
 
 
-def _uses_keys(table: Table, direct: Table, keys: Table, place: int, count: int) -> bool:
+def _uses_keys(table: PictureTable, direct: PictureTable, keys: PictureTable, place: int, count: int) -> bool:
     """`table` and `direct` are one file, read by the `count` keys in `place` and by the pictures' own names."""
     rows = table.all_rows
     if not table.matches or 2 * sum(at(cells, table.key) in table.finder for cells in rows) < len(rows):
@@ -64,7 +66,7 @@ def _uses_keys(table: Table, direct: Table, keys: Table, place: int, count: int)
     return not direct.matches or (place == 0 and keys.width == 2 and not splits_in(keys.file.name))
 
 
-def joined(tables: list[Table], index: PictureIndex, plan: Plan) -> list[Table]:
+def joined(tables: list[PictureTable], index: PictureIndex, plan: Plan) -> list[PictureTable]:
     """The tables, of which those that use another's keys are read again by these."""
     result, keyed = {table.file: table for table in tables}, set[File]()
     for keys in sorted(tables, key=lambda table: not table.has_suffixes):
@@ -78,10 +80,10 @@ def joined(tables: list[Table], index: PictureIndex, plan: Plan) -> list[Table]:
             if len(match := index.find(cells[keys.key], beside)) == 1
         )
         for direct in others:
-            table = Table(direct.file, plan.source.lines, numbers)
+            table = PictureTable(direct.file, plan.source, numbers)
             if _uses_keys(table, direct, keys, place, len(numbers)):
                 result[direct.file] = table
                 keyed.add(keys.file)
-                keys.others = [other for other in keys.others if other != place]
+                keys.ignored = [place]
     plan.used |= keyed
     return list(result.values())

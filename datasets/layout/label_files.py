@@ -1,26 +1,27 @@
 """Sorts the files that are no pictures, and reads those that are tables of the pictures."""
 
+import contextlib
 import re
 from dataclasses import dataclass, field
 
 from extra.errors import DatasetError
-from extra.system.options import option
 
-from . import columns
+from ..naming import both_ways, splits_in, words
+from ..tables.fates import unmet_option
+from ..tables.outputs import PREDICTIONS, own_output
 from .annotations import Annotations, find_annotations
 from .folders import ByFolders
 from .joins import ClassList, class_list, joined
-from .label_columns import Rank
-from .naming import examples, splits_in, words
 from .picture_index import PictureIndex
+from .picture_tables import PictureTable
 from .source import File, Plan
 from .statements import LEFT_OUT, Statement
-from .table import Table
 
-_TEXT = re.compile(r"\.(csv|tsv|tab|txt|lst|list|json|jsonl|ndjson|names)(\.gz)?$|^metadata\.parquet$", re.IGNORECASE)
+_TEXT = re.compile(r"\.(csv|tsv|tab|txt|lst|list|json|jsonl|ndjson|names|parquet)(\.gz)?$", re.IGNORECASE)
 _BARE = re.compile(r"(^|\.)(train|trainval|val|valid|test|labels?|splits?)(_list|_labels)?$", re.IGNORECASE)
 _DOCUMENT = re.compile(r"readme|^(licen[cs]e|copying|citation|changelog|requirements|notice)s?(\.|-|$)", re.IGNORECASE)
 _LOGS = {"log", "logs", "history"}
+_PREDICTED = {"prediction", "predictions", "predicted", "pred", "preds"}
 
 
 @dataclass
@@ -29,8 +30,9 @@ class Files:
 
     given: list[Statement] = field(default_factory=list)  # by the user
     found: list[Statement] = field(default_factory=list)  # among the source's files
+    overridden: list[Statement] = field(default_factory=list)  # of which only the groups count
     class_lists: dict[File, ClassList] = field(default_factory=dict)
-    unmatched: list[Table] = field(default_factory=list)  # text that names none of the pictures
+    unmatched: list[PictureTable] = field(default_factory=list)  # text that names none of the pictures
     unread: dict[File, DatasetError | None] = field(default_factory=dict)  # with the reason, if it was tried
     annotations: list[Annotations] = field(default_factory=list)
     has_submission: bool = False
@@ -40,20 +42,26 @@ class Files:
         return self.given + self.found
 
 
-def _sort(file: File, index: PictureIndex, files: Files, plan: Plan) -> Table | None:
+def _sort(file: File, index: PictureIndex, files: Files, plan: Plan) -> PictureTable | None:
     """Gives the file as a table if it may be one of the pictures."""
     if "submission" in file.name.lower():
-        plan.left_out[file], files.has_submission = "a sample submission", True
+        files.has_submission = True
+        plan.left_out[file] = "a sample submission"
         plan.notes.append(f"left out {file.path}, a sample submission, whose labels are made up")
         return None
+    if not (_TEXT.search(file.name) or _BARE.search(file.name)):
+        files.unread[file] = None
+        return None
     try:
-        table = Table(file, plan.source.lines, index) if _TEXT.search(file.name) or _BARE.search(file.name) else None
+        table = PictureTable(file, plan.source, index)
     except DatasetError as error:
         files.unread[file] = error
         return None
-    if table is None:
-        files.unread[file] = None
-    elif _LOGS & set(words(file.name)) and not table.has_suffixes:
+    own = set(words(file.name))
+    if kind := own_output(table, plan.source.choices.task) or (own & _PREDICTED and PREDICTIONS):
+        plan.left_out[file] = kind
+        plan.notes.append(f"left out {file.path}, {kind}; {both_ways('labels', file.path)} takes it")
+    elif own & _LOGS and not table.has_suffixes:
         plan.left_out[file] = "a log"
     elif names := class_list(table, len(plan.source.pictures)):
         files.class_lists[file] = names
@@ -85,58 +93,59 @@ def _add_found(statement: Statement, files: Files, plan: Plan) -> None:
         files.unmatched.append(statement.table)
 
 
-def _check_column(files: Files, plan: Plan) -> None:
-    """Some table must have the column that the user chose."""
-    statements = [each for each in files.given if each.offers_labels] or files.statements
-    if not (chosen := plan.source.choices.label_columns) or any(each.rank == Rank.CHOSEN for each in statements):
-        return
-    if not statements:
-        plan.notes.append(f"no table names the pictures, so the column {chosen[0]!r} is not used")
-        return
-    table = max((each.table for each in statements), key=lambda table: table.width)
-    places = {given: columns.place_of(given, table.header, table.width) for given in chosen}
-    given = next((given for given in chosen if places[given] in (None, table.key, table.split)), chosen[0])
-    if places[given] is None:
-        plan.doubts.append(columns.no_such_column(given, table.header, table.width, table.file))
-    else:
-        choices = examples((option("label_column", table.title(place)) for place in table.others), between=" or ")
-        plan.doubt(f"Column {given} of {table.file} holds the pictures or their splits. Give {choices or 'another'}.")
+def _check_options(files: Files, plan: Plan) -> None:
+    choices = plan.source.choices
+    statements = files.statements + files.overridden
+    if choices.group and not statements:
+        plan.doubt(f"No table in {plan.source.where} names its pictures. Add one with the column {choices.group!r}.")
+    elif choices.columns and not statements:
+        plan.notes.append(f"no table names the pictures, so the column {choices.columns[0]!r} is not used")
+    elif choices.columns or choices.group:
+        labelling = [each for each in files.given if each.offers_labels] or statements
+        fates = [each.fates for each in statements if each in labelling or each.groups]
+        plan.doubts += filter(None, [unmet_option(fates)])
 
 
 def _read_tables(others: list[File], files: Files, folders: ByFolders, plan: Plan) -> None:
-    source, tables = plan.source, list[Table]()
+    source = plan.source
+    given = source.choices.labels
     aside = set(plan.left_out).difference(source.others)
     index = PictureIndex(source.pictures, folders.splits | folders.unsure, aside)
-    for file in (given := source.choices.labels):
+    tables = []
+    for file in given:
         with plan.doubting():
-            tables.append(Table(file, source.lines, index))
+            tables.append(PictureTable(file, source, index))
     files.annotations = find_annotations(others, index, plan)
     tables += filter(None, (_sort(file, index, files, plan) for file in others if file not in plan.left_out))
     with plan.doubting():
         tables = joined(tables, index, plan)
-    is_voc, is_overridden = any(each.kind == "Pascal VOC" for each in files.annotations), False
+    is_voc = any(each.kind == "Pascal VOC" for each in files.annotations)
     for table in tables:
+        only_gives_keys = table.file in plan.used and table.width == 2 and not splits_in(table.file.name)
         if table.file in given:
             with plan.doubting():
-                _add_given(statement := Statement(table, index, folders, plan, given=True), files, plan)
-                is_overridden |= statement.is_complete and bool(statement.labels)
-        elif is_overridden or (
-            table.file in plan.used and table.width == 2 and not splits_in(table.file.name)
-        ):  # it only gives keys
-            plan.used.add(table.file)
-        elif not table.names_pictures:
+                _add_given(Statement(table, index, folders, plan, given=True), files, plan)
+        elif any(each.is_complete and each.labels for each in files.given):
+            plan.left_out[table.file] = "a label file that is given speaks for the whole set"
+            if table.matches and not any(each.groups for each in files.given):
+                with contextlib.suppress(DatasetError):
+                    files.overridden.append(Statement(table, index, folders, plan, given=False))
+        elif not table.names_pictures and not only_gives_keys:
             files.unmatched.append(table)
-        else:
-            table.others = [] if is_voc and "ImageSets" in table.file.parts else table.others  # 1 or -1 for a class
+        elif not only_gives_keys:
+            if is_voc and "ImageSets" in table.file.parts:  # 1 or -1 for a class
+                table.ignored = range(table.width)
             with plan.doubting():
                 _add_found(Statement(table, index, folders, plan, given=False), files, plan)
 
 
 def read_files(folders: ByFolders, plan: Plan) -> Files:
-    files, given = Files(), plan.source.choices.labels
+    files = Files()
+    given = plan.source.choices.labels
     others = [file for file in plan.source.others if file not in given]
     plan.leave_out([file for file in others if _DOCUMENT.search(file.name)], "a document")
-    if (others := [file for file in others if file not in plan.left_out]) or given:
+    others = [file for file in others if file not in plan.left_out]
+    if others or given:
         _read_tables(others, files, folders, plan)
-    _check_column(files, plan)
+    _check_options(files, plan)
     return files

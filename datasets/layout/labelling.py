@@ -4,12 +4,13 @@ import copy
 from collections import Counter
 from collections.abc import Callable
 
-from . import columns
-from .cells import is_number
+from ..naming import both_ways, examples
+from ..tables.classes import commonest_pairs, meaning_of
+from ..tables.fates import Evidence
+from ..tables.names import KINDS
+from ..tables.numbers import is_number
 from .folders import ByFolders
-from .label_columns import Rank, commonest_pairs, meaning_of
 from .label_files import Files
-from .naming import both_ways, examples
 from .source import File, Plan
 from .statements import Statement, as_option, family_remedy
 
@@ -24,9 +25,9 @@ def _classes(labels: Labels) -> set[str]:
 def _looks_like_labels(statement: Statement, pairs: Pairs) -> bool:
     """For a table that disagrees with the class folders. It may only describe the pictures."""
     table, names, labels = statement.table, {name for name, _ in pairs}, {label for _, label in pairs}
-    if statement.rank != Rank.POSSIBLE:
-        return statement.rank > Rank.POSSIBLE
-    if any(table.names[place] in columns.KINDS for place in statement.label or table.others):
+    if statement.rank != Evidence.POSSIBLE:
+        return statement.rank > Evidence.POSSIBLE
+    if any(table.names[place] in KINDS for place in statement.label or statement.fates.rivals):
         return True
     if {name.casefold() for name in names} & {label.casefold() for label in labels}:
         return True
@@ -46,7 +47,7 @@ def _run_across(pairs: Pairs, pictures: int) -> bool:
 
 def _is_rival(statement: Statement, labels: Labels, best: Statement) -> bool:
     """Whether a table that ranks lower still has the same kind of labels, and so must agree."""
-    if best.rank == Rank.CHOSEN or statement.rank == Rank.CONTEXT or statement.label_fault:
+    if best.rank == Evidence.CHOSEN or statement.rank == Evidence.CONTEXT or statement.label_fault:
         return False
     shared = _classes(statement.labels) & _classes(labels)
     alike = sum(labels.get(picture) == label for picture, label in statement.labels.items())
@@ -73,7 +74,7 @@ class _Labeller:
         """Its splits may still be used."""
         if statement.file not in self._plan.used:
             self._plan.left_out[statement.file] = reason
-        if (statement.file not in self._plan.used and not statement.groups) or statement.rank > Rank.CONTEXT:
+        if (statement.file not in self._plan.used and not statement.groups) or statement.rank > Evidence.CONTEXT:
             self._plan.notes.append(f"the labels are not taken from {statement.file.path}: {reason}")
 
     def _clash(self, statement: Statement, labels: Labels, statements: list[Statement]) -> None:
@@ -93,10 +94,10 @@ class _Labeller:
         statements = sorted(statements, key=lambda each: (-each.rank, all(map(is_number, _classes(each.labels)))))
         for each in statements:
             overlap = sum(picture in labels for picture in each.named) if labels else 0
-            if taken and not each.given and (each.rank < taken[0].rank or each.rank == Rank.CONTEXT):
+            if taken and not each.given and (each.rank < taken[0].rank or each.rank == Evidence.CONTEXT):
                 is_foreign = each.label_fault or not _classes(each.labels) <= _classes(labels)
                 is_other = 2 * overlap >= len(each.named) and not _is_rival(each, labels, taken[0])
-                if is_other or (each.rank == Rank.CONTEXT and is_foreign):
+                if is_other or (each.rank == Evidence.CONTEXT and is_foreign):
                     self._pass_over(each, f"{taken[0].file.path} has them")
                     continue
             pairs = {(labels[p], label) for p, label in each.labels.items() if p in labels} if overlap else set()
@@ -160,7 +161,7 @@ class _Labeller:
         """The folders are classes. Tables must agree with them, and may label the pictures that are in none."""
         own, real, plan = self._folders.classes, self._folders.real, self._plan
         pairs = {s: Counter((own[p], label) for p, label in s.labels.items() if own.get(p) in real) for s in statements}
-        named = sum((pairs[each] for each in statements if each.rank >= Rank.NAMED), Pairs())
+        named = sum((pairs[each] for each in statements if each.rank >= Evidence.NAMED), Pairs())
         if not self._is_settled and _run_across(named, len(own)):
             labels, remedy = self.from_tables(statements), both_ways("class_level", self._folders.level)
             plan.notes.append(f"the labels are from {examples(plan.label_sources)}; {remedy} takes the folders")
@@ -175,7 +176,7 @@ class _Labeller:
                 further.append(each)
                 plan.used.add(each.file)
             elif is_for_others or (not pairs[each] and not each.label_fault):
-                further += [each] * (each.rank > Rank.CONTEXT or is_known)
+                further += [each] * (each.rank > Evidence.CONTEXT or is_known)
             else:
                 self._disagree(each, pairs[each], statements)
         further = list(map(copy.copy, further))
@@ -188,7 +189,7 @@ class _Labeller:
     def own_labels(self) -> Labels:
         """Those that the source has, without the label files that were given."""
         offered, choices = [each for each in self._files.found if each.offers_labels], self._plan.source.choices
-        is_chosen = any(each.rank == Rank.CHOSEN for each in offered)
+        is_chosen = any(each.rank == Evidence.CHOSEN for each in offered)
         if choices.class_level is not None or (self._folders.are_classes and not is_chosen):
             return self._with_folders(offered)
         labels = self.from_tables(offered)

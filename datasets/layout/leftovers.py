@@ -7,17 +7,19 @@ from typing import NamedTuple
 from extra.errors import DatasetError
 from extra.system.options import option
 
-from . import columns
+from ..naming import FILLERS, SAYS_LABELS, examples, splits_in, words
+from ..tables import names as known
+from ..tables.classes import commonest_pairs
+from ..tables.columns import split_column
+from ..tables.fates import Evidence
+from ..tables.records import KEY
 from .annotations import LABELS, Annotations
-from .cells import KEY
 from .companions import THUMBNAILS, says_pictures
 from .folders import ByFolders, is_container
-from .label_columns import Rank, commonest_pairs
 from .label_files import Files
-from .naming import FILLERS, SAYS_LABELS, examples, splits_in, words
+from .picture_tables import PictureTable
 from .source import File, Plan
 from .statements import Statement
-from .table import Table
 
 _SHEETS = ".xlsx", ".xls", ".ods", ".numbers", ".mat"
 _SAVED = ".npy", ".npz", ".pkl", ".pickle"  # as which programs often save the names of classes
@@ -53,7 +55,7 @@ def _follow_folders(annotations: Annotations, folders: ByFolders) -> bool:
 
 def _other_task(files: Files, kinds: set[str], lacks: Lacks, folders: ByFolders, plan: Plan) -> DatasetError | None:
     """Names a set for detection or segmentation as such, unless a table or an option gives its classes."""
-    by_table = any(each.offers_labels and each.rank > Rank.CONTEXT for each in files.found)
+    by_table = any(each.offers_labels and each.rank > Evidence.CONTEXT for each in files.found)
     is_settled, where = plan.source.choices.override or (by_table and not plan.has_class_folders), plan.source.where
     for each in files.annotations:
         names = examples((file.path for file in each.files), 2)
@@ -90,9 +92,11 @@ def _says_splits(name: str) -> bool:
 def _without_labels(statement: Statement, lacks: Lacks, plan: Plan) -> str | None:
     """Why a table that names pictures, and labels none of them, is a doubt. Kaggle's test.csv is none."""
     name, named = statement.file.name.lower(), statement.named
-    promises = statement.promises_labels or ("label" in name and statement.table.split is None)
+    promises = statement.promises_labels or ("label" in name and statement.fates.split is None)
     is_test = all(plan.splits.get(picture) == "test" for picture in named)
     is_part = statement.table.width == 1 and not statement.has_splits and len(named) < len(plan.labels)  # of a class
+    if lacks.classes and (spare := statement.fates.spare):
+        return f"has no labels. Add a column named `label`, or if it has them give {statement.fates.choices(spare)}"
     if (promises and not is_test) or (lacks.classes and ("metadata" in name or SAYS_LABELS.search(name) or is_part)):
         return "names pictures, but gives a label to none of them. Fill in a column named `label`"
     if statement.has_splits or statement.table.width > 1 or not 0 < len(named.keys() & plan.labels) < len(plan.labels):
@@ -103,14 +107,14 @@ def _without_labels(statement: Statement, lacks: Lacks, plan: Plan) -> str | Non
     return None
 
 
-def _unmatched(table: Table, lacks: Lacks) -> str | None:
+def _unmatched(table: PictureTable, lacks: Lacks) -> str | None:
     """Why text that names none of the pictures is a doubt."""
     name, rows = table.file.name.lower(), table.all_rows
-    has_labels = SAYS_LABELS.search(name) or (
-        table.names_pictures and {*columns.LABELS, *columns.KINDS} & {*table.names}
-    )
+    has_labels = SAYS_LABELS.search(name) or (table.names_pictures and {*known.LABELS, *known.KINDS} & {*table.names})
     is_settings = KEY in table.header and not re.search(r"\d", "".join(table.column(0))) and not table.has_suffixes
-    has_splits = (_says_splits(name) and not is_settings) or (table.names_pictures and table.split is not None)
+    others = [place for place in range(table.width) if place != table.key]
+    has_column = table.names_pictures and split_column(table, others) is not None
+    has_splits = (_says_splits(name) and not is_settings) or has_column
     if not (
         (lacks.classes and (has_labels or table.has_suffixes or "metadata" in name))
         or (table.matches and (has_labels or has_splits))

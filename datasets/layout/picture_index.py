@@ -4,8 +4,8 @@ import functools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Protocol
 
-from .cells import as_read, is_plain
-from .naming import has_picture_suffix, normal, split_named, stem_of
+from ..naming import has_picture_suffix, normal, split_named, stem_of
+from ..tables.cells import as_read, is_plain
 from .source import File, Parts, by_folder, with_parents
 
 Keyed = dict[str, File | list[File]]  # nearly every key has one picture, and a list for each would double the memory
@@ -150,7 +150,8 @@ class PictureIndex:
             return True
         other = given[-1 - shared]  # a path that leads into another of these folders means another picture
         is_elsewhere = other in self._folder_names and other not in _folders_in("/".join(folder))
-        return not is_elsewhere and not (own and split_named(other) not in (None, own))
+        is_other_split = split_named(other) not in (None, own) and own not in map(split_named, given)
+        return not is_elsewhere and not (own and is_other_split)
 
     def find(self, cell: str, beside: Parts = (), split: str | None = None) -> list[File]:
         path, _, name = cell.replace("\\", "/").rpartition("/")

@@ -2,18 +2,19 @@
 
 from collections import Counter
 
+from extra.errors import printable
 from extra.system.limits import without_collector
 from extra.system.options import option
 
+from ..naming import Tally, examples
+from ..tables.spelling import merged_cases
 from . import leftovers
-from .companions import leave_out_companions
+from .companions import THUMBNAILS, leave_out_companions
 from .folder_copies import leave_out_copies
 from .folders import ByFolders, read_folders
 from .label_files import Files, read_files
 from .labelling import assign_labels
-from .naming import Tally, examples
 from .source import NO_LABEL, File, Folders, Parts, Plan, Source, by_folder, paths_of, with_parents
-from .spelling import merged_cases
 from .splitting import assign_groups, assign_splits, stated_splits
 from .statements import Statement
 from .targets import assign_targets, note_untrained
@@ -68,8 +69,8 @@ def _leave_out_unlabelled(pictures: list[File], files: Files, folders: ByFolders
     return True
 
 
-def _judge_strangers(pictures: list[File], files: Files, plan: Plan) -> None:
-    """A split that shares no class with train cannot be scored. If a table gives either its labels, that is a doubt."""
+def _check_splits_share_classes(pictures: list[File], files: Files, has_masks: bool, plan: Plan) -> None:
+    """A split that shares none with train cannot be scored. That is a doubt if a table or masks give the labels."""
     rows: dict[str, list[File]] = {}
     for picture in pictures:
         if picture not in plan.left_out:
@@ -90,6 +91,12 @@ def _judge_strangers(pictures: list[File], files: Files, plan: Plan) -> None:
             plan.doubt(
                 f"With {table.file}, the {split} split shares no class with train: it has {names}, and train has "
                 f"{examples(sorted(trained))}. Write the same labels for both.",
+                plan.by_manifest,
+            )
+        elif has_masks and not choices.override and len(classes[split]) + len(trained) > 2:
+            plan.doubt(
+                f"{plan.source.where} has masks, and each split has folders of its own, such as {names} in {split}. So "
+                "it is a set for segmentation, and these are no classes.",
                 plan.by_manifest,
             )
         else:
@@ -139,10 +146,13 @@ def plan_pictures(source: Source) -> Plan:
     lacks_splits = assign_splits(pictures, stated, files, folders, plan)
     _merge_cases(files, plan)
     lacks_labels = _leave_out_unlabelled(pictures, files, folders, plan)
-    _judge_strangers(pictures, files, plan)
+    _check_splits_share_classes(pictures, files, bool(kinds - {THUMBNAILS}), plan)
     note_untrained(plan)
     assign_groups(files, plan)
     _note_absences(files, listed, plan)
+
+    used = (each for each in files.statements + files.overridden if each.file in plan.used and each.table.width > 1)
+    plan.columns = [f"{printable(each.file.path)}: {each.fates.describe()}" for each in used]
 
     by_folders = plan.has_class_folders and not plan.label_sources
     lacks_classes = not plan.labels or (by_folders and not folders.are_classes)

@@ -5,14 +5,16 @@ import itertools
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from extra.data.dataset import SPLITS, Array
 from extra.errors import DatasetError
 from extra.system.limits import without_collector
 from extra.system.options import option
 
-from .naming import examples, normal, sorted_classes
+from ..naming import examples, normal, sorted_classes
+from ..tables.fates import Asked
+from ..tables.table import Table
 
 Parts = tuple[str, ...]
 NO_LABEL = "no label"  # the reason to leave out a picture that needs nothing else to be a row
@@ -36,18 +38,12 @@ class File(Protocol):
 Folders = dict[Parts, list[File]]
 
 
-class Choices(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Choices(Asked):
     """The options by which the user settles a doubt."""
 
     labels: Sequence[File] = ()
-    label_columns: Sequence[str | int] = ()
     class_level: int | None = None
-    task: str | None = None
-
-    @property
-    def has_columns(self) -> bool:
-        """Whether the labels are tags or numbers."""
-        return self.task in ("tags", "numbers")
 
     @property
     def override(self) -> bool:
@@ -61,6 +57,7 @@ class Source:
     pictures: Sequence[File]
     others: Sequence[File]
     lines: Callable[[File], Iterator[str]]  # of a text file
+    parquet: Callable[[File], Table | None]  # a file as a table, if it is Parquet
     head: Callable[[File], str]  # the start of any file, in which a format's marks are sought
     same: Callable[[File, File], bool]  # whether two files have the same bytes
     folders: Sequence[Parts]
@@ -91,12 +88,14 @@ class Plan:
     label_sources: list[str] = field(default_factory=list)
     split_sources: list[str] = field(default_factory=list)
     group_sources: list[str] = field(default_factory=list)
+    columns: list[str] = field(default_factory=list)  # for each table that is used, its name and its columns' fates
 
     @property
     def layout(self) -> dict[str, str]:
         labels = examples(["the class folders"] * self.has_class_folders + self.label_sources, between="; ")
-        groups = {"groups": examples(self.group_sources)} if self.groups else {}
-        return {"labels": labels, "splits": examples(self.split_sources) or "none: all train", **groups}
+        splits = examples(self.split_sources) or "none: all train"
+        found = {"labels": labels, "splits": splits, "groups": examples(self.group_sources)}
+        return {what: source for what, source in (found | {"columns": "\n".join(self.columns)}).items() if source}
 
     def leave_out(self, files: Sequence[File], reason: str) -> None:
         self.left_out.update(dict.fromkeys(files, reason))

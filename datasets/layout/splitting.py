@@ -1,13 +1,10 @@
 """Gives each picture its split and its group, from the tables and the folders."""
 
-from collections import Counter
-
 from extra.system.options import option
 
+from ..naming import examples, split_named, stem_of
 from .folders import ByFolders
 from .label_files import Files
-from .naming import examples, split_named, stem_of
-from .picture_index import key_of
 from .source import File, Plan, paths_of
 from .statements import LEFT_OUT, Statement, as_option, family_remedy
 
@@ -58,7 +55,7 @@ def stated_splits(files: Files, folders: ByFolders, plan: Plan) -> Splits:
     if doubt and not any(each.split_fault for each in given):
         plan.doubt(*doubt)
     taken, lists = set(splits.values()), [each for each in files.found if each.has_splits]
-    lists = [each for each in lists if each.table.split is not None or each.own_split not in taken]
+    lists = [each for each in lists if each.fates.split is not None or each.own_split not in taken]
     is_complete = any(each.is_complete for each in given)
     lists = [] if is_complete else lists
     others, doubt = _merged(lists, plan)
@@ -162,22 +159,23 @@ def assign_splits(pictures: list[File], stated: Splits, files: Files, folders: B
 
 
 def assign_groups(files: Files, plan: Plan) -> None:
-    """A `group` column gives groups, unless it has become the labels. Those that the splits divide get a note."""
-    for each in files.found + files.given:
-        if each.groups and each.groups == each.labels and each.describe() in plan.label_sources:
-            plan.notes.append(
-                f"the column group of {each.file.path} is taken for the labels, since there are no others"
-            )
-        elif each.groups:
-            plan.groups |= each.groups
-            plan.used.add(each.file)
-            plan.left_out.pop(each.file, None)
-            plan.group_sources.append(each.file.path)
-    typed = {(group, plan.splits.get(p)) for p, group in plan.groups.items() if p not in plan.left_out}
-    splits = Counter(key for key, _ in {(key_of(group), split) for group, split in typed})
-    spellings = sorted({group for group, _ in typed if splits[key_of(group)] > 1}, reverse=True)
-    if divided := sorted({key_of(group): group for group in spellings}.values()):
-        plan.notes.append(
-            f"{len(divided):,} groups have pictures in more than one split, so the scores may be too high: "
-            f"{examples(divided)}"
-        )
+    """A label file that was given overrides the others. A `group` column that has become the labels gives none."""
+
+    def has_groups(each: Statement) -> bool:
+        is_label = each.label == [each.fates.group] and each.describe() in plan.label_sources
+        if is_label:
+            each.fates.group = None
+        return bool(each.groups) and not is_label
+
+    found = list(filter(has_groups, files.found + files.overridden))
+    given = list(filter(has_groups, files.given))
+    kinds = {each.table.names[each.fates.group or 0]: each for each in found}
+    for each in found + given:
+        differ = len(kinds) > 1 and any(plan.groups.get(p, group) != group for p, group in each.groups.items())
+        if differ and not given:
+            choices = " or ".join(own.fates.choices([own.fates.group or 0], "group_column") for own in kinds.values())
+            plan.doubt(f"{examples(plan.group_sources)} and {each.file} give other groups. Choose: {choices}.")
+        plan.groups |= each.groups
+        plan.used.add(each.file)
+        plan.left_out.pop(each.file, None)
+        plan.group_sources.append(each.file.path)

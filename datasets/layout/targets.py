@@ -6,48 +6,61 @@ from extra.data.dataset import Array
 from extra.errors import DatasetError
 from extra.system.options import option
 
+from ..naming import examples
+from ..tables.fates import Evidence
+from ..tables.numbers import read_numbers
+from ..tables.outputs import may_be_predictions
+from ..tables.table import Entry
+from ..tables.tags import read_tags
+from ..tables.targets import read_targets
 from .folders import ByFolders
-from .label_columns import Rank
 from .label_files import Files
-from .naming import examples
 from .source import File, Plan
-from .statements import Statement, family_remedy
-from .tag_cells import Row
-from .target_columns import TargetColumns
+from .statements import Statement, as_option, family_remedy
 
 
 def _tables(files: Files, plan: Plan) -> list[Statement]:
     """Those that rank highest. Given ones speak for their pictures, and the source's own for other splits."""
-    given, found = [each for each in files.given if each.labels], [each for each in files.found if each.offers_labels]
+    given = [each for each in files.given if each.labels]
+    found = [each for each in files.found if each.offers_labels]
     if given:
         splits = {each.own_split for each in given}
         others = [each for each in found if each.own_split not in (None, *splits) and None not in splits]
-        return given + [each for each in others if each.labels and each.targets.names == given[0].targets.names]
-    best = max((each.rank for each in found), default=Rank.CONTEXT)
+        return given + [each for each in others if each.labels and each.fates.titles == given[0].fates.titles]
+    best = max((each.rank for each in found), default=Evidence.CONTEXT)
     found = [each for each in found if each.rank == best]
     plan.doubts += filter(None, (each.label_fault for each in found))
-    return [each for each in found if each.labels and not each.label_fault]
+    found = [each for each in found if each.labels and not each.label_fault]
+    unsure = [each for each in found if may_be_predictions(each.table)]
+    if unsure and (sure := [each.file.path for each in found if each not in unsure]):
+        plan.doubt(f"{unsure[0].file} may hold predictions. Name the files that count, as in {as_option(sure)}.")
+    return found
 
 
-def _in_one_order(tables: list[Statement]) -> list[tuple[File, Row]]:
+def _in_one_order(tables: list[Statement]) -> list[tuple[File, Entry]]:
     """Each table's rows, with their cells in the order of the first table's columns."""
-    first, rows = tables[0].targets, list[tuple[File, Row]]()
+    first = tables[0].fates
+    wanted = [title.casefold() for title in first.titles]
+    rows: list[tuple[File, Entry]] = []
     for each in tables:
-        own, order = [name.casefold() for name in each.targets.names], None
-        if first.marked or each.targets.marked or first.task == "numbers":
-            if sorted(own) != sorted(wanted := [name.casefold() for name in first.names]):
-                raise DatasetError(
-                    f"{tables[0].file} has the {first.describe()}, and {each.file.path} the {each.targets.describe()}. "
-                    + (family_remedy(tables) or f"Give both the same columns, or choose by {option('label_column')}.")
-                )
-            order = [own.index(name) for name in wanted]
-        rows += [(p, row._replace(cells=[row.cells[at] for at in order]) if order else row) for p, row in each.cells]
+        own = [title.casefold() for title in each.fates.titles]
+        if own == wanted or not (first.marked or each.fates.marked or first.asked.task == "numbers"):
+            rows += each.cells
+            continue
+        if sorted(own) != sorted(wanted):
+            remedy = family_remedy(tables) or f"Give both the same columns, or choose by {option('label_column')}."
+            raise DatasetError(
+                f"{tables[0].file} has the {first.describe_labels()}, and {each.file.path} the "
+                f"{each.fates.describe_labels()}. {remedy}"
+            )
+        order = [own.index(title) for title in wanted]
+        rows += [(picture, row._replace(cells=[row.cells[place] for place in order])) for picture, row in each.cells]
     return rows
 
 
-def _merge(rows: list[tuple[File, Row]], y: Array, adds_up: bool, plan: Plan) -> None:
+def _merge(rows: list[tuple[File, Entry]], y: Array, adds_up: bool, plan: Plan) -> None:
     """A table may give a picture a row for each of its tags. Any other rows of one picture must agree."""
-    firsts: dict[File, Row] = {}
+    firsts: dict[File, Entry] = {}
     for (picture, row), target in zip(rows, y, strict=True):
         first, before = firsts.setdefault(picture, row), plan.targets.setdefault(picture, target)
         if first is not row and adds_up and first.origin is row.origin:
@@ -59,34 +72,43 @@ def _merge(rows: list[tuple[File, Row]], y: Array, adds_up: bool, plan: Plan) ->
             )
 
 
+def _from_tables(tables: list[Statement], plan: Plan) -> None:
+    fates = max((each.fates for each in tables), key=lambda own: len(own.labels))
+    rows = _in_one_order(tables)
+    plan.used.update(each.file for each in tables)
+    plan.label_sources += [each.describe() for each in tables]
+    plan.labels = dict.fromkeys((picture for picture, _ in rows), str(fates.asked.task))
+    plan.names, y = read_targets(fates, [row for _, row in rows], plan.notes.append)
+    plan.is_marked = fates.marked
+    _merge(rows, y, fates.asked.task == "tags" and not fates.marked, plan)
+
+
+def _from_folders(folders: ByFolders, plan: Plan) -> None:
+    """A folder's name is its pictures' one tag, or their number."""
+    task = str(plan.source.choices.task)
+    plan.has_class_folders = True
+    plan.notes += folders.notes
+    plan.doubts += filter(None, [folders.doubt])
+    plan.labels = dict.fromkeys(folders.classes, task)
+    rows = [Entry(plan.source.where, f"the path {picture.path}", [[name]]) for picture, name in folders.classes.items()]
+    plan.names, y = (read_tags if task == "tags" else read_numbers)(["folder"], rows, False, plan.notes.append)
+    plan.targets = dict(zip(folders.classes, y, strict=True))
+
+
 def assign_targets(files: Files, folders: ByFolders, plan: Plan) -> None:
-    """With no table, a folder's name is its pictures' one tag, or their number."""
-    task, doubts = plan.source.choices.task or "", len(plan.doubts)
-    tables = [] if plan.source.choices.class_level is not None and not files.given else _tables(files, plan)
+    choices = plan.source.choices
+    doubts = len(plan.doubts)
+    tables = [] if choices.class_level is not None and not files.given else _tables(files, plan)
     with plan.doubting():
         if tables:
-            chosen = max((each.targets for each in tables), key=lambda own: len(own.names))
-            chosen, rows = tables[0].targets if chosen.marked or task == "numbers" else chosen, _in_one_order(tables)
-            plan.used.update(each.file for each in tables)
-            plan.label_sources += [each.describe() for each in tables]
+            _from_tables(tables, plan)
         elif folders.are_classes and len(plan.doubts) == doubts:
-            chosen, plan.has_class_folders = TargetColumns(task, [0], ["folder"]), True
-            where = plan.source.where
-            rows = [(p, Row(where, f"the path {p.path}", [[name]])) for p, name in folders.classes.items()]
-            plan.notes += folders.notes
-            plan.doubts += filter(None, [folders.doubt])
-        else:
-            if not plan.doubts:
-                plan.doubt(
-                    f"No table in {plan.source.where} gives its pictures {task}. Give a file that has a column of "
-                    f"their names and one of {task} as {option('labels')}, or give {option('label_column')}."
-                )
-            return
-        plan.labels = dict.fromkeys((picture for picture, _ in rows), task)
-        by_semicolons = any(each.table.separator == ";" for each in tables)
-        plan.names, y = chosen.read([row for _, row in rows], plan.notes.append, by_semicolons)
-        plan.is_marked = chosen.marked
-        _merge(rows, y, task == "tags" and not chosen.marked, plan)
+            _from_folders(folders, plan)
+        elif not plan.doubts:
+            plan.doubt(
+                f"No table in {plan.source.where} gives its pictures {choices.task}. Give a file that has a column of "
+                f"their names and one of {choices.task} as {option('labels')}, or give {option('label_column')}."
+            )
 
 
 def note_untrained(plan: Plan) -> None:

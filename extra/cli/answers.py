@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from extra.cli.flags import add_data, add_loading_flags, add_text_column, load_keywords, new_parser
+from extra.cli.flags import add_data, add_loading_flags, add_text_column, load_keywords, new_parser, text_keywords
 from extra.cli.main import import_script
 from extra.data.dataset import Array
 from extra.data.images import SUFFIXES, is_clutter, looks_like_image
@@ -22,14 +22,14 @@ from extra.system.options import check_whole, option
 from extra.system.progress import note
 from extra.trainer.images.run import ImageRun
 from extra.trainer.loading import load_run
-from extra.trainer.report.numbers import as_written
 from extra.trainer.report.reporters import reporter_for
 from extra.trainer.run import Run
 from extra.trainer.text.run import TextRun
 from extra.trainer.transfer.pretrained import is_published, published_run
 from tinyfeed.datasets import fetch_tokens, load
-from tinyfeed.datasets.layout.cells import as_cell, as_csv
-from tinyfeed.datasets.tables import table_path, write_table
+from tinyfeed.datasets.tables.cells import as_cell
+from tinyfeed.datasets.tables.outputs import as_prediction
+from tinyfeed.datasets.tables.writing import as_csv, table_path, write_table
 
 AT_A_TIME = 1200  # images that are decoded, and then classified together
 
@@ -135,7 +135,7 @@ def predict() -> None:
     for path, outputs in _outputs_for(run, [path.expanduser() for path in flags.images], errors):
         columns, fields = reporter_for(task).printed(task.predictions(outputs, flags.top)[0], flags.top)
         if table:
-            rows.append([as_cell(str(path)), *(str(as_written(value)) for value in task.values(outputs)[0])])
+            rows.append([as_cell(str(path)), *map(as_prediction, task.values(outputs)[0])])
         if flags.json:
             print(json.dumps({"path": str(path)} | fields))
         elif not table:
@@ -160,10 +160,11 @@ def _images_for(run: ImageRun, flags: argparse.Namespace) -> Any:
 
 def _text_for(run: TextRun, flags: argparse.Namespace) -> Any:
     """Characters are numbered by the text itself, and `evaluate` turns them into the run's."""
-    if given := [name for name, value in load_keywords(flags).items() if value]:
+    keywords = text_keywords(flags)
+    if given := [name for name, value in load_keywords(flags).items() if value and name not in keywords]:
         note(f"{' and '.join(map(option, given))}: no effect, since the run has learnt text.")
     tokenizer = None if isinstance(run.tokenizer, Characters) else run.tokenizer
-    return fetch_tokens(flags.data, tokenizer=tokenizer, text_column=flags.text_column)
+    return fetch_tokens(flags.data, tokenizer=tokenizer, **keywords)
 
 
 @as_command()

@@ -14,7 +14,8 @@ from extra.trainer.report import pages
 from extra.trainer.transfer.auditing import Finding, findings_of
 from extra.trainer.transfer.pretrained import Pretrained
 from tinyfeed.datasets.loading import plan_of
-from tinyfeed.datasets.tables import table_path, write_manifest
+from tinyfeed.datasets.tables.manifest import write_manifest
+from tinyfeed.datasets.tables.writing import table_path
 
 
 def _in_words(found: Finding) -> str:

@@ -7,8 +7,8 @@ from extra.system.command import as_command, say
 from extra.system.files import write_output, writing_output
 from extra.system.progress import note
 from extra.trainer.report.comparison import Comparison
-from tinyfeed.datasets.layout.cells import as_cell, as_csv
-from tinyfeed.datasets.tables import table_path, write_table
+from tinyfeed.datasets.tables.cells import as_cell
+from tinyfeed.datasets.tables.writing import as_csv, table_path, write_table
 
 
 def _cell(value: object) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from extra.cli.flags import add_loading_flags, load_keywords, new_parser
+from extra.cli.flags import add_loading_flags, add_text_column, load_keywords, new_parser, text_keywords
 from extra.data.dataset import SPLITS, Dataset
 from extra.data.summary import SINGULAR, tallies
 from extra.data.tokens import Tokens
@@ -19,8 +19,10 @@ from extra.system.files import replacing
 from tinyfeed.datasets import cache, fetch_tokens, store, upkeep
 from tinyfeed.datasets.catalog import CATALOG
 from tinyfeed.datasets.loading import adopt, load, plan_of
+from tinyfeed.datasets.members import NoImagesError
 from tinyfeed.datasets.sheet import contact_sheet
-from tinyfeed.datasets.tables import table_path, write_manifest
+from tinyfeed.datasets.tables.manifest import write_manifest
+from tinyfeed.datasets.tables.writing import table_path
 
 
 def _loading_parser(command: Callable[[], None], several: bool = False) -> Parser:
@@ -101,23 +103,42 @@ def _load_with_manifest(flags: argparse.Namespace) -> Dataset:
     return data or _load(flags, flags.source)
 
 
+def _images_or_text(flags: argparse.Namespace) -> Dataset | Tokens:
+    if flags.text_column:
+        return fetch_tokens(flags.source, **text_keywords(flags))
+    try:
+        return _named_text(flags.source) or _load(flags, flags.source)
+    except NoImagesError as error:
+        try:
+            return fetch_tokens(flags.source, **text_keywords(flags))
+        except DatasetError as second:
+            raise DatasetError(*error.args, f"As a text: {second}") from None
+
+
+def _say_reading(data: Dataset | Tokens) -> None:
+    for name, sources in data.layout.items():
+        for source in sources.split("\n") if name == "columns" else [sources]:
+            say(f"{name:9}{source}")
+    for text in data.notes:
+        say(f"note     {text.partition(': ')[2]}")
+
+
 @as_command()
 def info() -> None:
-    """Print a set's layout, splits, classes and statistics."""
+    """Print how a set or a text is read: its layout and columns, and its splits, classes and statistics."""
     parser = _loading_parser(info)
     about = "write each picture's split and label, for --labels"
     parser.add_argument("--manifest", type=Path, metavar="FILE.csv", help=about)
+    add_text_column(parser)
     flags = parser.parse_args()
-    if tokens := _named_text(flags.source):
-        say(tokens)
+    data = _load_with_manifest(flags) if flags.manifest else _images_or_text(flags)
+    if isinstance(data, Tokens):
+        say(data)
+        _say_reading(data)
         return
-    data = _load_with_manifest(flags) if flags.manifest else _load(flags, flags.source)
     say(data.name)
     say("content ", f"official {data.official}" if data.official else "not official: it matches no named set")
-    for name, source in data.layout.items():
-        say(f"{name:9}{source}")
-    for text in data.notes:
-        say(f"note     {text.partition(': ')[2]}")
+    _say_reading(data)
     for name, (x, _) in data.splits.items():
         say(f"{name:9}{len(x)} images of {x.dtype}, shape {x.shape[1:]}")
     for name, values in (("mean", data.mean), ("std", data.std)):

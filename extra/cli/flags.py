@@ -49,7 +49,20 @@ def add_loading_flags(parser: Parser) -> None:
         metavar="N",
         help="which folders are the classes: 1 the first below the split, -1 each picture's own, 0 the top ones",
     )
+    groups = parser.add_mutually_exclusive_group()
+    about = "which column holds the patients, scenes or the like, whose pictures stay on one side of a hold-out"
+    groups.add_argument("--group-column", metavar="NAME", help=about)
+    groups.add_argument(
+        "--no-group-column", dest="group_column", action="store_const", const=False, help="take no groups"
+    )
+    add_source_flags(parser)
+
+
+def add_source_flags(parser: Parser) -> None:
+    """Those for pictures and for text alike."""
+    add = parser.add_argument
     add("--config", metavar="NAME", help="which subset of a repository on the hub, or of a folder with its card")
+    add("--encoding", metavar="NAME", help="that of the tables or the text, such as cp1251 (default: it is detected)")
 
 
 def load_keywords(flags: argparse.Namespace) -> dict[str, Any]:
@@ -59,6 +72,11 @@ def load_keywords(flags: argparse.Namespace) -> dict[str, Any]:
 
 def add_text_column(parser: Parser) -> None:
     parser.add_argument("--text-column", metavar="NAME", help="which column of a table holds the text (default: text)")
+
+
+def text_keywords(flags: argparse.Namespace) -> dict[str, Any]:
+    """Those of `fetch_tokens` that say how the source is read."""
+    return {name: getattr(flags, name) for name in ("text_column", "config", "encoding")}
 
 
 def page_path(given: Path) -> Path:

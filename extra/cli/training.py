@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from extra import trainer
-from extra.cli.flags import add_data, load_keywords, new_parser
+from extra.cli.flags import add_data, load_keywords, new_parser, text_keywords
 from extra.cli.training_flags import FIELD_FLAGS, fit_keywords, parse_training_flags
 from extra.data.dataset import Dataset
 from extra.errors import Interrupted, UsageError
@@ -22,6 +22,7 @@ from extra.system.command import as_command, say
 from extra.system.files import write_whole
 from extra.system.limits import fast_cores
 from extra.system.options import named_as_flags
+from extra.system.outputs import RESULT, SUMMARY
 from extra.system.progress import note
 from extra.system.world import world
 from extra.trainer.building import series_of_seeds
@@ -29,7 +30,7 @@ from extra.trainer.presets import DEFAULT_MODEL, PRESETS, preset
 from extra.trainer.recipe import FIELDS, Recipe
 from extra.trainer.report.reporters import reporter_for
 from extra.trainer.run import Run
-from extra.trainer.runs import files, folder, ownership
+from extra.trainer.runs import folder, ownership
 from extra.trainer.runs.summary import summarize
 from tinyfeed.datasets import load
 
@@ -77,7 +78,7 @@ class Training:
         self.data: str = flags.data
         self.load_options = load_keywords(flags)
         if text:
-            self.load_options = {"tokenizer": flags.tokenizer, "text_column": flags.text_column}
+            self.load_options = {"tokenizer": flags.tokenizer, **text_keywords(flags)}
         self.recipe = recipe
         self.name = name  # of the preset, which goes into the name of a new folder
         self._flags = flags
@@ -86,9 +87,9 @@ class Training:
 
     def _claim_folder_of_seeds(self) -> None:
         self._out = self._out or world().first(folder.new_folder(self.name) if world().rank == 0 else Path())
-        if ownership.is_ours(self._out / files.RESULT):
+        if ownership.is_ours(self._out / RESULT):
             raise UsageError(f"{self._out} holds a finished run of one seed. Give another --out.")
-        summary = self._out / files.SUMMARY
+        summary = self._out / SUMMARY
         if summary.exists() and not ownership.is_ours(summary):
             raise ownership.refuse_to_replace(summary)
 
@@ -112,7 +113,7 @@ class Training:
         self._results.append(run.result)
         if len(self._results) == self._flags.runs > 1 and world().rank == 0:
             summary = summarize(self._results, reporter.metric.key)
-            write_whole(self._out / files.SUMMARY, json.dumps(summary, indent=2).encode() + b"\n")
+            write_whole(self._out / SUMMARY, json.dumps(summary, indent=2).encode() + b"\n")
             numbers = summary["mean"], summary["deviation"], *summary["interval_95"]
             mean, deviation, low, high = (reporter.metric.text(number, 2) for number in numbers)
             _say(f"{len(self._results)} runs: mean {mean}, deviation {deviation}, 95% interval {low} to {high}")

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from extra.cli.flags import add_loading_flags, add_text_column
+from extra.cli.flags import add_loading_flags, add_source_flags, add_text_column
 from extra.errors import UsageError
 from extra.system.command import Parser
 from extra.trainer.options import FitOptions
@@ -97,6 +97,7 @@ def parse_training_flags(parser: Parser, text: bool = False) -> argparse.Namespa
         add("--context", type=int, metavar="TOKENS", help="the length of a window")
         add("--tokenizer", metavar="NAME|FILE", help="characters (the default), bytes, a tokenizer.json or a hub name")
         add_text_column(parser)
+        add_source_flags(parser)
     else:
         add_loading_flags(parser)
     flags = parser.parse_args()

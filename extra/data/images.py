@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from extra.data import deep_colour
 from extra.errors import UsageError
 from extra.system.options import option
 
@@ -125,6 +126,7 @@ def _formats() -> tuple[str, ...]:
 
 def _open(content: bytes) -> Image.Image:
     """Pillow refuses a phone's largest photos by a setting of the whole process, which is put back at once."""
+    deep_colour.check_bands(content)
     with _pillows_limit:
         usual = Image.MAX_IMAGE_PIXELS
         if usual and (content.startswith(b"\xff\xd8\xff") or content[4:8] == b"ftyp"):
@@ -135,6 +137,7 @@ def _open(content: bytes) -> Image.Image:
             Image.MAX_IMAGE_PIXELS = usual
     if image.width * image.height > LARGEST_PHOTO:
         raise ValueError(f"{image.width} x {image.height} pixels, over the limit of {LARGEST_PHOTO // 10**6} million")
+    deep_colour.attach(image, content)
     return image
 
 
@@ -146,6 +149,8 @@ def opened(content: bytes) -> Iterator[Image.Image]:
     except UnidentifiedImageError:
         if content[4:8] == b"ftyp" and "HEIF" not in _formats():
             raise UnreadableError('HEIC needs the heic extra: pip install ".[heic]" in tinyfeed\'s folder') from None
+        if kind := deep_colour.kind_of_tiff(content):
+            raise UnreadableError(f"{kind}, which is not read; save it with 8 or 16 bits, in grey or RGB") from None
         raise UnreadableError("not an image" if content else "an empty file") from None
     except Exception as error:  # Pillow's decoders raise nearly every kind on damaged files
         raise UnreadableError(str(error) or type(error).__name__) from None
@@ -171,11 +176,24 @@ def natural_shape(image: Image.Image) -> Shape:
     return 1 if grey else 3, height, width
 
 
+def _stretched(values: NDArray[Any], levels: tuple[int, int]) -> Pixels:
+    low, high = levels
+    return ((values.astype(np.float64).clip(low, high) - low) * (255 / (high - low))).round().astype(np.uint8)
+
+
+def _with_colour_stretched(image: Image.Image, levels: tuple[int, int]) -> Image.Image:
+    """Any image but one of 16-bit colour stays as it is."""
+    if (deep := deep_colour.of(image)) is None:
+        return image
+    alpha = [] if deep.alpha is None else [(deep.alpha >> 8).astype(np.uint8)]
+    stretched = Image.fromarray(np.dstack([_stretched(deep.colour, levels), *alpha]))
+    stretched.getexif()[_ORIENTATION] = deep.orientation or _orientation(image)
+    return stretched
+
+
 def _in_mode(image: Image.Image, mode: str, rule: Rule) -> Image.Image:
     if image.mode.startswith("I") and rule.levels:
-        low, high = rule.levels
-        stretched = (np.asarray(image, np.float64).clip(low, high) - low) * (255 / (high - low))
-        image = Image.fromarray(stretched.round().astype(np.uint8))
+        image = Image.fromarray(_stretched(np.asarray(image), rule.levels))
     elif image.mode.startswith("I"):
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
     elif image.mode == "F":
@@ -216,6 +234,8 @@ def to_pixels(image: Image.Image, shape: Shape, *, rule: Rule = DEFAULT_RULE, sh
     if shrink and (rule.draft or image.width * image.height > 1 << 26) and min(image.size) >= 4 * max(height, width):
         # JPEG can shrink by up to 8 as it decodes. Twice the size is kept, so that resizing still averages.
         image.draft(None, (2 * max(height, width),) * 2)
+    if rule.levels:
+        image = _with_colour_stretched(image, rule.levels)
     if _orientation(image) != 1:
         image = ImageOps.exif_transpose(image)
     image = _fitted(_in_mode(image, "L" if channels == 1 else "RGB", rule), height, width, rule)

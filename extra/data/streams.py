@@ -141,9 +141,37 @@ def joined(spans: Sequence[Span]) -> Stream:
     return spans[0].mapped() if len(spans) == 1 else Shards(spans)
 
 
+class _Marked(np.ndarray):
+    """An array that can have attributes."""
+
+
+def with_marks(tokens: Stream, marks: Array | None) -> Stream:
+    """For tokens that do not decode to their text. A mark is a count of tokens, and the text's bytes up to there."""
+    if marks is None:
+        return tokens
+    marked: Any = tokens.view(_Marked) if type(tokens) is np.ndarray else tokens
+    marked.marks = marks
+    stream: Stream = marked
+    return stream
+
+
+def marks_of(tokens: Stream) -> Array | None:
+    return getattr(tokens, "marks", None)
+
+
+def marked_bytes(tokens: Stream, start: int = 0) -> float | None:
+    """The length of their text from a token on, if they have marks."""
+    if (marks := marks_of(tokens)) is None:
+        return None
+    first, last = np.interp([start, len(tokens)], *marks.T)
+    return float(last - first)
+
+
 def part_of(tokens: Stream, start: int, stop: int) -> Stream:
     """A slice that reads nothing."""
-    return Shards(tokens.between(start, stop)) if isinstance(tokens, Shards) else tokens[start:stop]
+    part = Shards(tokens.between(start, stop)) if isinstance(tokens, Shards) else tokens[start:stop]
+    marks = marks_of(tokens)
+    return with_marks(part, None if marks is None else marks - [start, 0])
 
 
 def file_of(tokens: Stream) -> OpenSpan | None:

@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from extra.data import deep_colour
+
 _BIN = 16  # of the histogram of 16-bit values
 
 
@@ -18,11 +20,12 @@ class Survey:
     all_black: int = 0
 
     def look_at(self, image: Image.Image) -> None:
-        if image.mode.startswith("I"):
-            values = np.asarray(image).ravel()
+        deep = deep_colour.of(image)
+        if deep or image.mode.startswith("I"):
+            values = (deep.colour if deep else np.asarray(image)).ravel()
             counts = np.bincount(values.astype(np.int32).clip(0, 65535) // _BIN, minlength=65536 // _BIN)
             self.merge(Survey(int(values.min()), int(values.max()), counts))
-        elif image.has_transparency_data:
+        if image.has_transparency_data and not image.mode.startswith("I"):
             grey, alpha = np.asarray(image.convert("RGBA").convert("LA")).transpose(2, 0, 1)
             if (shown := grey[alpha > 0]).size and alpha.min() < 255:
                 self.all_white += bool(np.mean(shown >= 235) > 0.95)

@@ -6,15 +6,16 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from extra.data.collate import to_numpy
 from extra.data.dataset import Array
-from extra.errors import DatasetError, TinyfeedError, UsageError, importing_extra
+from extra.data.subword_library import FILE, Library, Read
+from extra.errors import DatasetError, TinyfeedError, UsageError
 from extra.system import hub
 from extra.system.files import StrPath
 from extra.system.options import option
@@ -22,13 +23,19 @@ from extra.system.progress import note
 
 T = TypeVar("T")
 Documents = Iterable[Iterable[str]]  # each as blocks of its text
-FILE = "tokenizer.json"
 GPT2, GPT2_SIZE = "openai-community/gpt2", 50257
 _AT_A_TIME = 1 << 16  # characters. With more, the arrays of each group would take new pages from the system
-_END_TOKENS = "<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "<|eos|>", "<|im_end|>", "[SEP]"
 # Where a long text may be cut, the best first. No subword holds both the end of a word and the space after it.
 _CUTS = re.compile(r".*\S(?= )", re.DOTALL), re.compile(r".*\S(?=\s)", re.DOTALL)
 _LONGEST_PIECE = 1 << 20  # characters with no space among them, after which it is cut anywhere
+
+
+class Encoded(NamedTuple):
+    """Some of a text's tokens. Subwords also give the pieces that they are of, and how many tokens each became."""
+
+    ids: Array
+    texts: Sequence[str] = ()
+    counts: Sequence[int] = ()
 
 
 def _in_groups(items: Iterable[T], size: Callable[[T], int], times: int = 1) -> Iterator[list[T]]:
@@ -85,9 +92,10 @@ class Tokenizer:
     def decode(self, ids: Any) -> str:
         return self._decode(checked_tokens(ids, self.size).reshape(-1))
 
-    def encode_all(self, documents: Documents) -> Iterator[Array]:
-        """The tokens of all the documents, a few at a time."""
-        return (self.encode("".join(group)) for group in _in_groups(itertools.chain.from_iterable(documents), len))
+    def encode_all(self, documents: Documents, once: bool = True) -> Iterator[Encoded]:
+        """The tokens of all the documents, a few at a time. With `once`, no end token is doubled."""
+        groups = _in_groups(itertools.chain.from_iterable(documents), len)
+        return (Encoded(self.encode("".join(group))) for group in groups)
 
     def encode_prompt(self, text: str) -> Array:
         """An empty prompt becomes a new line, or else the first token, since a model needs one to go on from."""
@@ -214,71 +222,95 @@ def _pieces(blocks: Iterable[str]) -> Iterator[str]:
 
 
 class Subwords(Tokenizer):
-    """Hugging Face's `tokenizers` does the work. `read` gives its JSON, and is not called while a `size` will do."""
+    """`read` gives its files, and is not called while a `size` will do.
+
+    `end` is its end token. With True its config says which, and with None it is the first of the usual ones.
+    """
 
     kind = "subwords"
 
-    def __init__(self, name: str, read: Callable[[], bytes], size: int | None = None, hub: str | None = None) -> None:
-        self._name, self._read, self._hub = name, functools.cache(read), hub
-        super().__init__(size or max(self._library.get_vocab().values(), default=0) + 1)
+    def __init__(
+        self, name: str, read: Read, size: int | None = None, hub: str | None = None, end: str | bool | None = True
+    ) -> None:
+        self._name = name
+        self._read = functools.cache(read)
+        self._hub = hub
+        self._given_end = end
+        super().__init__(size or self._library.size())
 
     @functools.cached_property
-    def _library(self) -> Any:
-        with importing_extra("tokenizers", self._name, DatasetError):
-            import tokenizers
-        content = self._read()
-        try:
-            library = tokenizers.Tokenizer.from_buffer(content)
-        except ValueError as error:
-            raise DatasetError(f"{self._name} is not a tokenizer ({str(error)[:120]}). Give a whole {FILE}.") from None
-        library.no_truncation()  # which the files of many models ask for
-        library.no_padding()
-        return library
+    def _library(self) -> Library:
+        return Library(self._name, lambda: self._read(FILE) or b"")
+
+    @functools.cached_property
+    def _end_text(self) -> str | None:
+        if self._given_end is True:
+            return self._library.own_end(self._read)
+        return self._given_end or self._library.usual_end()
 
     @functools.cached_property
     def _end(self) -> list[int]:
         """The end token, if it has one."""
-        return [token for text in _END_TOKENS if (token := self._library.token_to_id(text)) is not None][:1]
+        token = self._library.token(self._end_text) if self._end_text else None
+        return [] if token is None else [token]
 
-    def _encode_each(self, texts: list[str]) -> list[list[int]]:
-        library = self._library  # whose absence has its own error
-        try:
-            return [each.ids for each in library.encode_batch_fast(texts, add_special_tokens=False)]
-        except Exception as error:  # the library has no class of its own
-            raise UsageError(
-                f"{self._name} cannot encode the text ({error}). Give another text or tokenizer."
-            ) from None
+    def with_usual_end(self) -> "Subwords":
+        """The same tokenizer, as it is with no config."""
+        if self._end_text == self._library.usual_end():
+            return self
+        return Subwords(self._name, self._read, self.size, self._hub, end=None)
 
     def _encode(self, text: str) -> Any:
-        return self._encode_each([text])[0]
+        return self._library.encode([text])[0]
 
     def _decode(self, ids: Array) -> str:
-        return str(self._library.decode(ids.tolist(), skip_special_tokens=False))
+        return self._library.decode(ids.tolist())
 
-    def encode_all(self, documents: Documents) -> Iterator[Array]:
+    @functools.cached_property
+    def unknown(self) -> int | None:
+        """The token for whatever it lacks."""
+        return self._library.token(self._library.unknown)
+
+    @property
+    def marks_unknown(self) -> bool:
+        """Whether that token is a mark such as `<unk>`, and not a character that a text may have itself."""
+        return len(self._library.unknown) > 1
+
+    def round_trip(self, text: str) -> str:
+        """What comes back from a text's tokens, without those that stand for anything unknown."""
+        return self._library.decode([token for token in self._encode(text) if token != self.unknown])
+
+    def encode_all(self, documents: Documents, once: bool = True) -> Iterator[Encoded]:
         """Some tokenizers mark the start of every text. So a later piece gets the character before it, for a while."""
+        end = self._end_text if once else None
 
         def pieces() -> Iterator[tuple[list[int], str, str]]:
-            end: list[int] = []
+            last = ""
             for blocks in documents:
-                before = ""
-                for piece in _pieces(blocks):
-                    yield [] if before else end, before[-1:] * piece[0].isspace(), piece
-                    end, before = self._end, piece
+                for place, piece in enumerate(_pieces(blocks)):
+                    is_parted = end and (last[-100:].rstrip().endswith(end) or piece[:100].lstrip().startswith(end))
+                    before = last[-1] if place and piece[0].isspace() else ""
+                    yield [] if place or not last or is_parted else self._end, before, piece
+                    last = piece
 
         for group in _in_groups(pieces(), lambda piece: len(piece[2]), times=4):  # its threads need more work at once
             ids: list[int] = []
-            for (end, before, _), own in zip(group, self._encode_each([b + text for _, b, text in group]), strict=True):
-                ids += end + own[len(self._encode(before)) if before else 0 :]
-            yield np.array(ids, np.int32)
+            counts = []
+            encoded = self._library.encode([before + text for _, before, text in group])
+            for (parting, before, _), own in zip(group, encoded, strict=True):
+                added = parting + own[len(self._encode(before)) if before else 0 :]
+                ids += added
+                counts.append(len(added))
+            yield Encoded(np.array(ids, np.int32), [text for *_, text in group], counts)
 
     def encode_prompt(self, text: str) -> Array:
-        """Such a tokenizer drops a character that it lacks, or gives it a token that stands for any."""
-        unknown = self._library.token_to_id(getattr(self._library.model, "unk_token", None) or "<unk>")
-        dropped = [character for character in text if not character.isspace() and not self._encode(character)]
-        encoded = self._library.encode(text, add_special_tokens=False) if unknown in self.encode(text) else None
-        places = zip(encoded.ids, encoded.offsets, strict=True) if encoded else ()
-        if lacking := dropped + [text[start:end] for token, (start, end) in places if token == unknown]:
+        """Such a tokenizer drops a character that it lacks, or gives it or its word a token that stands for any."""
+        unknown = self.unknown
+        lacking = [character for character in text if not character.isspace() and not self._encode(character)]
+        for word in text.split() if unknown in self._encode(text) else ():
+            if unknown in self._encode(word):
+                lacking += [character for character in word if unknown in self._encode(character)] or [word]
+        if lacking:
             raise _unknown_characters(lacking)
         return super().encode_prompt(text)
 
@@ -291,38 +323,53 @@ class Subwords(Tokenizer):
 
     def to_json(self) -> dict[str, Any]:
         """One that could not be downloaded keeps its name, and may be downloaded later."""
-        is_absent = self._hub and not self.is_known
-        return super().to_json() | ({"hub": self._hub} if is_absent else {"file": self._read().decode()})
+        if self._hub and not self.is_known:
+            return super().to_json() | {"hub": self._hub}
+        end = {} if self._end_text == self._library.usual_end() else {"end": self._end_text}
+        return super().to_json() | {"file": (self._read(FILE) or b"").decode(), **end}
 
 
 def from_json(saved: dict[str, Any]) -> Tokenizer:
     if "hub" in saved:
         return on_hub(saved["hub"], saved["size"], of_run=True)
     if saved["kind"] == Subwords.kind:
-        return Subwords("The run's tokenizer", saved["file"].encode, saved["size"])
+        return Subwords("The run's tokenizer", lambda _: saved["file"].encode(), saved["size"], end=saved.get("end"))
     if saved["kind"] == Characters.kind:
         return Characters(saved["alphabet"])
     return Bytes() if saved["kind"] == Bytes.kind else Tokenizer(saved["size"])
 
 
-def on_hub(name: str, size: int | None = None, of_run: bool = False) -> Subwords:
+def from_file(path: Path) -> Subwords:
+    """The config beside it counts only for a tokenizer.json, since a folder may hold several under other names."""
+
+    def read(name: str) -> bytes | None:
+        if name == FILE:
+            return path.read_bytes()
+        return path.with_name(name).read_bytes() if path.name == FILE and path.with_name(name).is_file() else None
+
+    return Subwords(str(path), read)
+
+
+def on_hub(name: str, size: int | None = None, of_run: bool = False, download: bool = True) -> Subwords:
     """A run that holds only the name can be given no other tokenizer."""
 
-    def read() -> bytes:
+    def read(file: str) -> bytes | None:
         instead = "copy the hub's cache from a machine that has it" if of_run else hub.GIVE_A_FOLDER
         try:
-            path = hub.model_file(name, FILE, None, instead)
+            path = hub.model_file(name, file, None, instead, download)
         except TinyfeedError as error:
+            if file != FILE:  # the cache may hold that alone
+                return None
             remedy = f"{option('tokenizer')} takes characters, bytes, a {FILE} or a model's name on the hub."
             raise DatasetError(*error.args, *[remedy] * (not of_run)) from None
-        if path is None:
+        if path is None and file == FILE:
             raise DatasetError(f"{name} has no {FILE}. Give a model that has one, or such a file.")
-        return path.read_bytes()
+        return path.read_bytes() if path else None
 
     return Subwords(f"The tokenizer of {name}", read, size, name)
 
 
-def named(name: StrPath | Tokenizer | None) -> Tokenizer | None:
+def named(name: StrPath | Tokenizer | None, download: bool = True) -> Tokenizer | None:
     """From what a user gave as `tokenizer`. None stands for characters, which only a text can number."""
     if isinstance(name, Tokenizer):
         return name
@@ -332,8 +379,10 @@ def named(name: StrPath | Tokenizer | None) -> Tokenizer | None:
     if name is None or word in (Characters.kind, Bytes.kind):
         return Bytes() if word == Bytes.kind else None
     path = Path(name).expanduser()
-    if (path := path / FILE if path.is_dir() else path).is_file():
-        return Subwords(str(path), path.read_bytes)
+    if path.is_dir():
+        path /= FILE
+    if path.is_file():
+        return from_file(path)
     if path.suffix.lower() == ".json" or not isinstance(name, str):
         raise DatasetError(f"The tokenizer {path} does not exist. Check the path.")
-    return on_hub(name)
+    return on_hub(name, download=download)

@@ -1,6 +1,7 @@
 """The record that `fetch_tokens` returns and `fit` takes."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from extra.data.dataset import Array
@@ -19,7 +20,8 @@ class Tokens:
 
     `train` and `val` are arrays, or for several shards sequences whose slices are arrays. Every token is below
     `vocab_size`. `fingerprint` is a hash of the tokens, and `notes` says what was left out or decided. Where the
-    source has no validation file, `whole` is all its tokens, and `val` their end.
+    source has no validation file, `whole` is all its tokens, and `val` their end. `layout` names the files of each
+    split, and the fates of their columns. `earlier()` gives the tokens that release 0.3 made of the same text.
     """
 
     name: str
@@ -29,6 +31,8 @@ class Tokens:
     fingerprint: str
     notes: tuple[str, ...] = ()
     whole: Stream | None = None
+    layout: Mapping[str, str] = field(default_factory=dict)
+    earlier: "Callable[[], Tokens] | None" = None
 
     @property
     def vocab_size(self) -> int:

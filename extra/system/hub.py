@@ -53,13 +53,15 @@ def dataset_folder(repository: str, patterns: Sequence[str] | None, revision: st
         )
 
 
-def model_file(repository: str, file: str, revision: str | None, instead: str = GIVE_A_FOLDER) -> Path | None:
+def model_file(
+    repository: str, file: str, revision: str | None, instead: str = GIVE_A_FOLDER, download: bool = True
+) -> Path | None:
     """One file of a model, in a folder that is named by its commit, or None if the repository has no such file."""
     import huggingface_hub as hub
 
-    with _explained(repository, "model", revision, instead):
+    with _explained(repository, "model", revision, instead, download):
         try:
-            if is_offline():  # hf_hub_download opens a connection even with local_files_only
+            if is_offline() or not download:  # hf_hub_download opens a connection even with local_files_only
                 raise hub.errors.LocalEntryNotFoundError(file)
             return Path(hub.hf_hub_download(repository, file, revision=revision))
         except hub.errors.LocalEntryNotFoundError:

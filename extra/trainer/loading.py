@@ -15,6 +15,7 @@ from extra.runtime import parts
 from extra.runtime.turns import turn
 from extra.system.files import StrPath
 from extra.system.options import in_command
+from extra.system.outputs import MODEL, RESULT
 from extra.system.progress import note
 from extra.trainer import building
 from extra.trainer.images.run import ImageRun
@@ -66,14 +67,14 @@ def _check_shapes(model: Model, weights: dict[str, Array], path: Path, was_given
 
 def rebuild(folder: Path, saved: files.Saved, model: Model | None, task: object = None) -> Run:
     about = saved.about
-    with files.reading_fields(folder / files.MODEL):
+    with files.reading_fields(folder / MODEL):
         problem = _saved_task(folder, about, task)
         net = _new_model(folder, about) if model is None else model
-        _check_shapes(net, saved.weights, folder / files.MODEL, was_given=model is not None)
+        _check_shapes(net, saved.weights, folder / MODEL, was_given=model is not None)
         kind = TextRun if isinstance(problem, NextToken) else ImageRun
         run = kind.from_json(net, problem, folder, about)
     run.result = saved.result
-    with files.reading_fields(folder / files.RESULT):
+    with files.reading_fields(folder / RESULT):
         run.score_in_words()
     if model is not None and about["model_code"] not in (None, model_code(net) or ""):
         note(f"The model's code or settings are not those that {folder} was trained with, so its answers may differ.")

@@ -20,6 +20,7 @@ from test.support.texts import END, prose, trained_tokenizer, whole, written
 
 TEXT = prose()
 DOCUMENTS = [prose(30, seed) for seed in range(20)]
+JOINED = "".join(text.removesuffix("\n") + "\n" for text in DOCUMENTS[:-1]) + DOCUMENTS[-1]
 
 
 def text_of(tokens):
@@ -82,7 +83,7 @@ def test_the_splits_of_a_folder(files, train, val):
     write("texts", {name: f"[{name}]".encode() for name in files.split()} | {"cover.png": b"\x89PNG\0\0"})
     tokens = fetch_tokens("texts")
     for split, names in ((tokens.train, train), (tokens.val, val)):
-        assert tokens.decode(split) == "".join(f"[{name}]" for name in names.split())
+        assert tokens.decode(split) == "\n".join(f"[{name}]" for name in names.split())
     assert all(name in tokens.notes[0] for name in {*files.split(), "cover.png"} - {*train.split(), val})
 
 
@@ -107,7 +108,7 @@ def as_files(name):
 @pytest.mark.parametrize("make", [as_files, as_json_lines, as_parquet])
 def test_every_format_gives_the_same_documents_parted_by_the_end_token(make):
     source, theirs = make("set.jsonl"), trained_tokenizer()
-    assert text_of(fetch_tokens(source)) == "".join(DOCUMENTS)
+    assert text_of(fetch_tokens(source)) == JOINED
     tokens = fetch_tokens(source, tokenizer="tokenizer.json")
     assert whole(tokens) == theirs.encode(END.join(DOCUMENTS)).ids and tokens.vocab_size == theirs.get_vocab_size()
     assert text_of(tokens) == END.join(DOCUMENTS)
@@ -115,11 +116,11 @@ def test_every_format_gives_the_same_documents_parted_by_the_end_token(make):
 
 @pytest.mark.parametrize("make", [as_json_lines, as_parquet])
 def test_the_column_of_text(make):
-    assert text_of(fetch_tokens(make("a.jsonl", "Content", title="t"))) == "".join(DOCUMENTS)
+    assert text_of(fetch_tokens(make("a.jsonl", "Content", title="t"))) == JOINED
     with pytest.raises(DatasetError, match=r"b.jsonl has no column 'text'.*'poem'.*text_column"):
         fetch_tokens(make("b.jsonl", "poem", title="t"))
-    assert text_of(fetch_tokens("b.jsonl", text_column="Poem")) == "".join(DOCUMENTS)
-    assert set(text_of(fetch_tokens("b.jsonl", text_column="title"))) == {"t"}
+    assert text_of(fetch_tokens("b.jsonl", text_column="Poem")) == JOINED
+    assert set(text_of(fetch_tokens("b.jsonl", text_column="title"))) == {"t", "\n"}
 
 
 @pytest.mark.parametrize(
@@ -128,7 +129,7 @@ def test_the_column_of_text(make):
         ("a.jsonl", b'{"text": "a"}\n{"text": "b', "Line 2 of a.jsonl is not a whole JSON object"),
         ("a.jsonl", b'{"text": "a"}\n{"text": 5}', "Line 2 of a.jsonl has no string under 'text'"),
         ("a.jsonl", b'{"id": "a"}\n{"id": "b", "text": "c"}', "Line 1 of a.jsonl has no string under 'text'"),
-        ("a.json", b'[\n{"text": "a"}]', "Line 1 of a.json"),
+        ("a.json", b'[\n{"text": "a"}', "a.json cannot be read as JSON"),
         ("a.txt", b"", "no text in a.txt"),
         ("a.pdf", b"%PDF-1.4", "a.pdf holds no text"),
         ("a.txt.gz", gzip.compress(TEXT.encode())[:-20], "a.txt.gz is damaged"),

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from extra.errors import html_text
+from extra.system.outputs import RESULT
 from extra.trainer.recipe import FIELDS, setting
 from extra.trainer.report import charts, pages
 from extra.trainer.report.reporters import reporter_for
@@ -29,7 +30,7 @@ class Finished:
         self.path = path
         self.result, _, about = files.read_run(path, must_be_scored=True)
         self.history = files.read_metrics(path)
-        with files.reading_fields(path / files.RESULT):
+        with files.reading_fields(path / RESULT):
             self.metric = self._metric(about["task"])
             self.score = float(self.result[self.metric.key])
             self.interval = self._interval()
@@ -111,7 +112,7 @@ class Comparison:
         self._runs: list[Finished] = []
         self._entries: list[_Entry] = []
         for path in paths:
-            seeds = [] if (path / files.RESULT).exists() else sorted(path.glob(f"seed-*/{files.RESULT}"))
+            seeds = [] if (path / RESULT).exists() else sorted(path.glob(f"seed-*/{RESULT}"))
             runs = [Finished(folder) for folder in [result.parent for result in seeds] or [path]]
             self._runs += runs
             self._entries.append(_entry(path, runs))

@@ -14,15 +14,11 @@ from extra.data.dataset import Array
 from extra.errors import TinyfeedError, TrainingError
 from extra.system.files import write_whole
 from extra.system.options import option
+from extra.system.outputs import METRICS, MODEL, RESULT
 from extra.system.progress import note
 from extra.trainer.runs import migrate
 from extra.trainer.runs.migrate import FORMAT
 
-MODEL = "model.safetensors"
-METRICS = "metrics.jsonl"
-REPORT = "report.html"
-RESULT = "result.json"
-SUMMARY = "summary.json"  # of several seeds, beside their folders
 REPLACEMENT = ".replacement"  # the folder inside a run's in which the run that is to overwrite it is made
 _BEST = "best."
 _MALFORMED = ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError

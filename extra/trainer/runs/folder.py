@@ -18,13 +18,14 @@ from extra.nets.contract import Model
 from extra.nets.weights import values_of
 from extra.system.files import can_write, locked, remove_partials, replacing, write_whole
 from extra.system.options import option
+from extra.system.outputs import LOCK, METRICS, MODEL, REPORT, RESULT
 from extra.system.signals import Signals
 from extra.system.world import world
 from extra.trainer.options import FitOptions
 from extra.trainer.runs import files, migrate
-from extra.trainer.runs.files import METRICS, MODEL, REPLACEMENT, REPORT, RESULT, Checkpoint, Saved
+from extra.trainer.runs.files import REPLACEMENT, Checkpoint, Saved
 from extra.trainer.runs.identity import Identity, differences
-from extra.trainer.runs.ownership import LOCK, refuse_foreign_files
+from extra.trainer.runs.ownership import refuse_foreign_files
 from extra.trainer.runs.saved_plan import SavedPlan
 from extra.trainer.runs.tensorboard import Board
 

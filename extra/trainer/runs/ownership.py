@@ -4,29 +4,20 @@ import re
 from pathlib import Path
 
 from extra.errors import UsageError
+from extra.system import outputs
 from extra.system.options import option
-from extra.trainer.runs.files import METRICS, MODEL, REPLACEMENT, REPORT, RESULT, SUMMARY
+from extra.system.outputs import LOCK, METRICS, MODEL, REPORT, RESULT
+from extra.trainer.runs.files import REPLACEMENT
 
-LOCK = ".lock"
 _CHECKPOINT = re.compile(r"checkpoint-\d+\.safetensors|checkpoint-.*\.damaged")
-_SEALED = rb'(?s).{8}\{"__metadata__":\{"tinyfeed":'
-# How each file begins, in every release.
-_BEGINNINGS = {
-    MODEL: _SEALED,
-    RESULT: rb'\{\n  "format": \d+,\n  "dataset": ',
-    METRICS: rb'\{"step": 1, "epoch": 0, "loss": |\Z',
-    REPORT: rb'(?s)<!doctype html>.*<body class="tinyfeed">.* a second\.</p>',
-    SUMMARY: rb'\{\n  "format": \d+,\n  "seeds": ',
-    LOCK: rb"\d*\s*\Z",
-}
 
 
 def is_ours(path: Path) -> bool:
-    """Whether a run wrote this file. Any name that is not listed above is taken for a checkpoint's."""
+    """Whether a run wrote this file."""
     if not path.is_file():
         return False
     with open(path, "rb") as file:
-        return re.match(_BEGINNINGS.get(path.name, _SEALED), file.read(1 << 14)) is not None
+        return outputs.is_of_a_run(path.name, file.read(outputs.HEAD))
 
 
 def _named_as_a_runs(path: Path) -> bool:

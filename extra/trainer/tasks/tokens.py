@@ -34,6 +34,6 @@ class NextToken(Task):
         """The loss of each window's tokens."""
         return outputs.sparse_categorical_crossentropy(y, PADDING, smoothing, "none").sum(1)
 
-    def scores(self, loss: float, tokens: int, size: int | None) -> Scores:
+    def scores(self, loss: float, tokens: int, size: float | None) -> Scores:
         """From the summed loss of so many tokens, whose text has `size` bytes, if that is known."""
         return {"tokens": tokens, "loss": loss / tokens, "bits_per_byte": loss / math.log(2) / size if size else None}

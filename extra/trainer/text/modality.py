@@ -80,14 +80,21 @@ class TextModality(Modality[TextSplits, TextPreparation]):
             options = replace(options, recipe=with_given(quick, **given_values(options.recipe)))
         return options.asked_recipe(presets.GPT_PRESETS)
 
+    def _resumed_splits(self, recipe: Recipe, saved: SavedPlan) -> TextSplits:
+        """The run may have begun on the tokens that an earlier reading made of its text."""
+        splits = split_text(self.data, self.options, recipe, saved.policy)
+        if splits.fingerprint != saved.identity["data"] and isinstance(self.data, Tokens) and self.data.earlier:
+            splits = split_text(self.data.earlier(), self.options, recipe, saved.policy)
+        if splits.fingerprint != saved.identity["data"]:
+            return splits
+        return with_tokenizer(splits, TextPreparation.from_json(saved.input).tokenizer)
+
     def split(self, saved: SavedPlan | None) -> TextSplits:
         """A model that a run has trained keeps its tokenizer, and so does a run that is resumed."""
         self._refuse_what_is_for_images()
         recipe = self._asked_recipe()
         if saved:
-            splits = split_text(self.data, self.options, saved.restore(recipe, self.options), saved.policy)
-            is_same_text = splits.fingerprint == saved.identity["data"]
-            return with_tokenizer(splits, TextPreparation.from_json(saved.input).tokenizer) if is_same_text else splits
+            return self._resumed_splits(saved.restore(recipe, self.options), saved)
         splits = split_text(self.data, self.options, recipe, Policy())
         known = _tokenizer_of(self.options.model)
         return with_tokenizer(splits, known) if known else splits

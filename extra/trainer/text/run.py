@@ -9,6 +9,7 @@ import numpy as np
 from extra.data import tokenizer as tokenizers
 from extra.data.dataset import Array
 from extra.data.rows import View
+from extra.data.streams import marked_bytes
 from extra.data.tokenizer import Tokenizer, checked_tokens
 from extra.data.tokens import Tokens
 from extra.data.windows import Windows, windows_of
@@ -98,7 +99,11 @@ class TextRun(Run):
         cover = Cover(rows)
         losses, tokens = self._passes.losses(cover, ranks)
         self._finite(losses)
-        size = sum(map(self.tokenizer.count_bytes, cover.targets())) if self.tokenizer.is_known else None
+        size = marked_bytes(cover.tokens, 1)  # the first token is not scored
+        if size is not None:
+            size *= int(tokens.sum()) / (len(cover.tokens) - 1)  # which is less than all for a subset of windows
+        elif self.tokenizer.is_known:
+            size = sum(map(self.tokenizer.count_bytes, cover.targets()))
         return NextToken().scores(float(losses.sum()), int(tokens.sum()), size) | {
             "interval": jackknife_interval(lambda kept: float(losses[kept].sum() / tokens[kept].sum()), len(losses)),
             "seen_in_training": self.seen and self.seen.count_among(cover),

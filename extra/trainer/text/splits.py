@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from extra.data.rows import View, subset
-from extra.data.streams import Stream, chunks, part_of
-from extra.data.tokenizer import Tokenizer, checked_tokens
+from extra.data.streams import Stream, chunks, marked_bytes, part_of, with_marks
+from extra.data.tokenizer import Subwords, Tokenizer, checked_tokens
 from extra.data.tokens import Tokens
 from extra.data.windows import Windows, windows, windows_of
 from extra.errors import DatasetError, UsageError
@@ -44,7 +44,10 @@ def _source(rows: View) -> Windows:
 def in_tokens_of(ours: Tokenizer, tokens: Stream, theirs: Tokenizer | None) -> Stream:
     """Another text may have numbered its characters otherwise, and is then encoded again."""
     if theirs and ours.differs_from(theirs):
-        return ours.encode(theirs.decode(tokens[:]))
+        text = theirs.decode(tokens[:])
+        ids = ours.encode(text)
+        size = marked_bytes(tokens) or theirs.count_bytes(np.asarray(tokens[:]))
+        return with_marks(ids, np.array([[0, 0], [len(ids), size]]) if isinstance(ours, Subwords) else None)
     for ids in chunks(tokens):
         checked_tokens(ids, ours.size)
     return tokens

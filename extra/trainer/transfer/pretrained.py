@@ -15,6 +15,7 @@ from extra.nets.hub.repository import CONFIG, is_hub_name
 from extra.runtime.turns import turn
 from extra.system.files import StrPath
 from extra.system.options import check_whole, option
+from extra.system.outputs import METRICS, RESULT
 from extra.system.progress import note
 from extra.trainer.images.parent import Parent
 from extra.trainer.images.preparation import Preparation, read_again
@@ -22,7 +23,6 @@ from extra.trainer.images.run import ImageRun
 from extra.trainer.images.views import PLAIN
 from extra.trainer.loading import load_run
 from extra.trainer.run import Run
-from extra.trainer.runs import files
 from extra.trainer.tasks import Task
 from extra.trainer.tasks.labelled import Columns
 from extra.trainer.tasks.published import task_of_head
@@ -35,7 +35,7 @@ SMALLEST_SIDE = 96  # images below this, and below the model's own size, are enl
 def _is_run(name: StrPath) -> bool:
     """An unfinished one counts, so that the error says what it lacks."""
     folder = Path(name).expanduser()
-    return not (folder / CONFIG).exists() and any((folder / file).exists() for file in (files.RESULT, files.METRICS))
+    return not (folder / CONFIG).exists() and any((folder / file).exists() for file in (RESULT, METRICS))
 
 
 def _continued(run: Run) -> tuple[Backbone, Parent]:

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from datasets import DatasetError, load
-from datasets.layout.manifest import as_manifest
 from datasets.loading import plan_of
+from datasets.tables.manifest import as_manifest
 from test.support.generated import as_saved, make, rows_in
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from datasets import DatasetError, load
-from datasets.layout.cells import as_cell
+from datasets.tables.cells import as_cell
 from test.support.generated import as_saved
 from test.support.processes import tinyfeed
 from test.support.sources import by_path, pictures_at, write

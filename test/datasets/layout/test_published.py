@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from datasets import DatasetError, load
-from datasets.layout.manifest import as_manifest
 from datasets.loading import plan_of
+from datasets.tables.manifest import as_manifest
 from test.support.sources import by_path, pictures_at, write
 
 VOC = "<annotation><object><name>{}</name><bndbox><xmin>1</xmin></bndbox></object></annotation>"

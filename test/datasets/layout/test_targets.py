@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from datasets import DatasetError, load
-from datasets.layout.number_cells import read_numbers
-from datasets.layout.tag_cells import MOST_TAGS, Row, read_tags
+from datasets.tables.numbers import read_numbers
+from datasets.tables.table import Entry
+from datasets.tables.tags import MOST_TAGS, read_tags
 from extra.errors import UsageError
 from test.support.processes import refusal, tinyfeed
 from test.support.sources import pictures_at, write
@@ -91,7 +92,7 @@ def test_a_column_in_any_one_format_comes_back(seed):
     group, mark = rng.choice([("", "."), ("", ","), (",", "."), (".", ","), ("\xa0", ","), ("'", ".")])
     values = [round(rng.uniform(-1, 1) * 10 ** rng.randrange(6), rng.randrange(4)) for _ in range(40)]
     cells = [f"{value:,}".removesuffix(".0").translate({44: group, 46: mark}) for value in values]
-    _, y = read_numbers(["v"], [Row("f", "", [cell]) for cell in cells], mark == ",", print)
+    _, y = read_numbers(["v"], [Entry("f", "", [cell]) for cell in cells], mark == ",", print)
     np.testing.assert_array_equal(y[:, 0], np.float32(values))
 
 
@@ -147,7 +148,7 @@ def test_what_is_wrong_is_named(task, text, message):
 
 def test_too_many_tags_are_refused():
     with pytest.raises(DatasetError, match="over the limit of 10,000"):
-        read_tags(["tags"], [Row("f", "", [f"t{n}"]) for n in range(MOST_TAGS + 1)], False, print)
+        read_tags(["tags"], [Entry("f", "", [f"t{n}"]) for n in range(MOST_TAGS + 1)], False, print)
 
 
 def column(title, values):

@@ -1,16 +1,20 @@
 """Writes the tables that people open in a spreadsheet: manifests and predictions."""
 
+import csv
+import io
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from extra.errors import UsageError
 from extra.system.files import can_write, write_output, writing_output
-from extra.system.options import option
 
-if TYPE_CHECKING:
-    from .layout.source import Plan
+
+def as_csv(header: Sequence[str], rows: Iterable[Sequence[str]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(itertools.chain([header], rows))
+    content = text.getvalue()
+    return content.encode("ascii" if content.isascii() else "utf-8-sig")  # Excel needs the mark to read UTF-8
 
 
 def table_path(given: Path, flag: str, what: str) -> Path:
@@ -32,20 +36,3 @@ def write_table(target: Path, content: bytes) -> list[str]:
             said.append(f"The earlier {target} is now {kept}.")
         write_output(target, content)
     return said
-
-
-def write_manifest(
-    plan: "Plan",
-    target: Path,
-    read: Mapping[str, Sequence[str]] | None = None,
-    suggestions: Mapping[str, tuple[str, bool]] | None = None,
-) -> list[str]:
-    """`read` has the paths of a loaded set, which lacks the unreadable pictures. Returns the lines to print."""
-    from .layout.manifest import as_manifest
-
-    if read is not None:
-        kept = {path for paths in read.values() for path in paths}
-        plan.leave_out([p for p in plan.source.pictures if p not in plan.left_out and p.path not in kept], "unreadable")
-    said, task = write_table(target, as_manifest(plan, suggestions)), plan.source.choices.task
-    back = option("labels", target) + f" {option('task', task)}" * bool(task)
-    return [*said, f"Wrote {target}, with {len(plan.source.pictures):,} pictures. {back} reads it back."]

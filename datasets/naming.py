@@ -18,33 +18,33 @@ _SPLIT_WORDS = {
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing", "t10k"), "test"),
 }
-_HUB_WORDS = {"dev": "val", "eval": "test", "evaluation": "test"}  # which count only for a whole folder or shard
-_JOINED = re.compile(r"^(train|training|val|valid|validation|test|testing)(set|sets|data|images|imgs|labels)$")
-_RUN_ON = re.compile(r"({0})({0}|list|ids|files|split|set)?".format("|".join(_SPLIT_WORDS)))
+_WEAK_WORDS = {"dev": "val", "eval": "test", "evaluation": "test"}  # which count only where none of those stands
+_JOINED = re.compile(r"^({0})({0}|sets?|data|images|imgs|labels|list|ids|files|split)$".format("|".join(_SPLIT_WORDS)))
 
 
 def words(name: str) -> list[str]:
+    """Those that are joined to a split's word are parted, as in `trainval` and `testlist01`."""
     found = re.findall(r"t10k|[a-z]+", re.sub(r"([a-z])([A-Z])", r"\1 \2", name).lower())
     return [part for word in found for part in _JOINED.sub(r"\1 \2", word).split()]
 
 
 def other_words(name: str) -> set[str]:
     """The words of a name that speak of no split, without an archive's suffix."""
-    return set(words(name)) - {*_SPLIT_WORDS, *_HUB_WORDS, "zip", "tar", "gz", "tgz", "xz", "bz"}
-
-
-def splits_in(name: str) -> set[str]:
-    """Every split that a name speaks of. Joined words count, as in `trainval` and `testlist01`."""
-    joined = (_RUN_ON.fullmatch(word) for word in words(name))
-    return {_SPLIT_WORDS[word] for match in joined if match for word in match.groups() if word in _SPLIT_WORDS}
+    return set(words(name)) - {*_SPLIT_WORDS, *_WEAK_WORDS, "zip", "tar", "gz", "tgz", "xz", "bz"}
 
 
 @functools.lru_cache(4096)
-def split_named(name: str, hub: bool = False) -> str | None:
+def splits_in(name: str) -> frozenset[str]:
+    """Every split that a name speaks of."""
+    own = words(name)
+    strong = frozenset(_SPLIT_WORDS[word] for word in own if word in _SPLIT_WORDS)
+    return strong or frozenset(_WEAK_WORDS[word] for word in own if word in _WEAK_WORDS)
+
+
+def split_named(name: str) -> str | None:
     """The one split that a name speaks of, as `Train`, `mnist_test.csv` and `t10k-images` do."""
-    found = {_SPLIT_WORDS[word] for word in words(name) if word in _SPLIT_WORDS}
-    found = found or {_HUB_WORDS[word] for word in words(name) if hub and word in _HUB_WORDS}
-    return found.pop() if len(found) == 1 else None
+    splits = splits_in(name)
+    return min(splits) if len(splits) == 1 else None
 
 
 def has_picture_suffix(name: str) -> bool:

@@ -1,49 +1,41 @@
 """From cells as people write them to each picture's tags."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from extra.data.dataset import Array
 from extra.errors import DatasetError
 
-from .cells import is_number, unguarded
-from .naming import normal, sorted_classes
+from ..naming import normal, sorted_classes
+from .cells import listed, unguarded
+from .numbers import number_in
 from .spelling import merged_cases, says_none
+from .table import Entry
 
 MOST_TAGS = 10_000
-SEPARATORS = "|;,"  # the earlier ones are less likely to stand inside a tag
+SEPARATORS = "|\uff5c;\uff1b,\uff0c\u3001"  # with their full-width twins. The earlier are less likely inside a tag
 _YES, _NO = {"1", "true", "yes", "x"}, {"0", "false", "no", "-1"}
-_QUOTED = re.compile(r"\"([^\"]*)\"|'([^']*)'")
-
-
-class Row(NamedTuple):
-    """What a source says of one picture."""
-
-    origin: object  # the file
-    where: str  # the line or the row in it
-    cells: Sequence[Any]
 
 
 def _mark(cell: Any) -> str:
     text = "" if cell is None else str(cell).strip().casefold()
-    if is_number(number := text.replace(",", ".")):
-        return f"{float(number):zg}"
+    if (number := number_in(text)) is not None:
+        return f"{number:zg}"
     return "" if says_none(text) else text
 
 
-def are_marks(cells: Iterable[Any]) -> bool:
-    """Whether a column says yes or no. A few cells may say neither, so that they are named and not passed over."""
+def are_marks(cells: Iterable[Any], strict: bool = False) -> bool:
+    """Whether a column says yes or no. Unless `strict`, a few cells may say neither, so that they are named."""
     marks = [mark for mark in map(_mark, cells) if mark]
     odd = sum(mark not in _YES | _NO for mark in marks)
-    return bool(marks) and odd <= max(len(marks) > 3, len(marks) // 10)
+    return bool(marks) and odd <= (0 if strict else max(len(marks) > 3, len(marks) // 10))
 
 
-def _from_marks(names: Sequence[str], rows: Sequence[Row]) -> Array:
-    y, firsts, known = np.zeros((len(rows), len(names)), np.uint8), dict[str, Row](), dict[str, str]()
+def _from_marks(names: Sequence[str], rows: Sequence[Entry]) -> Array:
+    y, firsts, known = np.zeros((len(rows), len(names)), np.uint8), dict[str, Entry](), dict[str, str]()
     for at, row in enumerate(rows):
         for place, cell in enumerate(map(str, row.cells)):
             if cell not in known:
@@ -58,16 +50,14 @@ def _from_marks(names: Sequence[str], rows: Sequence[Row]) -> Array:
     return y
 
 
-def _as_list(cell: Any) -> list[Any] | None:
-    """A list, or one as Python, JSON or numpy prints it."""
-    if not isinstance(cell, str):
-        return list(cell) if isinstance(cell, list | tuple) else None
-    if (text := cell.strip())[:1] + text[-1:] != "[]":
-        return None
-    quoted = [double or single for double, single in _QUOTED.findall(text)]
-    if quoted and not _QUOTED.sub("", text).strip("[], "):
-        return [re.sub(r"\\u([0-9a-f]{4})", lambda code: chr(int(code[1], 16)), tag) for tag in quoted]
-    return text[1:-1].split("," if "," in text else None)
+def _as_list(cell: Any, row: Entry) -> list[Any] | None:
+    value = listed(cell)
+    if isinstance(value, dict) or (isinstance(value, list) and any(isinstance(tag, list | dict) for tag in value)):
+        raise DatasetError(
+            f"{row.origin} has nested JSON in {row.where}, which is no list of tags: {str(cell)[:60]}. "
+            'Write a list such as ["red", "round"] there.'
+        )
+    return value if isinstance(value, list) else None
 
 
 def _tidied(tags: Iterable[Any]) -> list[str]:
@@ -90,7 +80,7 @@ def _clash(texts: Collection[str], separator: str) -> tuple[str, str] | None:
     return None
 
 
-def _separator(texts: dict[str, Row]) -> str | None:
+def _separator(texts: dict[str, Entry]) -> str | None:
     """The one for a whole column. None stands for spaces."""
     present = [separator for separator in SEPARATORS if any(separator in text for text in texts)]
     clashes = {separator: _clash(texts, separator) for separator in present}
@@ -106,42 +96,55 @@ def _separator(texts: dict[str, Row]) -> str | None:
     )
 
 
-def _listed(rows: Sequence[Row], one_column: bool) -> list[list[str]]:
-    """Where tags have several columns, each cell is one tag."""
-    texts: dict[str, Row] = {}
-    for row in rows if one_column else ():
-        if row.cells and isinstance(cell := row.cells[0], str) and _as_list(cell) is None:
-            texts.setdefault(unguarded(cell), row)
+def _listed(rows: Sequence[Entry], one_column: bool) -> list[list[str]]:
+    """Where tags have several columns, each cell is one tag. So is a bare cell among lists, with its spaces."""
+    lists = [[_as_list(cell, row) for cell in row.cells] for row in rows]
+    texts: dict[str, Entry] = {}
+    for row, own in zip(rows, lists, strict=True) if one_column else ():
+        if own == [None] and isinstance(row.cells[0], str):
+            texts.setdefault(unguarded(row.cells[0]), row)
     separator = _separator(texts)
-    cut = {text: split_at(text, separator) for text in texts}
+    is_whole = separator is None and any(own[0] for own in lists if own)
+    cut = {text: _tidied([text]) if is_whole else split_at(text, separator) for text in texts}
 
-    def tags_in(cell: Any) -> list[str]:
-        if (tags := _as_list(cell)) is not None:
+    def tags_in(cell: Any, tags: list[Any] | None) -> list[str]:
+        if tags is not None:
             return _tidied(tags)
         text = unguarded(cell) if isinstance(cell, str) else cell
         return cut[text] if one_column and isinstance(text, str) else _tidied([text])
 
-    return [[tag for cell in row.cells for tag in tags_in(cell)] for row in rows]
+    return [
+        [tag for cell, tags in zip(row.cells, own, strict=True) for tag in tags_in(cell, tags)]
+        for row, own in zip(rows, lists, strict=True)
+    ]
 
 
-def _are_vectors(rows: Sequence[Row]) -> bool:
-    """Whether the one column holds lists of 0 and 1 that have a place for each tag, and not the numbers of tags."""
-    width = len(_as_list(rows[0].cells[0]) or ())
-    lists = (_as_list(row.cells[0]) or () for row in rows)
-    return width > 1 and all(len(marks) == width and {*map(_mark, marks)} <= {"0", "1"} for marks in lists)
+def _as_vectors(rows: Sequence[Entry]) -> list[Entry] | None:
+    """Where the one column holds lists of 0 and 1 that have a place for each tag, and not the numbers of tags."""
+    vectors: list[Entry] = []
+    for row in rows:
+        marks = _as_list(row.cells[0], row) or []
+        if (
+            len(marks) < 2
+            or not {*map(_mark, marks)} <= {"0", "1"}
+            or (vectors and len(marks) != len(vectors[0].cells))
+        ):
+            return None
+        vectors.append(row._replace(cells=marks))
+    return vectors
 
 
 def read_tags(
-    columns: Sequence[str], rows: Sequence[Row], marked: bool, note: Callable[[str], None]
+    columns: Sequence[str], rows: Sequence[Entry], marked: bool, note: Callable[[str], None]
 ) -> tuple[Sequence[str], Array]:
     """The tags' names, and a row of 0 and 1 for each of `rows`. If they are `marked`, each column is a tag."""
-    if not marked and len(columns) == 1 and _are_vectors(rows):
-        rows = [row._replace(cells=_as_list(row.cells[0]) or ()) for row in rows]
-        columns, marked = [*map(str, range(len(rows[0].cells)))], True
     if marked:
         return columns, _from_marks(columns, rows)
-    listed = _listed(rows, len(columns) == 1)
-    counts = Counter(tag for tags in listed for tag in tags)
+    if len(columns) == 1 and (vectors := _as_vectors(rows)):
+        numbers = [str(place) for place in range(len(vectors[0].cells))]
+        return numbers, _from_marks(numbers, vectors)
+    lists = _listed(rows, len(columns) == 1)
+    counts = Counter(tag for tags in lists for tag in tags)
     if not counts:
         raise DatasetError(f"{rows[0].origin} gives no picture a tag in column {columns[0]}. Fill it in.")
     if len(counts) > MOST_TAGS:
@@ -152,6 +155,6 @@ def read_tags(
     spelling = merged_cases(counts, note, "tag")
     names = sorted_classes(spelling.values())
     places, y = {name: place for place, name in enumerate(names)}, np.zeros((len(rows), len(names)), np.uint8)
-    for at, tags in enumerate(listed):
+    for at, tags in enumerate(lists):
         y[at, [places[spelling[tag]] for tag in tags]] = 1
     return names, y

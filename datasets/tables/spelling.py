@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 
-from .naming import examples
+from ..naming import examples
 
 _ABSENT = ("", "nan", "n/a", "#n/a", "null", "?")
 
