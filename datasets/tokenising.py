@@ -41,7 +41,7 @@ class _Survey:
         marks = np.concatenate([self.marks, marks])
         _, firsts = np.unique(marks[:, 0] * _MOST_MARKS // max(1, marks[-1, 0]), return_index=True)
         self.marks = marks[np.union1d(firsts, [len(marks) - 1])]
-        self.unknown += np.count_nonzero(encoded.ids == self.tokenizer.unknown)
+        self.unknown += int(np.count_nonzero(encoded.ids == self.tokenizer.unknown))
         whole = "\n".join(encoded.texts)
         for start in range(0, len(whole), max(_WINDOW, len(whole) // _WINDOWS)):
             sample = whole[start : start + _WINDOW]

@@ -132,7 +132,9 @@ def _add_images(tables: dict[Member, Delimited], rows: LabelledRows, sink: Sink,
     for member, table in tables.items():
         fates = rows.fates_of(table)
         first = set(table.column(fates.labels[0]))
-        by_numbers = 2 * sum(map(is_number, first)) > len(first) and sink.options.task is None
+        by_numbers = (
+            2 * sum(map(is_number, first)) > len(first) and sink.options.task is None and len(fates.labels) == 1
+        )
         blocks = (_packed_blocks if len(table.pictures) == 1 else _spread_blocks)(table, fates.wanted)
         with progress(f"reading {member.name}", None, "rows", delay=1) as bar:
             for values, block in blocks:

@@ -62,7 +62,8 @@ def _uses_keys(table: PictureTable, direct: PictureTable, keys: PictureTable, pl
     if len(rows) < count and not splits_in(table.file.name) and _numbered_names(rows):  # the names of other things
         return False
     if table.header and keys.header:
-        return table.names[table.key] == keys.names[place] or not direct.matches
+        has_own_column = direct.key != table.key and direct.is_titled
+        return (table.names[table.key] == keys.names[place] and not has_own_column) or not direct.matches
     return not direct.matches or (place == 0 and keys.width == 2 and not splits_in(keys.file.name))
 
 

@@ -128,6 +128,7 @@ class PictureTable(Table):
         fit, self.key = best(self._table)
         self.pictures = [self.key]
         self.has_suffixes = fit.has_suffixes
+        self.is_titled = fit.is_titled
         self.matches = bool(fit.matches)
         self.names_pictures = self.matches or fit.is_titled or fit.has_suffixes
         if isinstance(self._table, Delimited):

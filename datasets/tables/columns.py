@@ -301,15 +301,28 @@ def _check_targets(fates: Fates) -> None:
 # Text
 
 
-def _could_be_text(table: Table, place: int) -> bool:
-    """Whether a column holds words, also inside lists or objects, and is not named as something else."""
+def _is_about_text(table: Table, place: int) -> bool:
     name = table.names[place]
+    is_named = name in names.LABELS or names.ABOUT_TEXT.fullmatch(name)
+    return bool(is_named or _is_named_as_key(table, place) or _is_bookkeeping(table, place))
+
+
+def _holds_words(table: Table, place: int) -> bool:
+    """Also inside lists or objects."""
     cells = [cell for cell in table.cells(place) if cell and isinstance(cell, str | list | dict)]
-    if _is_named_as_key(table, place) or name in names.LABELS or names.ABOUT_TEXT.fullmatch(name):
-        return False
     if all(isinstance(cell, str) for cell in cells):
         return not all(_ID.fullmatch(str(cell)) for cell in cells)
     return "'" in str(cells[:20])
+
+
+def _text_candidates(table: Table, free: list[int]) -> list[int]:
+    """A column that is named as something else, such as a note or a source, is one only if it has the most words."""
+    if table.width == 1 and table.names[0] not in names.ROW_NUMBERS[1:-1]:
+        return [place for place in free if any(isinstance(cell, str | list) for cell in table.cells(place))]
+    worded = [place for place in free if _holds_words(table, place)]
+    spaces = {place: sum(cell.count(" ") for cell in table.column(place)) for place in worded}
+    most = max((spaces[place] for place in worded if not _is_about_text(table, place)), default=0)
+    return [place for place in worded if not _is_about_text(table, place) or spaces[place] > most]
 
 
 def _choose_text(fates: Fates, free: list[int]) -> None:
@@ -320,12 +333,10 @@ def _choose_text(fates: Fates, free: list[int]) -> None:
         fates.labels = ([place for place in named if place in filled] or named)[:1]
         fates.evidence = Evidence.NAMED
         return
-    strings = [place for place in filled if any(isinstance(cell, str) and cell for cell in table.cells(place))]
-    places = [place for place in filled if _could_be_text(table, place)]
-    if table.width == 1 and table.names[0] not in names.ROW_NUMBERS[1:-1]:
-        places = places or strings
+    places = _text_candidates(table, filled)
     fates.evidence = Evidence.POSSIBLE
-    if len(places) == 1 and not table.separator:  # whose first row may as well be text
+    is_sole = len(places) == 1 and (table.width == 1 or not _is_about_text(table, places[0]))
+    if is_sole and not table.separator:  # whose first row may as well be text
         fates.labels = places
         return
     fates.rivals = places

@@ -10,7 +10,7 @@ import pytest
 
 from datasets import DatasetError, load
 from test.support.processes import python
-from test.support.sources import arrays, assert_holds, idx, idx_files, snapshot, write
+from test.support.sources import arrays, assert_holds, idx, idx_files, pictures_at, snapshot, write
 
 SPLITS = arrays()
 FILES = idx_files(SPLITS)
@@ -68,6 +68,15 @@ def test_a_member_that_unpacks_to_far_more_is_refused_in_little_memory(name, hea
     code += "except datasets.DatasetError as error: print(error, tracemalloc.get_traced_memory()[1])"
     said = python(code).stdout
     assert message in said and int(said.split()[-1]) < 50e6
+
+
+def test_more_archives_than_a_process_may_have_open_files():
+    for n in range(120):
+        shutil.make_archive(f"set/c{n}", ["zip", "tar", "gztar"][n % 3], pictures_at(f"made/{n}", f"{n}.png"))
+    shutil.make_archive("outer", "zip", "set")
+    code = "import resource, datasets; resource.setrlimit(resource.RLIMIT_NOFILE, (40, 40))\n"
+    code += "print(*(datasets.load(source).fingerprint for source in ('set', 'outer.zip')))"
+    assert python(code).stdout.split() == [load("set").fingerprint] * 2 and len(load("set").classes) == 120
 
 
 @pytest.mark.parametrize("source", ["set", "set/loop"])

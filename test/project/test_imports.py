@@ -130,6 +130,11 @@ def test_extra_can_merge_with_tinygrads():
 
 
 def test_the_planner_opens_no_file():
-    planner = [path.read_text() for path in SOURCES if path.parent.name == "layout"]
-    assert len(planner) > 10
-    assert not re.findall(r"from \.\.|\bopen\(|pathlib|os\.path|PIL", "".join(planner))
+    """Nor do the tables that it reads through, which are given their lines."""
+    opening = "parquet", "writing", "manifest"
+    planner = [p.read_text() for p in SOURCES if p.parent.name in ("layout", "tables") and p.stem not in opening]
+    assert len(planner) > 30
+    assert not re.findall(
+        rf"from \.\.(?!naming|tables)|from [.\w]*\.({'|'.join(opening)}) |\bopen\(|pathlib|os\.path|PIL",
+        "".join(planner),
+    )

@@ -34,6 +34,11 @@ CLUTTER = {
     ".DS_Store": "\0",
     "paper.pdf": "%PDF-1.4\0\1",
 }
+RUN = {
+    "runs/quick-1/metrics.jsonl": '{"step": 1, "epoch": 0, "loss": 2.5}\n{"step": 2, "epoch": 0, "loss": 2.25}\n',
+    "runs/quick-1/result.json": '{\n  "format": 4,\n  "dataset": "set"\n}\n',
+    "runs/quick-1/report.html": '<!doctype html>\n<body class="tinyfeed"><p>It read 9 a second.</p>\n',
+}
 
 
 class Row(NamedTuple):
@@ -118,7 +123,13 @@ class _Maker:
     def tables(self, tables):
         """Writes tables of one form, each given as its name, its header and its rows."""
         form, folder = self.pick("csv", "csv", "spaces", "aligned", "jsonl", "json"), self.pick("", "", "meta/")
+        other = (
+            self.pick("", "", "fold", "notes", "record_id", "patient_id") if form in ("csv", "jsonl", "json") else ""
+        )
         for name, header, rows in tables:
+            if other and len(header) > 1:
+                header = [*header, other]
+                rows = [[*row, n + 500 if other == "record_id" else f"x{n % 3}"] for n, row in enumerate(rows)]
             records = [dict(zip(header, row, strict=True)) for row in rows]
             if len(header) == 1 or form in ("spaces", "aligned"):
                 between = "   " if form == "aligned" else " "
@@ -163,7 +174,7 @@ class _Maker:
 
     def add_clutter(self, splits):
         rng = self.rng
-        self.files |= dict(rng.sample(sorted(CLUTTER.items()), rng.randrange(4)))
+        self.files |= dict(rng.sample(sorted((CLUTTER | RUN).items()), rng.randrange(4)))
         kind = self.pick("", "", "masks", "suffix", "thumbnails", "sizes", "captions", "unlabelled")
         for row in self.rows:
             inside, stem = row.path.removeprefix(self.top), row.path.removesuffix(".png")

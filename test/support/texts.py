@@ -53,6 +53,18 @@ def trained_tokenizer(path="tokenizer.json", style="bytes"):
     return plain
 
 
+def word_tokenizer(folder, words, special):
+    """Whole words, which are numbered from 1. It gives them back with one space between any two."""
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    tokenizer = Tokenizer(models.WordLevel({word: n for n, word in enumerate(["<unk>", *words, *special])}, "<unk>"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.add_special_tokens(["<unk>", *special])
+    Path(folder).mkdir(exist_ok=True)
+    tokenizer.save(f"{folder}/tokenizer.json")
+    return tokenizer
+
+
 def nanogpt(folder, train, val=None, alphabet=None, dtype="<u2"):
     Path(folder).mkdir(exist_ok=True)
     for name, tokens in {"train": train, "val": val}.items():

@@ -35,6 +35,14 @@ CASES = {
     "one class in test": ("train/a/x/ train/b/y/ test/a/x/", {}, {"train": "a b", "test": "a"}, ""),
     "a flat split": ("train/a/ train/b/ val/images/", {}, {"train": "a b"}, "shares no class with train"),
     "other classes": ("train/a/ train/b/ test/c/ test/d/", {}, {"train": "a b"}, "shares no class with train"),
+    "parts as classes": ("part1/ part2/", {"class_level": 1}, {"train": "part1 part2"}, ""),
+    "classes inside parts": ("part1/a/ part2/a/ part2/b/", {"class_level": 2}, {"train": "a b"}, ""),
+    "numbered classes": (
+        "stage1/ stage2/ cat_images/ dog_images/",
+        {},
+        {"train": "cat_images dog_images stage1 stage2"},
+        "",
+    ),
     "letter case": ("train/cat/ train/cat/2.png test/Cat/", {}, {"train": "cat", "test": "cat"}, "only in case"),
     "above and below, 0": ("a/train/x/ a/test/y/ b/train/x/ b/test/y/", {"class_level": 0}, BOTH, ""),
     "above and below, 1": ("p/train/a/ p/test/a/ q/train/b/ q/test/b/", {"class_level": 1}, BOTH, ""),
@@ -75,6 +83,11 @@ def test_a_second_copy_is_left_out(folders, old, new, capsys):
         ("a/ b/ old/a/ old/b/", "old holds a, b again"),
         ("train/ test/", "no class folders.*`labels`"),
         ("train/a/ training/a/", "two train splits"),
+        ("part1/ part2/ part3/", "part1, part2, part3 are named as parts.*`labels`, or class_level=1"),
+        ("train/images_001/a/ train/images_002/b/", "named as parts.*class_level=2 for a, b"),
+        ("HAM_images_part_1/ HAM_images_part_2/ docs/", "named as parts"),
+        ("patient01/ patient02/", "named as parts"),
+        ("left/train/x/ left/train/y/ left/val/z/ gt/train/x/ gt/train/y/ gt/val/z/", "a set for segmentation"),
     ],
 )
 def test_what_is_in_doubt_is_refused(folders, message):
