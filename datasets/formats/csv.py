@@ -19,7 +19,7 @@ from ..naming import examples, has_picture_suffix
 from ..tables.classes import class_in, class_marked
 from ..tables.delimited import Delimited
 from ..tables.fates import Fates
-from ..tables.numbers import is_number
+from ..tables.numbers import is_number, number_in
 from ..tables.table import Row
 from .arrays import flat_image_shape, unflattened
 from .labelled_rows import LabelledRows
@@ -123,7 +123,8 @@ def _number_of(row: Row, fates: Fates, rows: LabelledRows, by_numbers: bool) -> 
         raise DatasetError(f"{origin} has '' in line {line}, column {fates.labels[0] + 1}. Put a label there.")
     if by_numbers and (label[0] == "-" or not is_number(label)):
         raise DatasetError(f"{origin} has the label {label!r} among class numbers, in line {line}. Mend that row.")
-    return rows.number_of_class(label, cells, fates)
+    value = number_in(label)  # as numpy writes 7.0e+00
+    return rows.number_of_class(label if value is None or value % 1 else f"{value:.0f}", cells, fates)
 
 
 def _add_images(tables: dict[Member, Delimited], rows: LabelledRows, sink: Sink, as_bytes: bool) -> dict[str, Array]:

@@ -101,13 +101,8 @@ def read(members: list[Member], sink: Sink) -> Sequence[str]:
     few = [content_of(member) for _, member, _ in rows[:: len(rows) // 8 + 1]]
     kept = add_pictures(pictures, len(rows), sum(member.size for _, member, _ in rows), sink, few)
     found = {split: [rows[row] for row in own.tolist()] for split, own in kept.items()}
-    labels = {
-        split: np.array([plan.targets.get(file, label) for _, file, label in own]) for split, own in found.items()
-    }
-    for split, y in labels.items():
-        sink.add_labels(split, y, sink.listing.where)
+    for split, own in found.items():
+        sink.add_labels(split, np.array([plan.targets.get(file, label) for _, file, label in own]), sink.listing.where)
     if plan.groups:
-        add_groups(
-            {split: [plan.groups.get(file, "") for _, file, _ in own] for split, own in found.items()}, labels, sink
-        )
+        add_groups({split: [plan.groups.get(file, "") for _, file, _ in own] for split, own in found.items()}, sink)
     return classes

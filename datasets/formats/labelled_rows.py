@@ -21,7 +21,6 @@ from ..tables.classes import check_classes, class_in, class_marked
 from ..tables.columns import choose_columns
 from ..tables.fates import Asked, Evidence, Fates, unmet_option
 from ..tables.names import split_in_cell, unknown_split
-from ..tables.numbers import number_in
 from ..tables.spelling import merged_cases
 from ..tables.table import Entry, Table
 from ..tables.targets import read_targets
@@ -78,7 +77,6 @@ class LabelledRows:
             self.leader = leader = replace(leader, split=None)
         sink.describe("labels", f"the {leader.describe_labels()}")
         sink.describe("splits", "the files' names" if leader.split is None else "a column")
-        sink.describe("columns", leader.describe())
 
     def _chosen(self, table: Table) -> Fates:
         key = tuple(table.header) or table
@@ -136,9 +134,8 @@ class LabelledRows:
     def _classes(self, kept: Array, names: Sequence[str] | None) -> tuple[Sequence[str] | None, Array]:
         """Whole numbers stay as they are, and then `names` are the classes."""
         met = [label for label, _ in self._numbers]
-        values = [number_in(label) for label in met]
-        if all(value is not None and value >= 0 and value % 1 == 0 for value in values):
-            return names, np.array(values, np.float64)[kept]
+        if all(label.isdecimal() for label in met):
+            return names, np.array([float(label) for label in met])[kept]
         counts = Counter[str]()
         for label, count in zip(met, np.bincount(kept, minlength=len(met)).tolist(), strict=True):
             counts[label] += count
@@ -161,9 +158,9 @@ class LabelledRows:
         labels = dict(zip(kept, np.split(y, np.cumsum([*map(len, kept.values())])), strict=False))
         for split, own in labels.items():
             self._sink.add_labels(split, own, self._sink.listing.where)
-        if any(self._groups):
-            self._sink.describe("groups", "a column")
-            add_groups(
-                {split: [self._groups[n] for n in own.tolist()] for split, own in kept.items()}, labels, self._sink
-            )
+        classes = [label for label, _ in self._numbers] or [""] * len(self._groups)
+        pairs = ((self._groups[number], classes[number]) for number in numbers.tolist())
+        if any(self._groups) and self.leader.keeps_groups(pairs, self._sink.note):
+            add_groups({split: [self._groups[n] for n in own.tolist()] for split, own in kept.items()}, self._sink)
+        self._sink.describe("columns", self.leader.describe())
         return names

@@ -24,7 +24,7 @@ def parts_among(names: Collection[str]) -> list[str]:
     for name in sorted(names):
         own = tuple(word for word in words(name) if word not in _COUNTS)
         if _NUMBERED.intersection(own[-1:]):
-            series.setdefault(() if _NUMBERED.issuperset(own) else own, []).append(name)
+            series.setdefault(() if PART_WORDS.issuperset(own) else own, []).append(name)
     parts = [name for alike in series.values() if len(alike) > 1 for name in alike]
     return parts if 2 * len(parts) >= len(names) else []
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from extra.errors import DatasetError
 
-from ..naming import both_ways, splits_in, words
+from ..naming import both_ways, other_words, splits_in, words
 from ..tables.fates import unmet_option
 from ..tables.outputs import PREDICTIONS, own_output
 from .annotations import Annotations, find_annotations
@@ -21,7 +21,7 @@ _TEXT = re.compile(r"\.(csv|tsv|tab|txt|lst|list|json|jsonl|ndjson|names|parquet
 _BARE = re.compile(r"(^|\.)(train|trainval|val|valid|test|labels?|splits?)(_list|_labels)?$", re.IGNORECASE)
 _DOCUMENT = re.compile(r"readme|^(licen[cs]e|copying|citation|changelog|requirements|notice)s?(\.|-|$)", re.IGNORECASE)
 _LOGS = {"log", "logs", "history"}
-_PREDICTED = {"prediction", "predictions", "predicted", "pred", "preds"}
+_PREDICTED = re.compile("predictions?|predicted|preds?")
 
 
 @dataclass
@@ -34,6 +34,7 @@ class Files:
     class_lists: dict[File, ClassList] = field(default_factory=dict)
     unmatched: list[PictureTable] = field(default_factory=list)  # text that names none of the pictures
     unread: dict[File, DatasetError | None] = field(default_factory=dict)  # with the reason, if it was tried
+    outputs: list[File] = field(default_factory=list)  # of our own commands
     annotations: list[Annotations] = field(default_factory=list)
     has_submission: bool = False
 
@@ -58,7 +59,9 @@ def _sort(file: File, index: PictureIndex, files: Files, plan: Plan) -> PictureT
         files.unread[file] = error
         return None
     own = set(words(file.name))
-    if kind := own_output(table, plan.source.choices.task) or (own & _PREDICTED and PREDICTIONS):
+    is_named_so = _PREDICTED.fullmatch("".join(other_words(file.name.partition(".")[0])))
+    if kind := own_output(table, plan.source.choices.task) or (is_named_so and PREDICTIONS):
+        files.outputs.append(file)
         plan.left_out[file] = kind
         plan.notes.append(f"left out {file.path}, {kind}; {both_ways('labels', file.path)} takes it")
     elif own & _LOGS and not table.has_suffixes:

@@ -179,6 +179,8 @@ def judge(files: Files, kinds: set[str], lacks: Lacks, folders: ByFolders, plan:
     whys |= {
         f: _class_list(f, names, lacks, folders, plan) for f, names in files.class_lists.items() if f not in plan.used
     }
+    for file in files.outputs if lacks.classes else ():
+        whys[file] = f"is {plan.left_out[file]}, and nothing else has labels. {option('labels', file.path)} takes it"
     for file, why in whys.items():
         if why and plan.source.choices.override:
             plan.notes.append(f"{file.path} is not used, since an option says where the labels are")

@@ -179,3 +179,7 @@ def assign_groups(files: Files, plan: Plan) -> None:
         plan.used.add(each.file)
         plan.left_out.pop(each.file, None)
         plan.group_sources.append(each.file.path)
+    rows = ((plan.groups.get(picture, ""), label) for picture, label in plan.labels.items())
+    if plan.groups and not (found + given)[-1].fates.keeps_groups(rows, plan.notes.append):
+        plan.groups = {}
+        plan.group_sources = []

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Generic
 
@@ -25,7 +25,9 @@ _ABOUT = re.compile(
 # What lies beside a set and is about it. In a plain folder of documents, these may well be some of them.
 _ASIDES = re.compile(
     r"(note|source|credit|url|link|todo|about|info|log|stat|checksum|author|citation|changelog|requirement|readme)s?"
+    r"|meta(data)?|datasheet|index"
 )
+_NOTE = 1 << 14  # bytes. Beside the splits, what is less, and under a tenth of train, is a note on them
 _HELD_OUT = re.compile(r"(hold|held)out|unseen")
 
 
@@ -46,6 +48,10 @@ def _suffix(file: File) -> str:
     return file.name.lower().removesuffix(".gz").rpartition(".")[2]
 
 
+def _size(files: Iterable[File]) -> int:
+    return sum(file.size for file in files)
+
+
 def is_about(file: File) -> bool:
     return bool(_ABOUT.fullmatch(file.name.lower()))
 
@@ -60,14 +66,16 @@ def _series(files: Sequence[F], are_prose: Callable[[F], bool]) -> dict[F, Serie
     by_name = {file: series_of(file) for file in files}
     folders = {series.split for series in by_folder.values()}
     families = Counter(frozenset(other_words(name)) for name, _ in {(s.name, s.split) for s in by_name.values()})
-    all_named = all(series.split for series in by_name.values())
+    named = [series.split for series in by_name.values() if series.split]
+    is_set = len(named) == len(files) or ("train" in named and len(set(named)) > 1 and 2 * len(named) >= len(files))
 
     def counts(file: F) -> bool:
         own = by_name[file]
-        if not own.split or file.split or (own.split in folders and len(folders) > 1 and by_folder[file].split):
+        has_folder = own.split in folders and len(folders) > 1 and by_folder[file].split
+        if not own.split or file.split or has_folder or _CODE.fullmatch(_suffix(file)):
             return False
         is_plain = any(split_named(piece) and other_words(piece) <= _PLAIN_WORDS for piece in file.name.split("."))
-        has_family = all_named or families[frozenset(other_words(own.name))] > 1
+        has_family = is_set or families[frozenset(other_words(own.name))] > 1
         return is_plain or not are_prose(file) or (has_family and not by_folder[file].split)
 
     def above_split(file: F) -> Series:
@@ -86,10 +94,13 @@ def split_files(files: Sequence[F], where: str, are_prose: Callable[[F], bool] =
     held = [file for file in loose if any(_HELD_OUT.fullmatch("".join(words(p.split(".")[0]))) for p in file.parts)]
     if 0 < len(held) < len(files):
         raise DatasetError(f"{held[0]} is named as no known split. Put train, val or test in its name.")
-    if named <= {"train"}:
-        series |= dict.fromkeys(loose, next(iter(filter(lambda own: own.split, series.values())), Series(None, (), "")))
+    if named == {"train"}:
+        series |= dict.fromkeys(loose, next(own for own in series.values() if own.split))
+    elif "train" not in named:  # so there are no subsets, each with splits of its own
+        series = {file: Series(own.split, (), "") for file, own in series.items()}
     splits, spare = by_split(files, where, series.__getitem__)
-    if spare := [file for file in spare if series[file].split != "test"]:
+    spare = [file for file in spare if series[file].split != "test"]
+    if spare and _size(spare) >= min(_NOTE, _size(splits.get("train", ())) // 10):
         raise DatasetError(
             f"{where} has files for its splits, and also {paths_of(spare)}, which may be more of the text or a copy of "
             "it. Move that away, or name it like a split's other files and number them."
@@ -109,22 +120,27 @@ def _without_strays(files: list[F], has_rows: bool) -> list[F]:
     rest = [file for file in texts if not _ASIDES.fullmatch("".join(words(file.name.partition(".")[0])))]
     if rest and (has_rows or any(series_of(file).split == "train" for file in rest)):
         return rest
-    is_code = 2 * len(texts) < len(files) and 2 * sum(f.size for f in texts) < sum(f.size for f in files)
+    is_code = 2 * len(texts) < len(files) and 2 * _size(texts) < _size(files)
     return files if is_code or not texts else texts
+
+
+def _may_be_anything(file: File, fates: Fates) -> bool:
+    """For a table with no column that is named as text."""
+    return not series_of(file).split and (_suffix(file) in _TABLES or not (fates.labels or fates.rivals))
 
 
 def plan_text(files: Sequence[F], where: str, columns_of: Callable[[F], Fates | None]) -> TextPlan[F]:
     """`files` are those that can be read as text. `columns_of` gives a table's fates, and None for prose."""
-    texts = [file for file in files if file.size and not is_about(file)] or list(files)
+    texts = [file for file in files if (file.size or series_of(file).split) and not is_about(file)] or list(files)
     tables = {file: fates for file in texts if (fates := columns_of(file))}
     texts = [file for file in texts if file not in tables or not own_output(tables[file].table, None)] or texts
     unnamed = [file for file in texts if file in tables and tables[file].evidence < Evidence.NAMED]
-    unsure = {file for file in unnamed if _suffix(file) in _TABLES and not series_of(file).split}
+    unsure = {file for file in unnamed if _may_be_anything(file, tables[file])}
     texts = _without_strays(texts, has_rows=any(file in tables and file not in unsure for file in texts))
     # Tables whose columns have no conventional name are the text where nothing else is. Beside a larger text they are
     # passed over, and beside a smaller one they are read too, or refused.
     sure = {file for file in texts if file not in unsure} or {file for file in unsure if tables[file].labels}
-    size = sum(file.size for file in sure)
+    size = _size(sure)
     texts = [file for file in texts if file in sure or file.size >= size]
     plan = split_files(texts, where, lambda file: file not in tables)
     plan.tables = {file: tables[file] for listed in plan.splits.values() for file in listed if file in tables}

@@ -24,8 +24,10 @@ MOST_VALUES = 20  # distinct numbers that may well be classes, such as ratings i
 def class_in(cell: object, origin: object, where: str) -> str | None:
     """The name of a cell's class, or None if it says that there is none."""
     label = listed(cell)
-    if isinstance(cell, str) and cell.lstrip()[:1] != "[" and not re.search("['\"]", cell):
-        label = cell  # a name may stand in other brackets
+    if isinstance(cell, str) and label is not cell and not re.search("['\"]", cell):
+        is_square = cell.lstrip()[0] == "["
+        if not is_square or not re.search(r",|\d\.? +\d", cell):  # a name may stand in brackets
+            label = cell.strip()[1:-1] if is_square else cell
     if isinstance(label, dict):
         raise DatasetError(f"{origin} has a JSON object in {where}: {str(cell)[:60]}. Write its class alone there.")
     if isinstance(label, list):

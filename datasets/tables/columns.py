@@ -22,7 +22,7 @@ from .tags import are_marks
 
 Folders = Callable[[], Sequence[str | None]]  # gives the class folder of each picture in the preview, if it has one
 _BINARY = {"0", "1", "0.0", "1.0"}
-_ID = re.compile(r"(?=\D{0,99}\d)[!-~]{1,100}")  # one word with a digit
+_ID = re.compile(r"(?=\D{0,99}\d)(?=.{0,99}[A-Za-z])[!-~]{2,100}")  # one word of letters and digits
 _SMALL = re.compile(r"-?[12]?\d(\.\d*)?")  # a grade or a class's number, and no size in pixels
 
 
@@ -207,7 +207,8 @@ def _choose_classes(fates: Fates, free: list[int], folders: Folders | None) -> N
         fates.spare = [place for place in filled if _is_bookkeeping(table, place) or _is_key(table, place)]
         places = [place for place in filled if place not in fates.spare]
         plain = [p for p in places if not (names.CONTEXT.fullmatch(table.names[p]) or _is_named_as_key(table, p))]
-        fates.evidence = Evidence.POSSIBLE if plain else Evidence.CONTEXT
+        is_count = folders is None and all(counts_rows(table, place) for place in plain)
+        fates.evidence = Evidence.POSSIBLE if plain and not is_count else Evidence.CONTEXT
         if places and set(places) <= set(binary):
             marks = zip(*(map(float, table.column(place)) for place in binary), strict=True)
             fates.labels = binary if all(sum(row) == 1 for row in marks) else places  # a class may have any name
@@ -325,6 +326,14 @@ def _text_candidates(table: Table, free: list[int]) -> list[int]:
     return [place for place in worded if not _is_about_text(table, place) or spaces[place] > most]
 
 
+def _is_alone(table: Table, place: int) -> bool:
+    """Whether nothing else could be meant. Single words beside lists, which may be tokens, are names."""
+    has_lists = any(isinstance(cell, list) for cell in table.preview[0])
+    cells = table.column(place)
+    is_name = has_lists and all(cells) and not any(" " in cell or not cell.isascii() for cell in cells)
+    return not (_is_about_text(table, place) or is_name or all(map(is_number, cells)))
+
+
 def _choose_text(fates: Fates, free: list[int]) -> None:
     table = fates.table
     filled = [place for place in free if _is_filled(table, place)]
@@ -335,7 +344,7 @@ def _choose_text(fates: Fates, free: list[int]) -> None:
         return
     places = _text_candidates(table, filled)
     fates.evidence = Evidence.POSSIBLE
-    is_sole = len(places) == 1 and (table.width == 1 or not _is_about_text(table, places[0]))
+    is_sole = len(places) == 1 and (table.width == 1 or _is_alone(table, places[0]))
     if is_sole and not table.separator:  # whose first row may as well be text
         fates.labels = places
         return

@@ -1,7 +1,8 @@
 """What the user asks of a table's columns, and the fate that each of them gets."""
 
 import enum
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -60,6 +61,21 @@ class Fates:
     def wanted(self) -> list[int]:
         """The columns that are read beside the picture: the labels, and then the split and the group if it has any."""
         return [*self.labels, *(place for place in (self.split, self.group) if place is not None)]
+
+    def keeps_groups(self, rows: Iterable[tuple[str, object]], note: Callable[[str], None]) -> bool:
+        """From each row's group and class. Groups that were not asked for must leave something to hold out."""
+        if self.asked.group or self.table.names[self.group or 0] == "group":
+            return True
+        pairs = Counter(rows)
+        groups = {group for group, _ in pairs}
+        are_classes = len(pairs) == len(groups) == len({label for _, label in pairs}) < pairs.total()
+        if "" in groups or not (are_classes or len(groups) == 1):
+            return True
+        note(
+            f"the column {self.table.title(self.group or 0)} gives no groups, since each would be a whole class or more"
+        )
+        self.group = None
+        return False
 
     def describe_labels(self) -> str:
         return f"column{'s' if len(self.labels) > 1 else ''} {examples(self.titles)}"

@@ -22,8 +22,9 @@ ROW_NUMBERS = "", "id", "index", "idx", "row", "imageid", "unnamed:0", "uuid", "
 
 _NUMBERED = r"(id|uid|no\.?|nr\.?|num|number|#|code|key|name)"
 GROUPS = re.compile(
-    rf"(group|identity|patient|subject|subj|participant|scene|specimen|donor){_NUMBERED}?|pid"
-    r"|(person|individual|animal|case|lesion|study|studyinstance|session|slide|video|sequence|speaker|writer|item)u?id"
+    rf"(group|identity|patient|subject|subj|participant|scene|specimen|donor|session|video|recording){_NUMBERED}?"
+    r"|(person|individual|user|animal|mouse|plant|item|case|lesion|study|studyinstance|exam|slide|sequence|clip|speaker"
+    r"|writer|p|pt|.+(patient|subject|participant))u?id"
 )
 GROUPS_OR_LABELS = "group", "identity"  # they are the labels where nothing else is
 # Columns that are labels only if the user chooses them. The first kind describes the file, and is never advised.
@@ -32,7 +33,7 @@ TECHNICAL = re.compile(
     r"|text|captions?|prompt|description"
 )
 FOLDS = re.compile(r"(k|cv)?fold(id|no|number|index)?")
-NOTES = re.compile(r"(note|comment|remark)s?")
+NOTES = re.compile(r"(note|comment|remark|annotator|labell?er|rater|reviewer)s?|date|timestamp|(created|updated)at")
 # Columns and tables on the circumstances of a picture. They are labels only where there are no others.
 CONTEXT = re.compile(
     r"(author|photographer|artist|credit|attribution|source|camera|device|site|location|country|date|time|timestamp"

@@ -11,6 +11,7 @@ import numpy as np
 from extra.data.dataset import Array
 from extra.data.labels import LARGEST_NUMBER
 from extra.errors import DatasetError
+from extra.system.options import option
 
 from .cells import listed
 from .spelling import says_none
@@ -18,6 +19,7 @@ from .table import Entry
 
 _CELL = re.compile(r"([-+]?) ?([$€£¥]?) ?([-+]?)([\d.,][\d.,' ]*?)([eE][-+]?\d+)? ?([%$€£¥°]?)", re.ASCII)
 _WITH_UNIT = re.compile(r"(.*\d) ?(°?[^\W\d_]{1,10}(?:/[^\W\d_]{1,3})?[23]?\.?)")  # in letters, as in 5 kg
+_NEARLY = re.compile(r"([~<>≈≤≥]=?|[A-Z]{3} ) ?[\d.,]+\D{0,10}|(\d+ ?[a-z'\"]{1,6} ?){2}")  # ~5, USD 5 and 5 ft 3 in
 _LONGEST = 64  # characters
 # The digits of a number, by its decimal mark. Thousands come in threes, and never after a leading zero.
 _DIGITS = {
@@ -80,7 +82,7 @@ def are_numbers(cells: Iterable[Any]) -> bool:
     """Whether most of a column's cells are, so that the others are named and the column is not passed over."""
     firsts = (cell[0] if isinstance(cell, list) and cell else cell for cell in map(listed, cells))
     filled = [str(cell) for cell in firsts if cell is not None and not says_none(str(cell))]
-    return 2 * sum(bool(_parsed(cell).values) for cell in filled) > len(filled)
+    return 2 * sum(bool(_parsed(cell).values or _NEARLY.fullmatch(cell)) for cell in filled) > len(filled)
 
 
 def _decimal_mark(cells: dict[Any, _Cell], by_semicolons: bool) -> str | None:
@@ -110,7 +112,7 @@ def _column(name: str, rows: Sequence[Entry], cells: list[Any], by_semicolons: b
     if wrong := [cell for cell, own in parsed.items() if not own.values]:
         others = sum(not parsed[cell].values for cell in cells) - 1
         more = f", and {others:,} more rows have no number there" * (others > 0)
-        raise fault(wrong[0], f"{more}. Write a number, or remove the row")
+        raise fault(wrong[0], f"{more}. Write a number, remove the row, or choose by {option('label_column')}")
     mark = _decimal_mark(parsed, by_semicolons)
     if mark is None and (unsure := [cell for cell, own in parsed.items() if own.is_ambiguous]):
         either = " or ".join(f"{value:.10g}" for value in parsed[unsure[0]].values.values())

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 
 from extra.data.dataset import Array
 
-from ..naming import examples
 from .fates import Evidence, Fates
 from .numbers import read_numbers
 from .table import Entry
@@ -15,8 +14,8 @@ def read_targets(fates: Fates, rows: Sequence[Entry], note: Callable[[str], None
     """The names of the tags or the numbers, and a row of `y` for each of `rows`."""
     task, table = fates.asked.task, fates.table
     has_others = table.width > len({*table.pictures, *fates.wanted, *fates.spare})
-    if len(fates.labels) > 1 and fates.evidence < Evidence.CHOSEN and (task == "numbers" or has_others):
-        note(f"the {task} are the columns {examples(fates.titles)}; label_column (--label-column) chooses others")
+    if fates.evidence < Evidence.NAMED and (has_others or (task == "numbers" and len(fates.labels) > 1)):
+        note(f"the {task} are the {fates.describe_labels()}; label_column (--label-column) chooses others")
     if task == "tags":
         return read_tags(fates.titles, rows, fates.marked, note)
     return read_numbers(fates.titles, rows, table.separator == ";", note)

@@ -12,6 +12,7 @@ from extra.data.dataset import Array, Dataset, channel_statistics
 from extra.data.groups import parts_a_group
 from extra.data.rows import Redrawn
 from extra.errors import DatasetError, UsageError
+from extra.system.options import option
 from extra.system.progress import note
 from extra.trainer.images import sampling
 from extra.trainer.images.parent import Parent
@@ -75,7 +76,7 @@ class ImageSplits(Splits):
             )
         return DatasetError(
             f"Each group of {self.name} holds all of some class, so none can be held out for scoring. "
-            "Add groups, or give the set a val or a test split."
+            f"Add groups, give the set a val or a test split, or load it with {option('group_column', False)}."
         )
 
     def with_hold_out(self, share: float) -> "ImageSplits":

@@ -33,6 +33,8 @@ def names_in(tokens):
         ("train/neg/1.txt train/pos/1.txt test/neg/1.txt", "train/neg/1.txt train/pos/1.txt"),
         ("a.txt notes.txt train.txt", "a.txt train.txt"),
         ("a.txt notes.txt", "a.txt notes.txt"),
+        ("one/a.txt one/test.txt two/a.txt two/test.txt", "one/a.txt two/a.txt"),
+        ("eval.py setup.py test/a.py train.py", "eval.py setup.py train.py"),
         ("10.txt 9.txt", "10.txt 9.txt"),
         ("test.txt", "test.txt"),
         ("a.json b.jsonl c.txt loader.py", "a.json b.jsonl c.txt"),
@@ -49,6 +51,7 @@ def test_what_is_read(files, expected):
     ("files", "message"),
     [
         ("train.txt val.txt all.txt", r"also all\.txt, which may be more of the text or a copy"),
+        ("a_train.txt b_test.txt x.txt", r"also x\.txt"),
         ("a.txt held_out.txt", r"held_out\.txt is named as no known split"),
         ("val.txt test.txt", "none for train"),
         ("en/train.txt de/train.txt", "config='en'"),
@@ -61,6 +64,12 @@ def test_what_is_in_doubt_is_refused(files, message):
     if "config" in message:
         assert "de" not in names_in(fetch_tokens("set", config="en"))
         assert "train    en" in tinyfeed("info", "set", "--config", "en").stdout
+
+
+def test_a_small_file_of_any_name_beside_the_splits_is_left_out():
+    written("set/train.txt", "[train.txt]" + " " * 200)
+    tokens = fetch_tokens(texts("val.txt x.txt"))
+    assert names_in(tokens) == "train.txt | val.txt" and "left out x.txt" in tokens.notes[0]
 
 
 @pytest.mark.parametrize(("word", "split"), [("dev", "val"), ("eval", "test"), ("Validation", "val")])
@@ -107,6 +116,8 @@ def test_the_only_column_that_could_be_meant(others):
         ({"prompt": "Why?", "completion": "So."}, "text_column='prompt' or text_column='completion'"),
         ({"title": "Kites", "note": "they fly high"}, "text_column='title' or text_column='note'"),
         ({"name": "x", "translation": {"en": "a"}}, "text_column='name' or text_column='translation'"),
+        ({"instruction": "Add them", "output": "4"}, "text_column='instruction' or text_column='output'"),
+        ({"name": "abc", "tokens": [1, 2]}, "text_column='name'"),
         ({"text": ["a", "b"]}, "a nested value that is no list of a chat's turns under 'text'"),
     ],
 )

@@ -78,7 +78,7 @@ def test_the_group_is_found_named_or_refused(form):
 @pytest.mark.parametrize("form", FORMS)
 def test_groups_that_are_the_classes_are_not_used(form):
     data = load(source(form, label=PETS, subject=["a", "b"] * 4))
-    assert not data.groups and "each group is one whole class" in str(data.notes)
+    assert not data.groups and "the column subject gives no groups" in str(data.notes)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -140,8 +140,8 @@ def test_a_manifest_gives_back_the_numbers_that_were_chosen(titles):
 def test_numbers_with_a_unit():
     data = load(source("csv", weight=[f"{n},5 kg" for n in NUMBERS], area=[f"{n}m²" for n in NUMBERS]), task="numbers")
     assert data.train.y.tolist() == [[n + 0.5, n] for n in NUMBERS] and "weight is in kg" in str(data.notes)
-    for cells in (["5 kg", "700 g"], ["5k", "700"]):
-        with pytest.raises(DatasetError, match="one unit"):
+    for cells in (["5 kg", "700 g"], ["5k", "700"], ["~5", "~7"], ["USD 5", "USD 7"], ["5 ft 3 in", "6 ft 1 in"]):
+        with pytest.raises(DatasetError, match="column weight"):
             load(source("csv", weight=cells * 4, height=[3] * 8), task="numbers")
 
 

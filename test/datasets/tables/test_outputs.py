@@ -29,7 +29,7 @@ def test_predictions_in_every_form_and_a_run(task):
     again = load("set", task=task)
     assert again.fingerprint == data.fingerprint and str(again.notes).count("a table of predictions") == 3
     Path("set/sheet.csv").unlink()
-    with pytest.raises(DatasetError, match=r"no class folders|No table in"):
+    with pytest.raises(DatasetError, match=r"is a table of predictions, and nothing else has labels|No table in"):
         load("set", task=task)
     assert len(load("set", task="numbers", labels="set/a.csv").train.y) == 4
 
