@@ -11,7 +11,7 @@ from test.support.processes import ROOT
 
 WORKER = """
 import sys, time
-checkout, archive, folder = sys.argv[1:]
+checkout, archive, folder, mnist = sys.argv[1:]
 sys.path.insert(0, checkout)
 def epoch(loader):
     for x, y in loader:
@@ -23,12 +23,13 @@ for line in sys.stdin:
 """
 SETUP = (
     "import datasets; from datasets import batches, load, loaders; assert datasets.__file__.startswith(checkout)",
-    "raw = batches(load(archive).train, 500, shuffle=True); load(folder)",
+    "raw = batches(load(archive).train, 500, shuffle=True); load(folder); load(mnist)",
     "scaled = loaders(archive, batch_size=500, val_size=0, normalize=True).train; epoch(raw); epoch(scaled)",
 )
 WORK = {  # with its number of turns
     "a warm load of the archive": ("load(archive)", 30),
     "a warm load of the folder": ("load(folder)", 2),
+    "a warm fetch_mnist": ("datasets.fetch_mnist(source=mnist)", 10),
     "an epoch of uint8": ("epoch(raw)", 14),
     "an epoch of float32": ("epoch(scaled)", 14),
 }
@@ -36,7 +37,7 @@ WORK = {  # with its number of turns
 
 def start(checkout, flags):
     env = os.environ | {"TINYFEED_CACHE": flags.scratch}
-    command = [sys.executable, "-c", WORKER, checkout, flags.archive, flags.folder]
+    command = [sys.executable, "-c", WORKER, checkout, flags.archive, flags.folder, flags.mnist]
     return subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
 
 
@@ -70,7 +71,7 @@ def beside(flags):
 
 
 if __name__ == "__main__":
-    options = parser(__doc__)
+    options = parser(__doc__, "mnist")
     options.add_argument("--checkout", required=True, help="the absolute path of a checkout of the earlier version")
     options.add_argument("--archive", required=True, help="the path of cifar-10-python.tar.gz")
     options.add_argument("--folder", required=True, help="CIFAR-10 as SPLIT/CLASS/picture")

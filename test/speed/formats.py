@@ -31,7 +31,7 @@ def encoded(flags):
     return {split: (list(map(png, x)), y.tolist()) for split, (x, y) in load(flags.cifar).splits.items()}
 
 
-def cifar(flags):
+def write_cifar(flags):
     for split, (contents, y) in encoded(flags).items():
         parquet(f"{flags.scratch}/parquet/{split}-00000-of-00001.parquet", contents, y, "abcdefghij")
         for start in range(0, len(y), 10_000):
@@ -42,6 +42,10 @@ def cifar(flags):
                 for end, part in (("png", contents[row]), ("cls", b"%d" % y[row]))
             )
             shard(f"{flags.scratch}/webdataset/{split}-{start // 10_000}.tar", files)
+
+
+def cifar(flags):
+    write_cifar(flags)
     for kind, *columns in (("parquet", "img", "kind"), ("webdataset", "png", "cls")):
         folder = f"{flags.scratch}/{kind}"
         ours, theirs = alternate(

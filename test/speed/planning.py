@@ -37,6 +37,19 @@ def joined(rows):
     return [f"images/{path}" for path in paths], tables
 
 
+LAYOUTS = in_folders, by_table, by_lists_with_masks, joined
+
+
+def laid_out(layout, rows, scratch):
+    if not (folder := Path(scratch, f"{layout.__name__}{rows}")).exists():
+        paths, tables = layout(rows)
+        folder.mkdir()
+        Path(f"{folder}.names").write_text("".join(f"{path}\n" for path in sorted(paths)))
+        for name, lines in tables.items():
+            (folder / name).write_text("".join(lines))
+    return folder
+
+
 def plan(folder):
     """The tables lie in `folder`. The pictures are only names, in the file beside it."""
     listing, _ = list_path(Path(folder))
@@ -51,16 +64,11 @@ def plan(folder):
 
 
 def million(flags):
-    for layout in (in_folders, by_table, by_lists_with_masks, joined):
+    for layout in LAYOUTS:
         private = []
 
         def turn(rows, layout=layout, private=private):
-            if not (folder := Path(flags.scratch, f"{layout.__name__}{rows}")).exists():
-                paths, tables = layout(rows)
-                folder.mkdir()
-                Path(f"{folder}.names").write_text("".join(f"{path}\n" for path in sorted(paths)))
-                for name, lines in tables.items():
-                    (folder / name).write_text("".join(lines))
+            folder = laid_out(layout, rows, flags.scratch)
             measured = run_measured(sys.executable, "-c", f"from test.speed.planning import plan; plan('{folder}')")
             private.append(max(measured.resident))
             return float(measured.output)
