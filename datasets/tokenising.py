@@ -21,7 +21,8 @@ from .naming import examples
 from .options import TextOptions
 
 _MOST_MARKS = 2048
-_WINDOWS, _WINDOW = 8, 256  # samples of each few pieces, and their characters
+_WINDOWS, _WINDOW = 8, 256  # samples of a text's first pieces, and their characters. Later ones give fewer
+_STEP = 1 << 16  # characters between two updates of the progress bar
 
 
 class _Survey:
@@ -29,26 +30,29 @@ class _Survey:
 
     def __init__(self, tokenizer: Subwords) -> None:
         self.tokenizer = tokenizer
-        self.sampled = 0  # characters that are no spaces
-        self.kept = 0  # those of them that come back from their tokens
+        self.sampled = 0.0  # characters that are no spaces
+        self.kept = 0.0  # those of them that come back from their tokens
         self.unknown = 0  # tokens
         self.is_exact = True
         self.marks = np.zeros((1, 2), np.int64)  # each the tokens and the bytes so far
 
     def add(self, encoded: Encoded) -> None:
         sizes = [len(text) if text.isascii() else len(text.encode()) for text in encoded.texts]
-        marks = self.marks[-1] + np.cumsum([encoded.counts, sizes], 1).T
-        marks = np.concatenate([self.marks, marks])
-        _, firsts = np.unique(marks[:, 0] * _MOST_MARKS // max(1, marks[-1, 0]), return_index=True)
-        self.marks = marks[np.union1d(firsts, [len(marks) - 1])]
-        self.unknown += int(np.count_nonzero(encoded.ids == self.tokenizer.unknown))
+        windows = _WINDOWS if len(self.marks) == 1 else 1
+        marks = np.concatenate([self.marks, self.marks[-1] + np.cumsum([encoded.counts, sizes], 1).T])
+        steps = marks[:, 0] * _MOST_MARKS // max(1, marks[-1, 0])
+        is_kept = np.diff(steps, prepend=-1) > 0
+        is_kept[-1] = True
+        self.marks = marks[is_kept]
+        if self.tokenizer.unknown is not None:
+            self.unknown += int(np.count_nonzero(encoded.ids == self.tokenizer.unknown))
         whole = "\n".join(encoded.texts)
-        for start in range(0, len(whole), max(_WINDOW, len(whole) // _WINDOWS)):
+        for start in range(0, len(whole), max(_WINDOW, -(-len(whole) // windows))):
             sample = whole[start : start + _WINDOW]
             back = self.tokenizer.round_trip(sample)
             self.is_exact &= back == sample
-            self.sampled += len("".join(sample.split()))
-            self.kept += len("".join(back.split()))
+            self.sampled += len("".join(sample.split())) / windows
+            self.kept += len("".join(back.split())) / windows
 
     @property
     def loses_most(self) -> bool:
@@ -57,34 +61,38 @@ class _Survey:
         return bool(is_lost) and self.tokenizer.marks_unknown
 
 
-def _with_line_breaks(texts: Documents) -> Documents:
+def _with_line_breaks(texts: Documents) -> Iterator[str]:
     """Characters and bytes have no end token, so a document that ends inside a line gets a break before the next."""
     last = "\n"
-
-    def parted(blocks: Iterable[str]) -> Iterator[str]:
-        nonlocal last
-        before = "" if last == "\n" else "\n"
+    for blocks in texts:
+        needs_break = last != "\n"
         for block in filter(None, blocks):
-            yield before + block
-            before = ""
+            yield "\n" + block if needs_break else block
+            needs_break = False
             last = block[-1]
 
-    return map(parted, texts)
 
-
-def _documents(members: Sequence[Member], split: str, plan: TextPlan[Member], doing: str) -> Documents:
+def _documents(members: Sequence[Member], split: str, plan: TextPlan[Member], doing: str, breaks: bool) -> Documents:
     """With a progress bar, which takes a character for a byte."""
+    done = end = 0
 
-    def counted(blocks: Iterable[str], end: float) -> Iterator[str]:
+    def counted(blocks: Iterable[str]) -> Iterator[str]:
+        nonlocal done
         for block in blocks:
             yield block
-            bar.update(min(len(block), end - bar.n))
+            done += len(block)
+            if done - bar.n > _STEP:
+                bar.update(min(done, end) - bar.n)
+
+    def each() -> Documents:
+        nonlocal done, end
+        for member in members:
+            done = end
+            end += member.size
+            yield from documents.documents(member, split, plan)
 
     with progress(doing, sum(member.size for member in members), "B", delay=1, leave=False) as bar:
-        for member in members:
-            end = bar.n + member.size
-            yield from (counted(blocks, end) for blocks in documents.documents(member, split, plan))
-            bar.update(end - bar.n)
+        yield from map(counted, [_with_line_breaks(each())] if breaks else each())
 
 
 def left_out(listing: Listing, plan: TextPlan[Member]) -> list[str]:
@@ -133,8 +141,7 @@ def tokenise(
         plan.named |= {"train", "val"}
 
     def texts(split: str, doing: str) -> Documents:
-        own = _documents(splits[split], split, plan, doing)
-        return _with_line_breaks(own) if parted and not isinstance(given, Subwords) else own
+        return _documents(splits[split], split, plan, doing, breaks=parted and not isinstance(given, Subwords))
 
     tokenizer = given or Characters.of(blocks for split in splits for blocks in texts(split, "finding the characters"))
     dtype = np.min_scalar_type(max(0, tokenizer.size - 1))

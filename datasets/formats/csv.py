@@ -90,7 +90,7 @@ def _spread_blocks(table: Delimited, wanted: list[int]) -> Iterator[Block]:
             raise _fault(table, width, block)
         cells = zip(*(others[place] or [""] * len(block) for place in wanted), strict=True)
         rows = [(line[0], [cell.strip(' "') for cell in own]) for line, own in zip(block, cells, strict=True)]
-        yield values[:, table.pictures], rows
+        yield values.take(table.pictures, 1), rows
         for own in others.values():
             own.clear()
 
@@ -143,12 +143,12 @@ def _add_images(tables: dict[Member, Delimited], rows: LabelledRows, sink: Sink,
                     return {}
                 if (shape := flat_image_shape(values.shape[1])) is None:
                     raise DatasetError(f"{member} has {values.shape[1]} pixels in a row, which is no square image.")
-                x = unflattened(values, shape, sink)
+                x = unflattened(values.astype(np.uint8) if as_bytes else values, shape, sink)
                 own = split_of(member)
                 splits = np.array([rows.split_of(cells, fates, member, f"line {n}") or own for n, cells in block])
                 numbers = np.array([_number_of(row, fates, rows, by_numbers) for row in block])
                 for split in dict.fromkeys(splits.tolist()):
-                    sink.add_images(split, x[splits == split].astype(np.uint8 if as_bytes else np.float32), member)
+                    sink.add_images(split, x[splits == split], member)
                     kept.setdefault(split, []).extend(numbers[splits == split].tolist())
                 bar.update(len(block))
     return {split: np.array(numbers, np.int64) for split, numbers in kept.items()}

@@ -121,15 +121,15 @@ class LabelledRows:
         if len(labels) > 1:
             label = class_marked([*map(as_text, labels)], fates.titles, origin, where)
         else:
-            label = str(labels[0]) if type(labels[0]) is int else class_in(labels[0], origin, where)
+            label = class_in(labels[0], origin, where)
         return None if label in (None, "-1") else self.number_of_class(str(label), cells, fates)
 
     def number_of_class(self, label: str, cells: Sequence[Any], fates: Fates) -> int:
         group = "" if fates.group is None else as_text(cells[-1])
-        if (label, group) not in self._numbers:
-            self._numbers[label, group] = len(self._groups)
+        number = self._numbers.setdefault((label, group), len(self._groups))
+        if number == len(self._groups):
             self._groups.append(group)
-        return self._numbers[label, group]
+        return number
 
     def _classes(self, kept: Array, names: Sequence[str] | None) -> tuple[Sequence[str] | None, Array]:
         """Whole numbers stay as they are, and then `names` are the classes."""

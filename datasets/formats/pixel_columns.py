@@ -11,6 +11,7 @@ from extra.system.options import option
 
 from ..members import Member
 from ..tables import names
+from ..tables.cells import at
 from ..tables.columns import split_column
 from ..tables.delimited import Delimited, sniff
 from ..tables.numbers import is_number, number_in
@@ -20,6 +21,7 @@ from .sink import Sink
 from .text import lines
 
 _PACKED = re.compile(r"\[? *(?:[-\d.]+ +){15,}[-\d.]+ *\]?")  # all pixels in one cell
+_PREVIEW = 200  # lines
 _MOST_OTHERS = 20  # columns beside the pixels
 
 
@@ -118,7 +120,11 @@ def _pixels(table: Delimited, sink: Sink) -> list[int]:
     asked = sink.options.asked
     taken = {table.place_of(given) for given in (*asked.columns, asked.group) if given}
     taken |= {place for place, name in enumerate(table.names) if name in names.LABELS}
-    places = [place for place in range(table.width) if place not in taken and any(table.column(place)[:20])]
+    places = [
+        place
+        for place in range(table.width)
+        if place not in taken and any(at(cells, place) for cells in table.preview[:20])
+    ]
     texts = [place for place in places if place >= len(first) or not is_number(first[place])]
     split = split_column(table, texts)
     places = [place for place in places if place != split]
@@ -138,7 +144,7 @@ def _pixels(table: Delimited, sink: Sink) -> list[int]:
 
 
 def pixel_table(member: Member, sink: Sink) -> Delimited:
-    table = first_rows(member, 300)
+    table = first_rows(member, _PREVIEW)
     _find_header(table)
     if not table.preview:
         raise DatasetError(f"{member} has a header and no rows. Add a row for each image, or export it again.")

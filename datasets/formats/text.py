@@ -17,7 +17,7 @@ from ..tables.delimited import LONGEST_LINE
 _BLOCK = 1 << 13  # characters
 _FIRST = 1 << 20  # bytes from which the encoding is told
 # A label file of a few rows is too short to tell the code pages apart, so only prose may be in the later ones.
-_OF_TABLES = "ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252"
+_OF_TABLES = "utf-8", "utf-8-sig", "utf-16", "cp1252"
 _OF_PROSE = *_OF_TABLES, "cp1251", "koi8-r", "gb18030", "big5", "cp932", "euc-jp", "cp949"
 
 
@@ -28,19 +28,21 @@ def is_text(member: Member) -> bool:
     return head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or not re.search(rb"[\0-\x08\x0e-\x19]", head)
 
 
-def _detected(member: Member, prose: bool) -> str:
+def _encoding_of(first: bytes, prose: bool) -> str:
+    if first.isascii():  # which says nothing of what follows
+        return "utf-8"
     import chardet
 
-    with member.open() as stream:
-        first = stream.read(_FIRST)
-    name = chardet.detect(first, max_bytes=_FIRST, include_encodings=_OF_PROSE if prose else _OF_TABLES)["encoding"]
-    return "utf-8" if name in ("ascii", None) else str(name)  # it has seen no letter beyond ASCII yet
+    found = chardet.detect(first, max_bytes=_FIRST, include_encodings=_OF_PROSE if prose else _OF_TABLES)
+    return found["encoding"] or "utf-8"
 
 
 @contextlib.contextmanager
 def _decoded(member: Member, prose: bool) -> Iterator[io.TextIOWrapper]:
-    member.read_as = member.read_as or member.encoding or _detected(member, prose)
     with member.open() as stream:
+        if member.read_as is None:
+            member.read_as = member.encoding or _encoding_of(stream.read(_FIRST), prose)
+            stream.seek(0)
         try:
             yield io.TextIOWrapper(stream, member.read_as)
         except UnicodeError:

@@ -45,8 +45,9 @@ def _header(member: Member) -> list[int]:
 
 def claims(member: Member) -> bool:
     is_bin = member.name.lower().removesuffix(".gz").endswith(".bin")
-    is_named = bool(member.is_source or split_named(member.name)) and not is_zip(member)  # as training_args.bin is
-    return _header(member)[0] in _LAYOUTS or (is_bin and is_named)
+    is_named = is_bin and bool(member.is_source or split_named(member.name))
+    is_named = is_named and not is_zip(member)  # as training_args.bin is
+    return is_named or int.from_bytes(member.head[:4], "little") in _LAYOUTS
 
 
 def _is_shard(member: Member) -> bool:

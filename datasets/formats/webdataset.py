@@ -51,17 +51,17 @@ def _files(member: Member) -> Generator[tuple[str, bytes | str], None, None]:
             raise damaged(member, "it is cut short, or has a broken header")
 
 
-def _label_names(options: LoadOptions | None) -> Sequence[str]:
-    return [plain(str(given)) for given in (options.label_columns if options else ())] or names.LABELS
+def _label_names(options: LoadOptions | None) -> set[str]:
+    return {plain(str(given)) for given in (options.label_columns if options else ())} or set(names.LABELS)
 
 
-def _samples(member: Member, wanted: Sequence[str]) -> Generator[Sample, None, None]:
+def _samples(member: Member, wanted: set[str]) -> Generator[Sample, None, None]:
     endings = {*wanted, "json"}
     with contextlib.closing(_files(member)) as files:
         yield from samples(files, lambda name: _plain(name.rpartition(".")[2]) in endings)
 
 
-def _record(files: dict[str, bytes | str], wanted: Sequence[str]) -> Record:
+def _record(files: dict[str, bytes | str], wanted: set[str]) -> Record:
     """All that a sample says of its picture: the fields of its .json, and each file that is named as its label."""
     record: Record = {}
     if "json" in files:
@@ -73,7 +73,7 @@ def _record(files: dict[str, bytes | str], wanted: Sequence[str]) -> Record:
     return record
 
 
-def _table(member: Member, wanted: Sequence[str]) -> Records:
+def _table(member: Member, wanted: set[str]) -> Records:
     """A file that holds the label comes before any field. Samples with no .json soon show all their columns."""
 
     def records() -> Numbered:

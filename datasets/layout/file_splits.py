@@ -1,5 +1,6 @@
 """Which split each file of a set holds, where a file has many rows: arrays, shards, tables and texts alike."""
 
+import functools
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, NamedTuple, TypeVar
@@ -12,6 +13,7 @@ from ..naming import examples, has_picture_suffix, other_words, split_named, wor
 from .source import File, Parts
 
 F = TypeVar("F", bound=File)
+_NUMBER = re.compile(r"\d+(?![\dkK])")  # but not that in t10k
 _NUMBERED = re.compile(r"(\d+)-of-(\d+)")
 
 
@@ -32,13 +34,18 @@ def series_of(file: File, by_name: bool = True) -> Series:
     """A card decides, or else the file's name, or else its nearest folder that names a split."""
     if file.split:
         return Series(file.split, (), "")
-    first, *later = re.sub(r"-\d+-of-\d+[^.]*", "", file.name).split(".") if by_name else [""]
-    folder = tuple(part for part in file.parts[:-1] if not split_named(part))
+    return _series_named(file.parts[:-1], _NUMBER.sub("0", file.name) if by_name else "")
+
+
+@functools.lru_cache(4096)
+def _series_named(folders: Parts, name: str) -> Series:
+    first, *later = re.sub(r"-\d+-of-\d+[^.]*", "", name).split(".")
+    folder = tuple(part for part in folders if not split_named(part))
     for place, piece in enumerate(later):
         split = split_named(piece)  # as in pets.train.parquet
         if split and not (other_words(piece) and split_named(first)):
             return Series(split, folder, " ".join(words(".".join([first, *later[: place + 1]]))))
-    naming = next((name for name in (first, *reversed(file.parts[:-1])) if split_named(name)), "")
+    naming = next((own for own in (first, *reversed(folders)) if split_named(own)), "")
     return Series(split_named(naming), folder, " ".join(words(naming or first)))
 
 

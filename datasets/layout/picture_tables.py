@@ -193,8 +193,11 @@ class PictureTable(Table):
         """The picture's cell is a string. In a list of names alone, titles are among the rows."""
         key = self.key
         is_list = self.width == 1
-        for line, cells in self._table.rows():
-            if not self.separator:
+        span = self._span
+        is_typed = not self.separator
+        for row in self._table.rows():
+            cells = row[1]
+            if is_typed:
                 cells[key] = at(cells, key)
             if len(cells) > key and cells[key] and (len(cells) > 1 or is_list or self.is_row(cells)):
-                yield line, self._joined(cells) if self._span else cells
+                yield (row[0], self._joined(cells)) if span else row

@@ -1,5 +1,6 @@
 """Plans how a source's pictures are read. Each file gets a fate, and what could change the answer becomes a doubt."""
 
+import functools
 from collections import Counter
 
 from extra.errors import printable
@@ -71,16 +72,18 @@ def _leave_out_unlabelled(pictures: list[File], files: Files, folders: ByFolders
 
 def _check_splits_share_classes(pictures: list[File], files: Files, has_masks: bool, plan: Plan) -> None:
     """A split that shares none with train cannot be scored. That is a doubt if a table or masks give the labels."""
-    rows: dict[str, list[File]] = {}
-    for picture in pictures:
-        if picture not in plan.left_out:
-            rows.setdefault(plan.splits[picture], []).append(picture)
-    classes = {split: {plan.labels[picture] for picture in own} for split, own in rows.items()}
+    kept = [picture for picture in pictures if picture not in plan.left_out] if plan.left_out else pictures
+    classes: dict[str, set[str]] = {}
+    for split, label in sorted(
+        set(zip(map(plan.splits.__getitem__, kept), map(plan.labels.__getitem__, kept), strict=True))
+    ):
+        classes.setdefault(split, set()).add(label)
+    rows = functools.cache(lambda split: [picture for picture in kept if plan.splits[picture] == split])
     trained, choices = classes.get("train", set()), plan.source.choices
 
     def table_of(split: str) -> Statement | None:
         used = (each for each in files.statements if each.describe() in plan.label_sources)
-        return next((each for each in used if rows[split][0] in each.labels), None)
+        return next((each for each in used if rows(split)[0] in each.labels), None)
 
     for split in [split for split in classes if trained and trained.isdisjoint(classes[split])]:
         its, trains, names = table_of(split), table_of("train"), examples(sorted(classes[split]))
@@ -100,8 +103,8 @@ def _check_splits_share_classes(pictures: list[File], files: Files, has_masks: b
                 plan.by_manifest,
             )
         else:
-            plan.leave_out(rows[split], "its split shares no class with train")
-            what = f"the {split} split ({len(rows[split])} images)"
+            plan.leave_out(rows(split), "its split shares no class with train")
+            what = f"the {split} split ({len(rows(split))} images)"
             plan.notes.append(f"left out {what}, which shares no class with train: it has {names}")
             del classes[split]
     if trained and (untrained := sorted(set[str]().union(*classes.values()) - trained)):

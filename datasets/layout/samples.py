@@ -14,9 +14,10 @@ def _runs(files: Iterable[tuple[str, T]], is_label: Callable[[str], bool]) -> It
     """Cuts a tar's files wherever no sample can go on. Each run comes with its names' part before the first dot."""
     run, start, key, last = dict[str, T](), "", "", ""
     for name, content in files:
-        is_whole = key and last.startswith(key) and not name.startswith(key)
-        is_whole = is_whole and any(each.startswith(key) and has_picture_suffix(each) for each in run)
-        if run and (is_whole or name in run or not name.startswith(start)):
+        may_go_on = name.startswith(start) and name not in run
+        if may_go_on and key and last.startswith(key) and not name.startswith(key):
+            may_go_on = not any(each.startswith(key) and has_picture_suffix(each) for each in run)
+        if run and not may_go_on:
             yield start[:-1], run
             run, key = {}, ""
         if not run:

@@ -8,7 +8,7 @@ from typing import Generic
 
 from extra.errors import DatasetError
 
-from ..naming import FILLERS, other_words, split_named, words
+from ..naming import FILLERS, other_words, split_named
 from ..tables.fates import Evidence, Fates
 from ..tables.outputs import own_output
 from .file_splits import F, Series, by_split, series_of
@@ -28,7 +28,7 @@ _ASIDES = re.compile(
     r"|meta(data)?|datasheet|index"
 )
 _NOTE = 1 << 14  # bytes. Beside the splits, what is less, and under a tenth of train, is a note on them
-_HELD_OUT = re.compile(r"(hold|held)out|unseen")
+_HELD_OUT = re.compile(r"((hold|held)[-_ ]?out|unseen)[-_\d]*(\..*)?", re.IGNORECASE)
 
 
 @dataclass
@@ -91,7 +91,7 @@ def split_files(files: Sequence[F], where: str, are_prose: Callable[[F], bool] =
     series = _series(files, are_prose)
     named = {own.split for own in series.values() if own.split}
     loose = [file for file in files if not series[file].split]
-    held = [file for file in loose if any(_HELD_OUT.fullmatch("".join(words(p.split(".")[0]))) for p in file.parts)]
+    held = [file for file in loose if any(map(_HELD_OUT.fullmatch, file.parts))]
     if 0 < len(held) < len(files):
         raise DatasetError(f"{held[0]} is named as no known split. Put train, val or test in its name.")
     if named == {"train"}:
@@ -117,7 +117,7 @@ def split_files(files: Sequence[F], where: str, are_prose: Callable[[F], bool] =
 def _without_strays(files: list[F], has_rows: bool) -> list[F]:
     """Scripts and settings are the text only in a folder of code, where they outnumber and outweigh the rest."""
     texts = [file for file in files if not _CODE.fullmatch(_suffix(file))]
-    rest = [file for file in texts if not _ASIDES.fullmatch("".join(words(file.name.partition(".")[0])))]
+    rest = [file for file in texts if not _ASIDES.fullmatch(file.name.lower().partition(".")[0])]
     if rest and (has_rows or any(series_of(file).split == "train" for file in rest)):
         return rest
     is_code = 2 * len(texts) < len(files) and 2 * _size(texts) < _size(files)

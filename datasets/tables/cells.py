@@ -41,7 +41,8 @@ def as_text(cell: Any) -> str:
 
 
 def at(cells: Sequence[Any], place: int) -> str:
-    return as_text(cells[place]) if place < len(cells) else ""
+    cell = cells[place] if place < len(cells) else ""
+    return cell if type(cell) is str else as_text(cell)
 
 
 def nested(cell: Any) -> Any:

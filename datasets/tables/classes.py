@@ -23,6 +23,8 @@ MOST_VALUES = 20  # distinct numbers that may well be classes, such as ratings i
 
 def class_in(cell: object, origin: object, where: str) -> str | None:
     """The name of a cell's class, or None if it says that there is none."""
+    if type(cell) is int or (isinstance(cell, str) and cell.isalnum() and cell.isascii()):  # as most are
+        return None if says_none(str(cell)) else str(cell)
     label = listed(cell)
     if isinstance(cell, str) and label is not cell and not re.search("['\"]", cell):
         is_square = cell.lstrip()[0] == "["

@@ -29,7 +29,7 @@ _SMALL = re.compile(r"-?[12]?\d(\.\d*)?")  # a grade or a class's number, and no
 def choose_columns(table: Table, asked: Asked, folders: Folders | None = None) -> Fates:
     """`folders` is for a label file, whose pictures may lie in class folders."""
     fates = Fates(table, asked)
-    free = [place for place in range(table.width) if place not in {*table.pictures, *table.ignored}]
+    free = sorted({*range(table.width)} - {*table.pictures, *table.ignored})
     places = [table.place_of(given) for given in asked.columns]
     chosen = [place for place in places if place is not None and place not in table.pictures]
     if len(chosen) < len(places):
@@ -119,7 +119,7 @@ def split_column(table: Table, free: Sequence[int], task: str | None = None) -> 
     for place in free:
         name = table.names[place]
         is_few = has_labels and 1 < len(values[place]) < 5 and name not in (*names.LABELS, *names.KINDS)
-        has_train = any(value.casefold() == "train" for value in values[place])
+        has_train = any(value[:6].casefold() == "train" for value in values[place])
         if name in ("split", "partition") or (is_few and (has_train or name in ("set", "subset"))):
             return place
     return None

@@ -142,6 +142,8 @@ class Delimited(Table):
 
     def rows(self) -> Iterator[Row]:
         """Files that were joined end to end repeat their header."""
+        if not self.first_line:
+            return self._cut(self.lines(), whole=True)
         first_line = self.first_line
         names = self._names_row
         return (row for row in self._cut(self.lines(), whole=True) if row[0] >= first_line and row[1] != names)

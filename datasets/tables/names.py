@@ -76,6 +76,8 @@ def split_in_cell(cell: str, column: str = "") -> str | None:
 
 def is_split_word(cell: str) -> bool:
     """`Validation` and `test_set` are, and `test_tube` is not."""
+    if len(cell) > 40:  # it may be a whole document
+        return False
     return plain(cell) in _OF_FER2013 or bool(split_in_cell(cell) and other_words(cell.title()) <= FILLERS)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import json
 from collections.abc import Iterator, Sequence
 from typing import IO, Any
@@ -91,4 +92,4 @@ class ParquetTable(Table):
 
     def select(self, places: Sequence[int]) -> Iterator[Row]:
         blocks = self._blocks(places, self._block)
-        return enumerate(list(cells) for block in blocks for cells in zip(*block, strict=True))
+        return enumerate(itertools.chain.from_iterable(map(list, zip(*block, strict=True)) for block in blocks))

@@ -33,8 +33,9 @@ def document_in(cell: Any, fates: Fates, row: int) -> str:
     """A chat's turns become `role: text` lines. In CSV, and under a chat's name, they may stand inside a string."""
     table = fates.table
     if isinstance(cell, str) and cell is not ABSENT:
-        may_nest = cell[:2] == "[{" and (table.separator or table.names[fates.labels[0]] in _CHATS)
-        turns = [_turn(turn) for turn in nested(cell)] if may_nest else [None]
+        if cell[:2] != "[{" or not (table.separator or table.names[fates.labels[0]] in _CHATS):
+            return cell
+        turns = [_turn(turn) for turn in nested(cell)]
         return cell if None in turns else "".join(filter(None, turns))
     if cell is None:
         return ""

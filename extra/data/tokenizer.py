@@ -283,12 +283,13 @@ class Subwords(Tokenizer):
     def encode_all(self, documents: Documents, once: bool = True) -> Iterator[Encoded]:
         """Some tokenizers mark the start of every text. So a later piece gets the character before it, for a while."""
         end = self._end_text if once else None
+        count_tokens = functools.cache(lambda text: len(self._encode(text)) if text else 0)
 
         def pieces() -> Iterator[tuple[list[int], str, str]]:
             last = ""
             for blocks in documents:
                 for place, piece in enumerate(_pieces(blocks)):
-                    is_parted = end and (last[-100:].rstrip().endswith(end) or piece[:100].lstrip().startswith(end))
+                    is_parted = end and not place and (last.rstrip().endswith(end) or piece.lstrip().startswith(end))
                     before = last[-1] if place and piece[0].isspace() else ""
                     yield [] if place or not last or is_parted else self._end, before, piece
                     last = piece
@@ -298,7 +299,7 @@ class Subwords(Tokenizer):
             counts = []
             encoded = self._library.encode([before + text for _, before, text in group])
             for (parting, before, _), own in zip(group, encoded, strict=True):
-                added = parting + own[len(self._encode(before)) if before else 0 :]
+                added = parting + own[count_tokens(before) :]
                 ids += added
                 counts.append(len(added))
             yield Encoded(np.array(ids, np.int32), [text for *_, text in group], counts)
