@@ -140,8 +140,10 @@ def tokenise(
         plan.notes.append("the splits are from the files' names, and not from the column that names them too")
         plan.named |= {"train", "val"}
 
+    breaks = parted and not isinstance(given, Subwords) and (given is None or given.has_line_break)
+
     def texts(split: str, doing: str) -> Documents:
-        return _documents(splits[split], split, plan, doing, breaks=parted and not isinstance(given, Subwords))
+        return _documents(splits[split], split, plan, doing, breaks)
 
     tokenizer = given or Characters.of(blocks for split in splits for blocks in texts(split, "finding the characters"))
     dtype = np.min_scalar_type(max(0, tokenizer.size - 1))

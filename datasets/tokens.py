@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -33,6 +33,13 @@ READER = 2  # raise it when the same files would give other tokens, so that each
 _FIRST_READER = 1  # which token files and the named texts keep
 _HELD_OUT = f"there is no validation file, so the last tenth is held out, up to {MOST_HELD_OUT:,} tokens"
 SHAKESPEARE = "shakespeare"
+
+
+class _Run(Protocol):
+    """A run on text, which lies above this package."""
+
+    @property
+    def path(self) -> Path: ...
 
 
 def _tokens(name: str, spans: dict[str, list[Span]], tokenizer: Tokenizer, manifest: store.Manifest) -> Tokens:
@@ -212,7 +219,7 @@ def _with_notes(tokens: Tokens) -> Tokens:
 def fetch_tokens(
     path: StrPath,
     *,
-    tokenizer: StrPath | Tokenizer | None = None,
+    tokenizer: StrPath | Tokenizer | _Run | None = None,
     cache_dir: StrPath | None = None,
     text_column: str | None = None,
     download: bool = True,
@@ -225,7 +232,7 @@ def fetch_tokens(
         print(tokens.vocab_size, tokens.decode(tokens.val[:100]))
 
     Text is tokenised once into the cache, and token files are read where they lie. `tokenizer` is "characters", which
-    is the default for text, "bytes", a tokenizer.json, or a model's name on the hub. `text_column` names a table's
+    is the default for text, "bytes", a tokenizer.json, a model's name on the hub, or a run. `text_column` names a table's
     column of text, `config` a subset of a repository, and `encoding` that of the files. With no validation file, the
     last tenth is held out, up to about a million tokens. docs/text.md has more.
     """

@@ -31,6 +31,7 @@ from .text import is_text
 NAME = "CSV"
 OPTIONS = "label_column", "group_column", "task"
 _BLOCK = 1 << 20  # values
+_LONGEST_CELL = 100  # lines
 Block = tuple[Array, list[Row]]  # some rows' pixels, and their cells in the other columns that are wanted
 
 
@@ -56,9 +57,9 @@ def _fault(table: Delimited, width: int, block: list[tuple[int, str]]) -> Datase
     """Finds the line that the fast reader failed on."""
     for number, line in block:
         cells = _cells_of(line, table)
-        if len(cells) != width:
+        if len(cells) != max(width, table.width):
             return DatasetError(
-                f"{table.origin} has {len(cells)} values in line {number}, not {width}. Mend that line."
+                f"{table.origin} has {len(cells)} values in line {number}, not {max(width, table.width)}. Mend that line."
             )
         if odd := [place for place in table.pictures if not is_number(cells[place])]:
             where = f"line {number}, column {odd[0] + 1}"
@@ -68,10 +69,21 @@ def _fault(table: Delimited, width: int, block: list[tuple[int, str]]) -> Datase
     )
 
 
+def _filled_lines(table: Delimited) -> Iterator[tuple[int, str]]:
+    """Those of the data, with their numbers. A line break inside quotes becomes a space."""
+    lines = itertools.islice(enumerate(table.lines(), 1), max(0, table.first_line - 1), None)
+    for number, line in lines:
+        for _, more in itertools.islice(lines, _LONGEST_CELL) if line.count('"') % 2 else ():
+            line += " " + more
+            if more.count('"') % 2:
+                break
+        if line.strip(' \t,;|"\xa0'):
+            yield number, line
+
+
 def _spread_blocks(table: Delimited, wanted: list[int]) -> Iterator[Block]:
     """With a column for each pixel. numpy reads the lines, since a string for each cell would take far longer."""
-    numbered = enumerate(table.lines(), 1)
-    filled = (row for row in numbered if row[0] >= table.first_line and row[1].strip(' \t,;|"\xa0'))
+    filled = _filled_lines(table)
     others: dict[int, list[str]] = {place: [] for place in {*range(table.width + 1)} - {*table.pictures}}
     width = 0
     while block := list(itertools.islice(filled, max(1, _BLOCK // table.width))):
@@ -86,7 +98,7 @@ def _spread_blocks(table: Delimited, wanted: list[int]) -> Iterator[Block]:
             values = np.loadtxt(lines, np.float32, None, table.separator, keep, ndmin=2, quotechar='"')
         except ValueError:
             raise _fault(table, width, block) from None
-        if values.shape != (len(block), width) or not np.isfinite(values).all():
+        if values.shape != (len(block), max(width, table.width)) or not np.isfinite(values).all():
             raise _fault(table, width, block)
         cells = zip(*(others[place] or [""] * len(block) for place in wanted), strict=True)
         rows = [(line[0], [cell.strip(' "') for cell in own]) for line, own in zip(block, cells, strict=True)]

@@ -122,7 +122,7 @@ class PictureTable(Table):
         best = functools.cache(lambda table: _best_column(table, finder))
         lines = functools.partial(source.lines, file)
         table = source.parquet(file)
-        if table is None and is_json(lines):
+        if table is None and (".json" in file.name.lower() or is_json(lines)):
             table = json_table(file, lines, self._is_picture)
         self._table = table or sniff(file, lines, lambda table: best(table)[0], [*DELIMITERS, *SPACED])
         fit, self.key = best(self._table)

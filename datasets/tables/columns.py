@@ -50,7 +50,7 @@ def choose_columns(table: Table, asked: Asked, folders: Folders | None = None) -
         _choose_classes(fates, free, folders)
     if asked.has_columns:
         _check_targets(fates)
-    if fates.rivals:
+    if fates.rivals and table.preview:
         fates.doubt = fates.doubt or _which_column(fates)
     if asked.group is None and asked.task != TEXT:
         is_lone = len(fates.labels) == 1 and fates.evidence == Evidence.CONTEXT  # it may yet lose to other labels

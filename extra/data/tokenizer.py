@@ -17,8 +17,8 @@ from extra.data.dataset import Array
 from extra.data.subword_library import FILE, Library, Read
 from extra.errors import DatasetError, TinyfeedError, UsageError
 from extra.system import hub
-from extra.system.files import StrPath
 from extra.system.options import option
+from extra.system.outputs import MODEL
 from extra.system.progress import note
 
 T = TypeVar("T")
@@ -101,6 +101,10 @@ class Tokenizer:
         """An empty prompt becomes a new line, or else the first token, since a model needs one to go on from."""
         ids = self.encode(text)
         return ids if len(ids) else np.array([self._opening()], np.int32)
+
+    @property
+    def has_line_break(self) -> bool:
+        return True
 
     def _opening(self) -> int:
         return ord("\n")
@@ -192,6 +196,10 @@ class Characters(Tokenizer):
 
     def _decode(self, ids: Array) -> str:
         return self._points[ids].tobytes().decode("utf-32-le", "surrogatepass")
+
+    @property
+    def has_line_break(self) -> bool:
+        return "\n" in self._alphabet
 
     def _opening(self) -> int:
         return max(0, self._alphabet.find("\n"))
@@ -370,16 +378,30 @@ def on_hub(name: str, size: int | None = None, of_run: bool = False, download: b
     return Subwords(f"The tokenizer of {name}", read, size, name)
 
 
-def named(name: StrPath | Tokenizer | None, download: bool = True) -> Tokenizer | None:
+def _of_run(folder: Path) -> Tokenizer:
+    import safetensors
+
+    try:
+        with safetensors.safe_open(folder / MODEL, "numpy") as file:
+            return from_json(json.loads(file.metadata()["tinyfeed"])["input"]["tokenizer"])
+    except (safetensors.SafetensorError, LookupError, TypeError, ValueError):
+        raise DatasetError(f"{folder} has no {FILE}, and is no run on text. Give a folder that is either.") from None
+
+
+def named(name: Any, download: bool = True) -> Tokenizer | None:
     """From what a user gave as `tokenizer`. None stands for characters, which only a text can number."""
-    if isinstance(name, Tokenizer):
-        return name
+    if isinstance(own := getattr(name, "tokenizer", name), Tokenizer):  # as a run has one
+        return own
     if not isinstance(name, str | os.PathLike | None):
-        raise UsageError(f"`tokenizer` is a {type(name).__name__}. Give characters, bytes, a {FILE} or a hub name.")
+        raise UsageError(
+            f"`tokenizer` is a {type(name).__name__}. Give characters, bytes, a {FILE}, a hub name or a run."
+        )
     word = os.fspath(name or Characters.kind).lower()
     if name is None or word in (Characters.kind, Bytes.kind):
         return Bytes() if word == Bytes.kind else None
     path = Path(name).expanduser()
+    if (path / MODEL).is_file() and not (path / FILE).exists():
+        return _of_run(path)
     if path.is_dir():
         path /= FILE
     if path.is_file():

@@ -66,6 +66,13 @@ def test_a_run_resumes_on_the_tokens_that_it_began_with(name, tokenizer):
     run = fit(tokens, **options)
     assert run.result["resumed_from_step"] == 5 and load_run(name).tokenizer.differs_from(tokens.tokenizer)
     np.testing.assert_allclose(losses(name), np.load(f"{name}.npy"), 1e-4)
+    if name == "characters":  # which have no line break
+        for text in (
+            tokens,
+            fetch_tokens("rows.jsonl", tokenizer=run),
+            fetch_tokens("rows.jsonl", tokenizer=name + "/"),
+        ):
+            assert run.evaluate(text)["loss"] == pytest.approx(run.result["loss"])
     Path("rows.jsonl").write_text(Path("rows.jsonl").read_text().replace("kite", "red", 1))
     with pytest.raises(UsageError, match="the text"):
         fit(fetch_tokens("rows.jsonl", tokenizer=tokenizer), **options)

@@ -32,7 +32,7 @@ from extra.trainer.text import scoring
 from extra.trainer.text.passes import Cover, Passes
 from extra.trainer.text.run import TextPreparation
 from extra.trainer.text.scoring import TextPlan
-from extra.trainer.text.splits import TextSplits, split_text, with_tokenizer
+from extra.trainer.text.splits import TextSplits, for_tokenizer, split_text, with_tokenizer
 
 VALIDATIONS = 10  # in a run
 VALIDATED_TOKENS = 1 << 14  # in each. Only the score at the end reads the whole text
@@ -95,8 +95,8 @@ class TextModality(Modality[TextSplits, TextPreparation]):
         recipe = self._asked_recipe()
         if saved:
             return self._resumed_splits(saved.restore(recipe, self.options), saved)
-        splits = split_text(self.data, self.options, recipe, Policy())
         known = _tokenizer_of(self.options.model)
+        splits = split_text(for_tokenizer(self.data, known), self.options, recipe, Policy())
         return with_tokenizer(splits, known) if known else splits
 
     def recipe(self, splits: TextSplits) -> Recipe:

@@ -25,7 +25,7 @@ from extra.trainer.tasks.tokens import NextToken
 from extra.trainer.text.generating import Reader, Sampler, draw
 from extra.trainer.text.passes import Cover, Passes
 from extra.trainer.text.seen import SeenText
-from extra.trainer.text.splits import in_tokens_of
+from extra.trainer.text.splits import for_tokenizer, in_tokens_of
 
 
 class TextPreparation(NamedTuple):
@@ -110,6 +110,7 @@ class TextRun(Run):
         }
 
     def evaluate(self, data: Any) -> dict[str, Any]:
+        data = for_tokenizer(data, self.tokenizer)
         is_text = isinstance(data, Tokens)
         rows = View(Windows(data.val, self.context)) if is_text else data
         source = windows_of(rows)

@@ -53,6 +53,13 @@ def in_tokens_of(ours: Tokenizer, tokens: Stream, theirs: Tokenizer | None) -> S
     return tokens
 
 
+def for_tokenizer(data: Any, ours: Tokenizer | None) -> Any:
+    """A vocabulary with no line break gets a text whose documents have none between them."""
+    if isinstance(data, Tokens) and data.earlier and ours and data.tokenizer.has_line_break and not ours.has_line_break:
+        return data.earlier()
+    return data
+
+
 def _trained_count(count: int, share: float | None, most: int | None) -> int:
     """How many of so many tokens or windows come before the hold-out. A `share` that is given has no limit."""
     held = math.ceil(round(count * (share or HELD_OUT), 6))

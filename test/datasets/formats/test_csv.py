@@ -36,6 +36,9 @@ FORMS = {
     "one more column": "".join(
         f"{line},{'ok' if i else 'Notes'}\n" for i, line in enumerate(table().splitlines())
     ).encode(),
+    "a line break in a note": "".join(
+        line + (',"two\nlines"\n' if i else ",Notes\n") for i, line in enumerate(table().splitlines())
+    ).encode(),
     "decimals": (table().partition("\n")[0] + "\n" + table(header=False).replace(",", ".0,")).encode(),
 }
 
