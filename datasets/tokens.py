@@ -232,9 +232,9 @@ def fetch_tokens(
         print(tokens.vocab_size, tokens.decode(tokens.val[:100]))
 
     Text is tokenised once into the cache, and token files are read where they lie. `tokenizer` is "characters", which
-    is the default for text, "bytes", a tokenizer.json, a model's name on the hub, or a run. `text_column` names a table's
-    column of text, `config` a subset of a repository, and `encoding` that of the files. With no validation file, the
-    last tenth is held out, up to about a million tokens. docs/text.md has more.
+    is the default for text, "bytes", a tokenizer.json, a model's name on the hub, or a run. `text_column` names a
+    table's column of text, `config` a subset of a repository, and `encoding` that of the files. With no validation
+    file, the last tenth is held out, up to about a million tokens. docs/text.md has more.
     """
     options = TextOptions(text_column, None if config is None else str(config), checked_encoding(encoding))
     return _with_notes(_fetch(path, tokenizer, options, cache_roots(cache_dir), download))

@@ -55,11 +55,12 @@ def _cells_of(line: str, table: Delimited) -> list[str]:
 
 def _fault(table: Delimited, width: int, block: list[tuple[int, str]]) -> DatasetError:
     """Finds the line that the fast reader failed on."""
+    width = max(width, table.width)
     for number, line in block:
         cells = _cells_of(line, table)
-        if len(cells) != max(width, table.width):
+        if len(cells) != width:
             return DatasetError(
-                f"{table.origin} has {len(cells)} values in line {number}, not {max(width, table.width)}. Mend that line."
+                f"{table.origin} has {len(cells)} values in line {number}, not {width}. Mend that line."
             )
         if odd := [place for place in table.pictures if not is_number(cells[place])]:
             where = f"line {number}, column {odd[0] + 1}"

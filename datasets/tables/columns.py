@@ -135,6 +135,7 @@ def _group_column(fates: Fates, free: list[int]) -> int | None:
     table = fates.table
     named = [place for place in free if names.GROUPS.fullmatch(table.names[place])]
     named = [place for place in named if table.names[place] == "group"] or named
+    named = [place for place in named if table.names[place] not in names.TAKES] or named
     widest = [place for place in named if all(_holds_whole(table, place, other) for other in named)]
     if named and not widest:
         raise DatasetError(

@@ -26,6 +26,7 @@ GROUPS = re.compile(
     r"|(person|individual|user|animal|mouse|plant|item|case|lesion|study|studyinstance|exam|slide|sequence|clip|speaker"
     r"|writer|p|pt|.+(patient|subject|participant))u?id"
 )
+TAKES = "session", "video", "recording"  # beside another group, they may only count up within it
 GROUPS_OR_LABELS = "group", "identity"  # they are the labels where nothing else is
 # Columns that are labels only if the user chooses them. The first kind describes the file, and is never advised.
 TECHNICAL = re.compile(

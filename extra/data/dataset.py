@@ -89,7 +89,7 @@ class Dataset:
 
     @property
     def groups(self) -> dict[str, Array]:
-        """Each row's group as a number, by split, where a label file has a `group` column."""
+        """Each row's group as a number, by split, where a table has a column of patients or the like."""
         return {name: split.groups for name, split in self.splits.items() if isinstance(split, GroupedSplit)}
 
     def __repr__(self) -> str:
