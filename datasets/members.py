@@ -199,7 +199,7 @@ def list_path(path: Path, skip: Collection[Path] = ()) -> tuple[Listing, str]:
         except OSError:  # a broken link: the reader that wants it will say so
             size, stamp = 0, (0, 0, 0)
         member = Member(parts, size, folder)
-        if not (is_folder and member.is_of_a_run):
+        if not (parts[-1].endswith(outputs.ENDINGS) and is_folder and member.is_of_a_run):
             listing.members.append(member)
             signature.update(f"{parts!a}{stamp}".encode())
 
@@ -214,7 +214,7 @@ def list_path(path: Path, skip: Collection[Path] = ()) -> tuple[Listing, str]:
         for entry in entries:
             if is_clutter(entry.name):
                 continue
-            if is_loop(entry):
+            if entry.is_symlink() and is_loop(entry):
                 raise link_loop(entry.path)
             if entry.is_dir():
                 walk(entry.path, (*parts, entry.name), above | {identity})

@@ -17,7 +17,6 @@ from extra.system.files import StrPath
 
 from ..members import Member, damaged, reading
 from .arrays import add_split, flat_image_shape, stream_rows
-from .roles import pairs
 from .sink import Sink
 
 NAME = "raw dumps"
@@ -45,6 +44,8 @@ def _rows(member: Member, dtype: str, shape: Sequence[int]) -> Iterator[Array]:
 
 
 def read(members: list[Member], sink: Sink) -> None:
+    from .roles import pairs  # which `import datasets` does not wait for
+
     for split, (x, y) in pairs(members, lambda member: "labels" in member.name.lower(), sink).items():
         if y.size % 4 or x.size % y.size or (shape := flat_image_shape(x.size // y.size)) is None:
             raise _mismatch(x, y, (x.size, y.size), "a square float32 image")

@@ -18,6 +18,7 @@ _BEGINNINGS = {
     SUMMARY: rb'\{\n  "format": \d+,\n  "seeds": ',
     LOCK: rb"\d*\s*\Z",
 }
+ENDINGS = *_BEGINNINGS, ".safetensors"  # of all those names, for a quick test of many files
 
 
 def is_named_as_a_runs(name: str) -> bool:
