@@ -24,7 +24,7 @@ from . import text
 from .labelled_rows import split_in_row
 from .parquet import parquet_table
 
-_BLOCK = 1 << 16  # characters of a long row that are tokenised together
+_WHOLE = 1 << 16  # characters of the longest row that is tokenised in one piece
 
 
 def is_readable(member: Member) -> bool:
@@ -87,8 +87,9 @@ def plan(members: Sequence[Member], where: str, column: str | None, spool: Spool
 
 def _blocks(document: str) -> Iterator[str]:
     """JSON can spell half of a surrogate pair, which is no character."""
-    for start in range(0, len(document), _BLOCK):
-        block = document[start : start + _BLOCK]
+    size = _WHOLE if len(document) <= _WHOLE else text.BLOCK
+    for start in range(0, len(document), size):
+        block = document[start : start + size]
         yield block if block.isascii() else block.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 
@@ -106,4 +107,4 @@ def documents(member: Member, split: str, planned: TextPlan[Member]) -> Iterator
             if ("train" if named == own else named) != split:
                 continue
         if document := document_in(cells[0], fates, number):
-            yield (document,) if len(document) < _BLOCK and document.isascii() else _blocks(document)
+            yield (document,) if len(document) <= _WHOLE and document.isascii() else _blocks(document)

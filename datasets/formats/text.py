@@ -14,7 +14,7 @@ from ..members import Member
 from ..naming import both_ways, examples
 from ..tables.delimited import LONGEST_LINE
 
-_BLOCK = 1 << 13  # characters
+BLOCK = 1 << 13  # characters
 _FIRST = 1 << 20  # bytes from which the encoding is told
 # A label file of a few rows is too short to tell the code pages apart, so only prose may be in the later ones.
 _OF_TABLES = "utf-8", "utf-8-sig", "utf-16", "cp1252"
@@ -56,7 +56,7 @@ def blocks(member: Member) -> Iterator[str]:
     """Prose in pieces, with every line's end as one newline, and without the mark of its encoding."""
     with _decoded(member, prose=True) as text:
         total = 0
-        while block := text.read(_BLOCK):
+        while block := text.read(BLOCK):
             yield block if total else block.removeprefix("\ufeff")
             total += len(block)
             if total > member.size:
@@ -66,7 +66,7 @@ def blocks(member: Member) -> Iterator[str]:
 def _blocks_of_lines(member: Member, prose: bool) -> Iterator[list[str]]:
     with _decoded(member, prose) as text:
         total = 0
-        while block := text.read(_BLOCK):
+        while block := text.read(BLOCK):
             block += text.readline(LONGEST_LINE)
             total += len(block)
             if total > member.size:

@@ -146,7 +146,7 @@ def test_bad_files_are_refused_by_name(name, content, cause, cache):
 
 @pytest.mark.parametrize("style", ["bytes", "marks"])
 def test_a_long_text_gets_the_subwords_that_it_would_get_at_once(style, monkeypatch):
-    monkeypatch.setattr("datasets.formats.text._BLOCK", 37)
+    monkeypatch.setattr("datasets.formats.text.BLOCK", 37)
     monkeypatch.setattr(tokenizers, "_AT_A_TIME", 500)
     theirs = trained_tokenizer(style=style)
     tokens = fetch_tokens(written("a.txt"), tokenizer=Path("tokenizer.json"))

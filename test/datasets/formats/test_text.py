@@ -17,7 +17,7 @@ def lines(content):
 def test_lines_do_not_depend_on_where_a_block_ends(encoding, monkeypatch):
     rng = random.Random(0)
     for _ in range(200):
-        monkeypatch.setattr(text, "_BLOCK", rng.randint(1, 20))
+        monkeypatch.setattr(text, "BLOCK", rng.randint(1, 20))
         typed = "a" + "".join(rng.choices(["a,b", "é", "\n", "\r\n", "\r", "\x1a", "\n\ufeff", "\u2028"], k=12))
         expected = re.split("\r\n|\r|\n", re.sub(r"(\r\n|\r|\n)\Z", "", typed, count=1))
         assert lines(typed.encode(encoding)) == [line.rstrip("\x1a").removeprefix("\ufeff") for line in expected]
