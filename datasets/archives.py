@@ -141,8 +141,7 @@ def _zip_name(info: zipfile.ZipInfo) -> str:
 
 
 def _list_zip(listing: Listing, archive: Member, store: _Store) -> None:
-    is_plain = archive.archive is None and not archive.is_gzipped
-    extent = store.on_disk(archive) if is_plain else store.copied(archive.blocks())
+    extent = store.on_disk(archive) if archive.is_in_place else store.copied(archive.blocks())
     broken = damaged(archive, "it is cut short, or its table of contents is broken")
     try:
         opened = zipfile.ZipFile(extent.open())
@@ -178,7 +177,7 @@ def _list_zip(listing: Listing, archive: Member, store: _Store) -> None:
 
 def _list_tar(listing: Listing, archive: Member, store: _Store) -> None:
     """Lists a tar in one pass. A compressed one is copied to a temporary file, to be read in any order."""
-    in_place = archive.archive is None and not archive.is_gzipped and not archive.head.startswith((_BZIP2, _XZ))
+    in_place = archive.is_in_place and not archive.head.startswith((_BZIP2, _XZ))
     extents: dict[str, tuple[int, int] | None] = {}  # start and size in the file that holds them; None for a folder
 
     def copied() -> Iterable[bytes]:

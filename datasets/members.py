@@ -147,6 +147,11 @@ class Member:
                 yield block
 
     @property
+    def is_in_place(self) -> bool:
+        """Whether its bytes lie on the disk as they are, so that one can seek in them."""
+        return self.archive is None and not self.is_gzipped
+
+    @property
     def is_of_a_run(self) -> bool:
         if not outputs.is_named_as_a_runs(self.parts[-1]):
             return False
@@ -166,8 +171,8 @@ class Listing:
     links: int = 0  # archive members that point at another name, and are not followed
 
 
-def set_encoding(listing: Listing, encoding: str | None) -> None:
-    for member in listing.members if encoding else ():
+def set_encoding(members: list[Member], encoding: str | None) -> None:
+    for member in members if encoding else ():
         member.encoding = encoding
 
 

@@ -15,6 +15,7 @@ from . import store
 from .archives import is_archive, list_archives
 from .formats import documents, subsets
 from .formats.text import notes_on_encodings
+from .formats.token_files import META
 from .layout.texts import TextPlan
 from .members import Listing, Member, set_encoding
 from .naming import examples
@@ -98,7 +99,7 @@ def _documents(members: Sequence[Member], split: str, plan: TextPlan[Member], do
 def left_out(listing: Listing, plan: TextPlan[Member]) -> list[str]:
     """A note on the files that are not read, if there are any."""
     used = {member for files in plan.splits.values() for member in files}
-    left = [member.path for member in listing.members if member not in used and member.name != "meta.pkl"]
+    left = [member.path for member in listing.members if member not in used and member.name != META]
     return [f"left out {examples(left)}"] if left else []
 
 
@@ -111,7 +112,7 @@ def _planned(
     if archives and not any(map(documents.is_data, listing.members)):
         listing = list_archives(listing.where, archives, writer.spool, stack)
     listing = subsets.narrowed(listing, options.config, notes) or listing
-    set_encoding(listing, options.encoding)
+    set_encoding(listing.members, options.encoding)
     plan = documents.plan(listing.members, listing.where, options.column, writer.spool)
     plan.notes[:0] = notes + left_out(listing, plan)
     return plan

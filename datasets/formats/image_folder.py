@@ -13,7 +13,7 @@ from extra.system.options import option
 
 from ..layout.planning import plan_pictures
 from ..layout.source import Choices, File, Plan, Source
-from ..members import Listing, Member, list_path
+from ..members import Listing, Member, list_path, set_encoding
 from ..options import LoadOptions
 from ..tables.parquet import ParquetTable, is_parquet
 from . import text
@@ -73,8 +73,7 @@ def plan_members(members: list[Member], listing: Listing, options: LoadOptions) 
     pictures = set(members) if len(members) < len(listing.members) else None
     others = [member for member in listing.members if member not in pictures] if pictures else []
     given = [_label_file(path, others) for path in options.label_files]
-    for member in given:
-        member.encoding = options.encoding
+    set_encoding(given, options.encoding)
     choices = Choices(**vars(options.asked), labels=given, class_level=options.class_level)
     return plan_pictures(
         Source(listing.where, members, others, _lines, _parquet, _head, _same, listing.folders, choices)

@@ -27,13 +27,12 @@ claims = is_parquet
 
 
 def parquet_table(member: Member, spool: Spool) -> ParquetTable:
-    is_plain = member.archive is None and not member.is_gzipped
-    return ParquetTable(member, member.where if is_plain else spool(member.blocks()))
+    return ParquetTable(member, member.where if member.is_in_place else spool(member.blocks()))
 
 
 def has_pictures(member: Member) -> bool:
     """Otherwise it may be a table of the picture files beside it."""
-    if member.archive or member.is_gzipped:
+    if not member.is_in_place:
         return not re.search("metadata|label", member.name)
     return member.name != "metadata.parquet" and bool(ParquetTable(member, member.where).images)
 

@@ -25,13 +25,13 @@ _PREVIEW = 200  # lines
 _MOST_OTHERS = 20  # columns beside the pixels
 
 
-def packed_place(cells: Cells) -> int | None:
+def _packed_place(cells: Cells) -> int | None:
     return next((place for place, cell in enumerate(cells[:_MOST_OTHERS]) if _PACKED.fullmatch(cell)), None)
 
 
 def _count_values(cells: Cells) -> int:
     """Of a row that may be an image's, and else 0."""
-    if (place := packed_place(cells)) is not None:
+    if (place := _packed_place(cells)) is not None:
         return len(cells[place].split())
     spare = 6 if len(cells) < 64 else _MOST_OTHERS
     is_image = len(cells) >= 4 and any(flat_image_shape(len(cells) - others) for others in range(spare))
@@ -154,6 +154,6 @@ def pixel_table(member: Member, sink: Sink) -> Delimited:
             f"{member} has {table.width} names in its header and {width} values in a row. Mend the file."
         )
     table.width = len(table.header) or width
-    place = packed_place(table.preview[0])
+    place = _packed_place(table.preview[0])
     table.pictures = _in_named_order(_pixels(table, sink), table, sink) if place is None else [place]
     return table

@@ -125,7 +125,7 @@ def _find(
     for _ in range(_DEEPEST + 1):
         if not is_narrowed and (subset := subsets.narrowed(listing, options.config, notes)):
             listing, is_narrowed = subset, True
-        set_encoding(listing, options.encoding)
+        set_encoding(listing.members, options.encoding)
         claimed, archives = _claims(listing, options)
         pictures = claimed.get(image_folder, [])
         if not archives or claimed.keys() - {image_folder}:

@@ -28,6 +28,11 @@ class Asked:
         """Whether the labels are tags or numbers."""
         return self.task in ("tags", "numbers")
 
+    @property
+    def keyword(self) -> str:
+        """The option that names `columns`."""
+        return "text_column" if self.task == TEXT else "label_column"
+
 
 class Evidence(enum.IntEnum):
     """Why some columns are taken for the labels or the text."""
@@ -96,7 +101,7 @@ class Fates:
 
     def choices(self, places: Sequence[int], keyword: str = "") -> str:
         """The options that would take each of these columns."""
-        keyword = keyword or ("text_column" if self.asked.task == TEXT else "label_column")
+        keyword = keyword or self.asked.keyword
         return examples((option(keyword, self.table.title(place)) for place in places), 8, " or ")
 
 
@@ -116,7 +121,7 @@ def unmet_option(all_fates: Sequence[Fates]) -> DatasetError | None:
     table, asked = widest.table, widest.asked
     if asked.columns and not any(fates.evidence == Evidence.CHOSEN for fates in all_fates):
         given = next(given for given in asked.columns if table.place_of(given) in (None, *table.pictures))
-        return no_such_column(table, given, "text_column" if asked.task == TEXT else "label_column")
+        return no_such_column(table, given, asked.keyword)
     if asked.group and all(fates.group is None for fates in all_fates):
         return no_such_column(table, asked.group, "group_column")
     return None

@@ -16,7 +16,8 @@ LABELS = (
 TAGS = "tags", "tag", "keywords"
 # Names that speak of classes too, though a column that has one of `LABELS` comes first.
 KINDS = "breed", "species", "genus", "diagnosis", "dx", "disease", "emotion", "kind", "type", "grade", "variant"
-TEXTS = "text", "content", "document", "body", "story", "messages", "conversations", "conversation"  # the best first
+CHATS = "messages", "conversations", "conversation"
+TEXTS = "text", "content", "document", "body", "story", *CHATS  # the best first
 FILES = re.compile(r"(image|img|file|picture|photo)?(file|name|path|id|filename|filepath)?s?")
 ROW_NUMBERS = "", "id", "index", "idx", "row", "imageid", "unnamed:0", "uuid", "uid", "key"
 

@@ -7,10 +7,10 @@ from extra.system.options import option
 
 from .cells import ABSENT, nested
 from .fates import Fates
+from .names import CHATS
 
 _ROLES = "role", "from", "speaker"
 _CONTENTS = "content", "value", "text"
-_CHATS = "messages", "conversations", "conversation"
 
 
 def _first_of(turn: dict[str, Any], keys: tuple[str, ...]) -> Any:
@@ -33,7 +33,7 @@ def document_in(cell: Any, fates: Fates, row: int) -> str:
     """A chat's turns become `role: text` lines. In CSV, and under a chat's name, they may stand inside a string."""
     table = fates.table
     if isinstance(cell, str) and cell is not ABSENT:
-        if cell[:2] != "[{" or not (table.separator or table.names[fates.labels[0]] in _CHATS):
+        if cell[:2] != "[{" or not (table.separator or table.names[fates.labels[0]] in CHATS):
             return cell
         turns = [_turn(turn) for turn in nested(cell)]
         return cell if None in turns else "".join(filter(None, turns))
